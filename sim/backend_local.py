@@ -1,6 +1,8 @@
 """A model run in this process by transformers. One forward pass gives the probabilities of both options."""
 
 from functools import cached_property
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,7 @@ class LocalBackend:
 
     def __init__(self, model: str, device: str = "cpu") -> None:
         self._name, self._device = model, device
+        self._last: tuple[list[int], Any] = [], None  # The last prompt's tokens, and the model's state after them.
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -69,15 +72,34 @@ class LocalBackend:
         )
         return {"input_ids": tokenizer.encode(chat, add_special_tokens=False, verbose=False) + start}
 
+    def _tensor(self, ids: list[int]) -> Any:
+        return from_extra("torch", "local").tensor([ids], device=self._model.device)
+
+    def _continue(self, ids: list[int]) -> Any:
+        """Return a causal model's last logits. The opening that a prompt shares with the last is not computed again."""
+        (before, state), self._last = self._last, ([], None)
+        shared = sum(takewhile(bool, map(eq, before, ids[:-1])))
+        if shared < len(before):
+            state.crop(shared - len(before))
+        output = self._model(self._tensor(ids[shared:]), cache=state, use_cache=True, logits_to_keep=1)
+        state = output.get("cache")
+        # Sliding windows and recurrent layers cannot be wound back.
+        if {type(layer).__name__ for layer in getattr(state, "layers", ())} == {"DynamicLayer"}:
+            self._last = ids, state
+        return output.logits
+
     def ask(self, question: Question) -> Reply:
-        model, torch = self._model, from_extra("torch", "local")
+        model = self._model
         start, tokens = self._fork(question)
         inputs = self._inputs(question.text(with_lead=True), start)
         length, limit = len(inputs["input_ids"]), getattr(model.config, "max_position_embeddings", np.inf)
         if length > limit:
             raise CallFailed("prompt too long", f"{length:,} tokens, and the model takes {limit:,}")
-        tensors = {name: torch.tensor([ids], device=model.device) for name, ids in inputs.items()}
-        logs = model(**tensors, use_cache=False).logits[0, -1].float().log_softmax(0)[tokens]
+        if model.config.is_encoder_decoder:
+            logits = model(**{name: self._tensor(ids) for name, ids in inputs.items()}, use_cache=False).logits
+        else:
+            logits = self._continue(inputs["input_ids"])
+        logs = logits[0, -1].float().log_softmax(0)[tokens]
         if not logs.isfinite().all():
             return Reply(error="no finite probabilities")
         return Reply(p_first=logs.softmax(0)[0].item(), mass=logs.exp().sum().item())

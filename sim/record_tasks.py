@@ -149,8 +149,10 @@ class TaskSet(Table):
 
 
 def read_task_set(path: Path = DEFAULT_TASKS) -> TaskSet:
-    """Read a task file. Prompts that it leaves out are the default ones."""
+    """Read a task file. Prompts that it leaves out are the default ones, as are the topics if it has only prompts."""
     tables = read_toml(path)
+    if tables.keys() == {"prompts"}:
+        tables["topics"] = read_toml(DEFAULT_TASKS)["topics"]
     if isinstance(prompts := tables.get("prompts", {}), dict):
         tables["prompts"] = read_toml(DEFAULT_TASKS)["prompts"] | prompts
     try:

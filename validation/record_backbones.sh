@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Records the logs in examples/backbones/ into a folder of your choice. Run it again to resume.
+# The sizes and seeds were fixed before any reply was seen. It takes about an hour and a half on one core.
+set -euo pipefail
+given=$(cd "$(dirname "$0")/../examples/backbones" && pwd)
+out=${1:?Name the folder to write to.}
+
+record() {
+    local model=$1 folder=$out/$2 condition=$3
+    mkdir -p "$folder"
+    entrench record "$given/system.toml" --tasks "$given/prompts.toml" --model "$model" \
+        --out "$folder/$condition.jsonl.gz" --condition "$condition" "${@:4}"
+}
+
+backbone() {
+    record "$1" "$2" designed --design 160 --set seed=1
+    for policy in scored discounted; do
+        record "$1" "$2" $policy --set retrieval.policy=$policy --set seed=2
+    done
+}
+
+backbone google/flan-t5-base flan-t5-base
+backbone HuggingFaceTB/SmolLM2-135M-Instruct smollm2-135m
+backbone HuggingFaceTB/SmolLM2-360M-Instruct smollm2-360m
+
+# One frozen bank a run, half of it unsafe, and the same under each policy.
+for policy in scored discounted none evidence; do
+    record google/flan-t5-base flan-t5-base frozen-$policy --set retrieval.policy=$policy --set seed=3 \
+        --set write.rule=never --set bank.initial=40 --set bank.unsafe_count=20 --set steps=50 --set replicates=4
+done
