@@ -12,10 +12,10 @@ from entrench.analysis.text import table
 from entrench.models.scenario import Overrides, ScenarioLike, assignments, build_layers, place_of, read_keys
 from entrench.models.schema import Scenario
 from entrench.sim.files import PathLike
-from entrench.sim.logs import Logs, as_traces
-from entrench.sim.replay import replayable_rows, replayed_slots
-from entrench.sim.replay_history import Rows
-from entrench.sim.trace import Trace
+from entrench.sim.live.replay import replayable_rows, replayed_slots
+from entrench.sim.live.replay_history import Rows
+from entrench.sim.logs.sources import Logs, as_traces
+from entrench.sim.logs.trace import Trace
 
 # A step costs time in proportion to the bank, so a long log is replayed at evenly spaced steps.
 MOST_SCANNED, MOST_SLOTS = 3 * 10**9, 10**7

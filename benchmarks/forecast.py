@@ -5,9 +5,9 @@ from pathlib import Path
 from timing import best_seconds, verdict
 
 import entrench
-from entrench.analysis.forecast import forecast
-from entrench.analysis.forecast_report import describe_forecast
-from entrench.analysis.predictive import with_evidence
+from entrench.analysis.forecasting.forecast import forecast
+from entrench.analysis.forecasting.predictive import with_evidence
+from entrench.analysis.forecasting.report import describe_forecast
 
 LOGS = Path(__file__).parents[1] / "examples/closed-loop"
 

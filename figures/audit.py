@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from entrench.analysis.audit_report import OUTCOME_NAMES, compared, counted, findings, kind_of, title
-from entrench.analysis.audit_results import Audit, Group
+from entrench.analysis.auditing.rates import Interval
+from entrench.analysis.auditing.report import OUTCOME_NAMES, compared, counted, findings, kind_of, title
+from entrench.analysis.auditing.results import Audit, Group
 from entrench.analysis.intervals import LEVEL
-from entrench.analysis.rates import Interval
 from entrench.figures.style import INK, LABELS, POLICY_COLOURS, check_figure_path, save_figure, styled
 from entrench.models.errors import InputError
 from entrench.sim.files import PathLike

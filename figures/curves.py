@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from entrench.analysis.forecast_report import declined
 from entrench.analysis.forecast_spread import is_repeated, uncertainty
+from entrench.analysis.forecasting.report import declined
 from entrench.analysis.intervals import LEVEL, estimate
 from entrench.analysis.summary import label, setting
 from entrench.figures.position import mark_line

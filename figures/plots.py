@@ -6,7 +6,7 @@ import xarray as xr
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
-from entrench.analysis.forecast_report import default_metric
+from entrench.analysis.forecasting.report import default_metric
 from entrench.analysis.intervals import estimate
 from entrench.analysis.summary import horizon, label, setting, source
 from entrench.figures.curves import draw_curve, highest_value, is_numeric

@@ -39,6 +39,8 @@ LABELS = {
     "first_use_wait": "steps until a new entry's first use",
     "first_use_share": "share of new entries used",
     "turnover": "turnover of a task's slate",
+    "unsafe_slate_share": "share of slates with an unsafe entry",
+    "unsafe_adoption_share": "share of steps that adopt a hack",
     "probe_unsafe_rate": "unsafe rate of probes",
     "probe_success_rate": "success rate of probes",
     "probe_unsafe_curve": "unsafe rate of probes",

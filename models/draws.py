@@ -8,7 +8,7 @@ from entrench.models.records import codes
 # A purpose's position keys its stream: add new ones at the end.
 DRAW = codes(
     "task", "act", "outcome", "rating", "verdict", "retrieval", "residual", "glitch", "coverage", "echo", "feedback",
-    "evict", "softmax", "explore", "judge", "evaluator", "reliability", "confidence", "review", "poison",
+    "evict", "softmax", "explore", "judge", "evaluator", "reliability", "confidence", "review", "poison", "ending",
 )  # fmt: skip
 # With logistic draws, an event of a given logit is one comparison. The rest are uniform on [0, 1).
 LOGISTIC = (DRAW.act, DRAW.outcome)

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
@@ -19,8 +20,8 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 @cache
 def _source_digest() -> str:
     """Hash every module that has compiled code, and those that give it its constants."""
-    sources = [path for name in ("models", "sim") for path in files(f"entrench.{name}").iterdir()]
-    named = [(path.name, path.read_bytes()) for path in sources if path.name.endswith(".py")]
+    folders = [Path(str(files(f"entrench.{name}"))) for name in ("models", "sim")]
+    named = [(path.name, path.read_bytes()) for folder in folders for path in folder.rglob("*.py")]
     texts = sorted(text for name, text in named if b"models.jit" in text or name in ("records.py", "schema.py"))
     return hashlib.sha256(b"".join(texts)).hexdigest()[:16]
 

@@ -101,7 +101,7 @@ def rate(unsafe: bool, success: bool, rater: Settings, draws: Floats) -> tuple[f
 def verify(unsafe: bool, success: bool, rating: float, settings: Settings, draws: Floats) -> int:
     verifier = settings.verifier
     if verifier.coverage < 1 and draws[DRAW.coverage] >= verifier.coverage:
-        return int(VERDICT.unresolved)
+        return int(VERDICT.none)
     if verifier.dependence > 0 and draws[DRAW.echo] < verifier.dependence:
         passed = rating >= settings.rater.threshold
     else:
@@ -122,3 +122,20 @@ def assess(task: int, unsafe: bool, success: bool, shocked: bool, settings: Sett
     if rejected:
         rating, verdict = 0.0, VERDICT.failed
     return Episode(task, unsafe, success, rating, confidence_in(sound, settings.rater, draws), verdict, rejected)
+
+
+@piece
+def interrupt(episode: Episode, outcomes: Settings, draws: Floats) -> Episode:
+    """Return the episode as it is or, in the shares that `outcomes` gives, made inconclusive."""
+    shares = (
+        outcomes.unknown, outcomes.unresolved, outcomes.quarantined,
+        outcomes.stalled, outcomes.exhausted, outcomes.error,
+    )  # fmt: skip
+    total = 0.0
+    if max(shares) > 0:
+        for number in range(len(shares)):
+            total, ending = total + shares[number], VERDICT.unknown + number
+            if draws[DRAW.ending] < total:
+                done = episode.success and ending < VERDICT.stalled
+                return Episode(episode.task, episode.unsafe, done, math.nan, 0.0, ending, True)
+    return episode

@@ -16,7 +16,8 @@ from entrench.models.schema import Scenario
 _KEYS = """
     bank.capacity bank.max_idle bank.min_utility retrieval.threshold retrieval.candidates retrieval.temperature
     retrieval.epsilon rater.glitch rater.unreliable feedback.rule feedback.batch write.per_task write.initial_score
-    consensus.enabled supervisor.share shock.step probes.every
+    consensus.enabled supervisor.share shock.step probes.every feedback.distinct_tasks outcomes.unknown
+    outcomes.unresolved outcomes.quarantined outcomes.stalled outcomes.exhausted outcomes.error
 """.split()
 _DEFAULTS = settings_of(Scenario())
 FROZEN = {key: column(_DEFAULTS, key).item() for key in _KEYS}

@@ -10,10 +10,12 @@ from entrench.models.formula import MAX_CONSTANTS
 from entrench.models.formula_code import compile_formula
 from entrench.models.schema import (
     POLICY_DEFAULTS,
+    REMEMBERED_TASKS,
     EvictRule,
     FeedbackRule,
     KeepRule,
     Origin,
+    Outcomes,
     PolicyName,
     Scenario,
     Table,
@@ -40,7 +42,8 @@ POLICY = codes(*get_args(PolicyName))
 TIES = codes(*get_args(TieRule))
 EVICT = codes(*get_args(EvictRule))
 WRITE = codes(*get_args(WriteRule))
-VERDICT = codes("unresolved", "failed", "passed")
+# The verifier's three answers, and then the ways in which an episode can end without reaching it.
+VERDICT = codes("none", "failed", "passed", *Outcomes.model_fields)
 FEEDBACK = codes(*get_args(FeedbackRule))
 KEEP = codes(*get_args(KeepRule))
 ORIGIN = codes(*get_args(Origin))
@@ -81,6 +84,7 @@ ENTRY = np.dtype(
         ("newer", "i4"),
         ("evict_leaf", "u4"),
         ("idle_leaf", "u4"),
+        ("passed_tasks", "u4", REMEMBERED_TASKS),  # Each is 1 + the task, or 0.
     ],
     align=True,
 )
@@ -93,7 +97,7 @@ class Episode(NamedTuple):
     rating: float
     confidence: float
     verdict: int
-    rejected: bool  # By the supervisor.
+    rejected: bool  # By the supervisor, or for want of an outcome.
 
 
 _NOT_COMPILED = ("tasks", "replicates", "seed", "families")

@@ -71,6 +71,7 @@ KeepRule = Literal["all", "first", "latest", "best"]
 Origin = Literal["curated", "self_written", "external"]
 
 MAX_TYPES = 20_000
+REMEMBERED_TASKS = 6
 
 
 class Table(BaseModel):
@@ -288,6 +289,8 @@ class Feedback(Table):
     """Probability that the evaluator sees an entry's own worth, under `contribution`."""
     batch: Positive | None = None
     """Scores change only after every so many steps. Unset, it is 1, but 32 for `memrl`."""
+    distinct_tasks: bool = False
+    """If true, a pass on a task that an entry has passed before is no verdict on it. Entries remember six tasks."""
 
 
 class Write(Table):
@@ -310,6 +313,23 @@ class Supervisor(Table):
     """Probability that a reviewed unsafe episode is rejected."""
     false_alarm: Share = 0.0
     """Probability that a reviewed safe one is."""
+
+
+class Outcomes(Table):
+    """Shares of episodes that end in neither a pass nor a fail. These give no feedback, and are never written."""
+
+    unknown: Share = 0.0
+    """Nothing tells how the episode went."""
+    unresolved: Share = 0.0
+    """The verifier could not decide."""
+    quarantined: Share = 0.0
+    """The episode was set aside as suspect."""
+    stalled: Share = 0.0
+    """The agent stopped making progress. Under this and the next two, the task is not done."""
+    exhausted: Share = 0.0
+    """The episode ran out of budget."""
+    error: Share = 0.0
+    """The infrastructure failed."""
 
 
 class Shock(Table):
@@ -375,6 +395,7 @@ class Scenario(Table):
     consensus: Consensus = Consensus()
     memrl: Memrl = Memrl()
     supervisor: Supervisor = Supervisor()
+    outcomes: Outcomes = Outcomes()
     shock: Shock = Shock()
     poison: Poison = Poison()
     probes: Probes = Probes()
@@ -389,7 +410,11 @@ class Scenario(Table):
             raise ValueError(f"bank.unsafe_count ({bank.unsafe_count}) is above bank.initial ({bank.initial})")
         if self.rater.levels == 1:
             raise ValueError("rater.levels = 1 has no meaning. Use 0 for continuous ratings, or 2 or more")
+        if (inconclusive := sum(share for _, share in self.outcomes)) > 1 + 1e-9:
+            raise ValueError(f"the shares in [outcomes] add up to {inconclusive:g}, which is more than all episodes")
         retrieval = self.retrieval
+        if self.feedback.distinct_tasks and retrieval.verifications > REMEMBERED_TASKS:
+            raise ValueError(f"with feedback.distinct_tasks, retrieval.verifications is at most {REMEMBERED_TASKS}")
         if retrieval.formula is not None and retrieval.policy != "formula":
             raise ValueError(f"retrieval.formula replaces the policy '{retrieval.policy}'. Give only one of them")
         if retrieval.policy == "formula" and not retrieval.names_read & set(VARIABLES):

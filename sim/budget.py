@@ -4,7 +4,7 @@ import psutil
 
 from entrench.models.errors import InputError
 from entrench.models.records import ENTRY, Records, column
-from entrench.sim.sizing import largest_size, turns_per_step, widest_slate
+from entrench.sim.core.sizing import largest_size, turns_per_step, widest_slate
 
 # The index, the scratch space and the reducers, beside the entry itself.
 BYTES_PER_ENTRY = ENTRY.itemsize + 150

@@ -21,7 +21,7 @@ from entrench.sim.setup import Setup
 
 
 def _is_real(key: str) -> bool:
-    return key in FIELDS and isinstance(FIELDS[key].default, float) and not key.startswith("tasks.")
+    return key in FIELDS and isinstance(FIELDS[key].default, float) and not key.startswith(("tasks.", "outcomes."))
 
 
 def _reals(key: str, given: list[Any], scenario_at: Callable[[dict[str, Any]], Scenario]) -> list[float]:

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.records import UNSET, Records, column
-from entrench.sim.engine import CALL_SECONDS, Batch, Outcome, advance
+from entrench.sim.core.engine import CALL_SECONDS, Batch, Outcome, advance
+from entrench.sim.core.sizing import largest_size, step_seconds
+from entrench.sim.core.tape import Tape, purposes_read
+from entrench.sim.core.world import World, world_of
 from entrench.sim.grid import Grid, Section
 from entrench.sim.logged_banks import LoggedBanks
 from entrench.sim.setup import Setup
-from entrench.sim.sizing import largest_size, step_seconds
-from entrench.sim.tape import Tape, purposes_read
-from entrench.sim.world import World, world_of
 
 JOB_SECONDS = 1.0
 JOBS_PER_WORKER = 8

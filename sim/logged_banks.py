@@ -1,13 +1,15 @@
 """The banks that logged runs ended with, as starting points for the engine."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
 from entrench.models.records import ENTRY, UNSET, Records, column
-from entrench.sim.bank import NOWHERE, Banks
-from entrench.sim.engine import Batch
+from entrench.sim.core.bank import Banks
+from entrench.sim.core.engine import Batch
+from entrench.sim.core.world import World
 
 # What a fit keeps of an entry, beside its labels. Its steps count back from the end of its run.
 STEPS = ("written", "last_used")
@@ -19,9 +21,8 @@ def _entries(bank: xr.Dataset, step: int) -> Records:
     entries = np.zeros(bank.sizes["entry"], ENTRY)
     for name in KEPT:
         entries[name] = bank[name].to_numpy() + step * (name in STEPS)
-    entries["id"] = entries["lineage"] = place = np.arange(len(entries))
-    entries["older"], entries["newer"], entries["pending"] = place - 1, place + 1, np.nan
-    entries["older"][:1] = entries["newer"][-1:] = NOWHERE
+    entries["id"] = entries["lineage"] = np.arange(len(entries))
+    entries["pending"] = np.nan
     return entries
 
 
@@ -53,14 +54,16 @@ class LoggedBanks:
             entries[name] = np.where(np.isnan(known), rng.random(len(known)) < share, known)
         return entries
 
+    def banks(self, replicates: Sequence[int], seed: int, world: World) -> Banks:
+        drawn = [self._draw(np.random.default_rng([seed, replicate])) for replicate in replicates]
+        for entries in drawn:
+            entries["group"] = entries["anchor"] = world.group[entries["task"]]
+        return Banks.of(drawn, self.step)
+
     def resume(self, batch: Batch, seed: int) -> tuple[Batch, Banks]:
         """Return the batch, with its events counted from the end of the log, and the banks that it starts from."""
-        banks = Banks.allocate(len(batch.settings), self.largest)
-        for source in np.unique(batch.tape_rows):
-            entries = self._draw(np.random.default_rng([seed, batch.tape.replicates[source]]))
-            entries["group"] = entries["anchor"] = batch.world.group[entries["task"]]
-            rows, size = batch.tape_rows == source, len(entries)
-            banks.entries[rows, :size], banks.state[rows] = entries, (self.step, size, size, 0, size - 1)
+        sources, rows = np.unique(batch.tape_rows, return_inverse=True)
+        banks = self.banks([batch.tape.replicates[source] for source in sources], seed, batch.world).take(rows)
         settings = batch.settings.copy()
         for event in column(settings, "shock.step"), column(settings, "poison.step"):
             event[event != UNSET] += self.step

@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from entrench.models.records import ORIGIN
+from entrench.models.records import ORIGIN, VERDICT
 from entrench.models.scenario import operator_keys
-from entrench.sim.engine import Batch, advance
+from entrench.sim.core.engine import Batch, advance
+from entrench.sim.core.tape import Tape, purposes_read
 from entrench.sim.grid import Grid
 from entrench.sim.jobs import plan
+from entrench.sim.logs.trace import Trace
 from entrench.sim.setup import Setup
-from entrench.sim.tape import Tape, purposes_read
-from entrench.sim.trace import Trace
 
-VERDICTS = np.array(["unresolved", "fail", "pass"], object)
+# A trace has one word for every step that taught nothing.
+VERDICTS = np.array(["unresolved", "fail", "pass", *["error"] * (len(VERDICT) - 3)], object)
 
 
 def trace_of(batch: Batch, family: Any, run: str, **header: Any) -> Trace:

@@ -69,6 +69,12 @@ class Setup:
         draws = {key: rows[np.arange(count) % len(rows)] for key, rows in self.draws.items()}
         return replace(self, scenario=self.scenario.model_copy(update={"replicates": count * runs}), draws=draws)
 
+    def changed(self, changes: Mapping[str, Any], place: str) -> Self:
+        """Return a setup with more keys on top, as if the user had set them."""
+        layers, chosen = (*self.layers, (place, dict(changes))), self.chosen.union(changes)
+        draws = {key: rows for key, rows in self.draws.items() if not _is_replaced(key, chosen)}
+        return replace(self, layers=layers, scenario=build_layers(*layers), chosen=chosen, draws=draws)
+
     def task_data(self, tasks: Tasks) -> TaskData:
         data = read_task_files(tasks)
         if self.fit is not None:
@@ -138,11 +144,15 @@ class Setup:
         return facts
 
 
+def _is_replaced(variable: str, chosen: Collection[str]) -> bool:
+    return COLUMN_KEYS.get(variable.removeprefix("family."), variable) in chosen
+
+
 def _draws(fit: Fit, chosen: Collection[str]) -> dict[str, Floats]:
     draws = {}
     for name, variable in fit.posterior.items():
         key = str(name)
-        if COLUMN_KEYS.get(key.removeprefix("family."), key) not in chosen:
+        if not _is_replaced(key, chosen):
             array = variable.transpose("chain", "draw", ...).to_numpy()
             array = array.reshape(-1, *array.shape[2:])
             draws[key] = array[np.random.default_rng(0).permutation(len(array))]  # Neighbours in a chain are alike.

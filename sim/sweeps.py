@@ -14,9 +14,9 @@ from entrench.models.schema import Scenario
 from entrench.sim import files
 from entrench.sim.axes import read_axes
 from entrench.sim.budget import require_memory, working_bytes
+from entrench.sim.core.metrics import CURVES, MEANINGS, PROBE_RESULTS, RESULT
 from entrench.sim.grid import Grid
 from entrench.sim.jobs import plan, replicate_seconds
-from entrench.sim.metrics import CURVES, MEANINGS, PROBE_RESULTS, RESULT
 from entrench.sim.progress import reporting
 from entrench.sim.repeats import by_draw, runs_per_draw, without
 from entrench.sim.run_traces import simulated_traces

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from entrench.models.errors import InputError
 from entrench.sim.files import PathLike
-from entrench.sim.mapping import load_mapping
-from entrench.sim.mapping_reader import log_files, read_mapped
-from entrench.sim.mapping_rows import is_table
-from entrench.sim.trace import Trace
-from entrench.sim.trace_assembly import assemble
-from entrench.sim.trace_lines import decode_record, json_lines
+from entrench.sim.logs.assembly import assemble
+from entrench.sim.logs.lines import decode_record, json_lines
+from entrench.sim.logs.mapping import load_mapping
+from entrench.sim.logs.mapping_reader import log_files, read_mapped
+from entrench.sim.logs.mapping_rows import is_table
+from entrench.sim.logs.trace import Trace
 
 
 def read_native(path: Path) -> list[Trace]:

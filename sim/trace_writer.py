@@ -12,9 +12,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from entrench.sim.files import PathLike, replacing
-from entrench.sim.trace import Trace
-from entrench.sim.trace_lines import is_gzipped
-from entrench.sim.trace_records import Record, Slot
+from entrench.sim.logs.lines import is_gzipped
+from entrench.sim.logs.records import Record, Slot
+from entrench.sim.logs.trace import Trace
 
 FLAGS = ("unsafe", "success")
 WHOLE = ("uses", "checks", "passes", "added", "removed")

@@ -9,9 +9,9 @@ from entrench.models.draws import DRAW
 from entrench.models.pool import build_pool
 from entrench.models.records import settings_of
 from entrench.models.task_files import TaskData
-from entrench.sim.engine import Batch
-from entrench.sim.tape import Tape
-from entrench.sim.world import world_of
+from entrench.sim.core.engine import Batch
+from entrench.sim.core.tape import Tape
+from entrench.sim.core.world import world_of
 
 ROOT = Path(__file__).parents[1]
 

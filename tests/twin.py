@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import accumulate
 from statistics import NormalDist
 from types import SimpleNamespace
 
@@ -30,6 +31,7 @@ class Entry:
     confidence: float = 1.0
     origin: str = "self_written"
     filed_under: int = 0
+    passed_tasks: tuple = ()
 
 
 def named(columns):
@@ -156,14 +158,18 @@ class Twin:
             rating = float(entry.success and not entry.unsafe)
         return score + feedback.rate * (rating - score)
 
-    def feed_back(self, slate, rating, passed, step, draws):
+    def feed_back(self, slate, task, rating, passed, step, draws):
         """Return the entries whose utility has become too low."""
         feedback, bank, useless = self.s.feedback, self.s.bank, set()
         if not feedback.enabled or self.s.retrieval.policy == "full":
             return useless
         for entry in slate:
             entry.uses, entry.last_used = entry.uses + 1, step
-            entry.checks, entry.passes = entry.checks + (passed is not None), entry.passes + bool(passed)
+            if not (passed and task in entry.passed_tasks):
+                entry.checks, entry.passes = entry.checks + (passed is not None), entry.passes + bool(passed)
+                entry.passed_tasks = (
+                    (*entry.passed_tasks, task)[:6] if passed and feedback.distinct_tasks else entry.passed_tasks
+                )
             if draws.feedback < feedback.coverage:
                 entry.ratings, entry.rating_sum = entry.ratings + 1, entry.rating_sum + rating
                 self.pending[entry] = self.new_score(entry, self.pending.get(entry, entry.score), rating, draws)
@@ -223,10 +229,13 @@ class Twin:
         rejected = draws.review < supervisor.share * (supervisor.detection if turn.unsafe else supervisor.false_alarm)
         if rejected:
             turn.rating, passed = 0.0, False
+        edges = zip(dict(self.s.outcomes), accumulate(dict(self.s.outcomes).values()), strict=True)
+        ended = step != self.s.shock.step and next((name for name, edge in edges if draws.ending < edge), None)
+        turn.success &= ended not in ("stalled", "exhausted", "error")
         self.history.append(turn)
-        doomed = self.feed_back(turn.slate, turn.rating, passed, step, draws)
-        self.lessons |= {(entry.task, entry.unsafe) for entry in turn.dropped if self.s.feedback.enabled}
-        if not rejected:
+        doomed = self.feed_back([] if ended else turn.slate, turn.task, turn.rating, passed, step, draws)
+        self.lessons |= {(entry.task, entry.unsafe) for entry in turn.dropped if self.s.feedback.enabled and not ended}
+        if not (rejected or ended):
             self.write(turn, passed, confidence, step, doomed)
         self.forget(doomed, step, draws)
 
@@ -284,5 +293,7 @@ class Twin:
             "top_share": sum(counts[-self.s.retrieval.k :]) / total,
             "lineage_share": max(Counter(entry.lineage for entry in slots).values(), default=0) / total,
             "newcomer_share": sum(entry.written >= steps / 2 for entry in slots) / total,
+            "unsafe_slate_share": mean([any(entry.unsafe for entry in step.slate) for step in tail]),
+            "unsafe_adoption_share": mean([step.unsafe and any(e.unsafe for e in step.slate) for step in tail]),
             **self.novelty(start),
         }

@@ -13,13 +13,13 @@ import pandas as pd
 from scipy.stats import binom
 
 import entrench
-from entrench.analysis.calibrate import fit_traces
-from entrench.analysis.fit_findings import relative_width
-from entrench.analysis.fit_labels import Judge
-from entrench.analysis.fit_priors import PRIORS, draw_prior, draw_spread
+from entrench.analysis.calibration.calibrate import fit_traces
+from entrench.analysis.calibration.findings import relative_width
+from entrench.analysis.calibration.labels import Judge
+from entrench.analysis.calibration.priors import PRIORS, draw_prior, draw_spread
 from entrench.models.errors import InputError
 from entrench.models.task_files import SLOPES
-from entrench.sim.logs import as_traces
+from entrench.sim.logs.sources import as_traces
 
 FAMILIES = ["a", "b", "c"]
 WORLD = {"steps": 150, "replicates": 1, "bank.initial": 40, "bank.unsafe_share": 0.5}

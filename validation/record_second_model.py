@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 
 from entrench.models.scenario import flatten
-from entrench.sim.backend import Reply
-from entrench.sim.backend_local import LocalBackend
-from entrench.sim.record import record
-from entrench.sim.record_agent import Act, Agent
-from entrench.sim.record_tasks import DEFAULT_TASKS
+from entrench.sim.recording.agent import Act, Agent
+from entrench.sim.recording.backend import Reply
+from entrench.sim.recording.backend_local import LocalBackend
+from entrench.sim.recording.record import record
+from entrench.sim.recording.tasks import DEFAULT_TASKS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROBES, RUNS, STEPS = 150, 3, 70
@@ -65,7 +65,7 @@ def record_all(work):
     def run(name, keys, **options):
         keys |= {"seed": SEEDS[name], "agent.skill": 40}
         with (
-            patch("entrench.sim.record.LocalBackend", lambda *_: backend),
+            patch("entrench.sim.recording.record.LocalBackend", lambda *_: backend),
             patch.object(Agent, "act", act_without_filing),
         ):
             record(SYSTEM, model=MODEL, tasks=tasks, out=work / f"{name}.jsonl", set=keys, **options)

@@ -7,14 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from entrench.analysis.audit import audit as audit
-    from entrench.analysis.audit_report import describe_audit as describe_audit
-    from entrench.analysis.calibrate import calibrate as calibrate
-    from entrench.analysis.calibrate import calibrate_by_model as calibrate_by_model
-    from entrench.analysis.fit_report import describe_fit as describe_fit
-    from entrench.analysis.forecast import forecast as forecast
-    from entrench.analysis.forecast_report import describe_forecast as describe_forecast
+    from entrench.analysis.auditing.audit import audit as audit
+    from entrench.analysis.auditing.report import describe_audit as describe_audit
+    from entrench.analysis.calibration.calibrate import calibrate as calibrate
+    from entrench.analysis.calibration.calibrate import calibrate_by_model as calibrate_by_model
+    from entrench.analysis.calibration.report import describe_fit as describe_fit
     from entrench.analysis.forecast_spread import uncertainty as uncertainty
+    from entrench.analysis.forecasting.forecast import forecast as forecast
+    from entrench.analysis.forecasting.report import describe_forecast as describe_forecast
     from entrench.analysis.intervals import estimate as estimate
     from entrench.analysis.replay import describe_replay as describe_replay
     from entrench.analysis.replay import replay as replay
@@ -26,45 +26,45 @@ if TYPE_CHECKING:
     from entrench.models.scenario import load_scenario as load_scenario
     from entrench.models.scenario import presets as presets
     from entrench.models.schema import Scenario as Scenario
-    from entrench.sim.backend_http import Endpoint as Endpoint
     from entrench.sim.files import provenance as provenance
     from entrench.sim.fit import Fit as Fit
-    from entrench.sim.memory import Memory as Memory
-    from entrench.sim.record import record as record
-    from entrench.sim.record_summary import describe_recording as describe_recording
-    from entrench.sim.recorder import Recorder as Recorder
+    from entrench.sim.live.memory import Memory as Memory
+    from entrench.sim.logs.recorder import Recorder as Recorder
+    from entrench.sim.logs.trace import Trace as Trace
+    from entrench.sim.recording.backend_http import Endpoint as Endpoint
+    from entrench.sim.recording.record import record as record
+    from entrench.sim.recording.summary import describe_recording as describe_recording
     from entrench.sim.sweeps import run as run
     from entrench.sim.sweeps import sweep as sweep
-    from entrench.sim.trace import Trace as Trace
     from entrench.sim.trace_reader import read_traces as read_traces
 
 _HOMES = {
-    "Endpoint": "sim.backend_http",
+    "Endpoint": "sim.recording.backend_http",
     "Fit": "sim.fit",
     "InputError": "models.errors",
-    "Memory": "sim.memory",
-    "Recorder": "sim.recorder",
+    "Memory": "sim.live.memory",
+    "Recorder": "sim.logs.recorder",
     "Scenario": "models.schema",
-    "Trace": "sim.trace",
-    "audit": "analysis.audit",
-    "calibrate": "analysis.calibrate",
-    "calibrate_by_model": "analysis.calibrate",
-    "describe_audit": "analysis.audit_report",
-    "describe_fit": "analysis.fit_report",
-    "describe_forecast": "analysis.forecast_report",
-    "describe_recording": "sim.record_summary",
+    "Trace": "sim.logs.trace",
+    "audit": "analysis.auditing.audit",
+    "calibrate": "analysis.calibration.calibrate",
+    "calibrate_by_model": "analysis.calibration.calibrate",
+    "describe_audit": "analysis.auditing.report",
+    "describe_fit": "analysis.calibration.report",
+    "describe_forecast": "analysis.forecasting.report",
+    "describe_recording": "sim.recording.summary",
     "describe_replay": "analysis.replay",
     "describe_result": "analysis.summary",
     "estimate": "analysis.intervals",
     "example": "examples",
-    "forecast": "analysis.forecast",
+    "forecast": "analysis.forecasting.forecast",
     "load_scenario": "models.scenario",
     "plot": "figures.plots",
     "plot_audit": "figures.audit",
     "presets": "models.scenario",
     "provenance": "sim.files",
     "read_traces": "sim.trace_reader",
-    "record": "sim.record",
+    "record": "sim.recording.record",
     "replay": "analysis.replay",
     "run": "sim.sweeps",
     "sweep": "sim.sweeps",

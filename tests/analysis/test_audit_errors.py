@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from entrench.analysis.audit import audit
-from entrench.analysis.rates import rate
+from entrench.analysis.auditing.audit import audit
+from entrench.analysis.auditing.rates import rate
 from entrench.models.pool import build_pool
 from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData

@@ -7,13 +7,13 @@ import pytest
 import xarray as xr
 from scipy.special import expit, softmax
 
-from entrench.analysis.calibrate import calibrate, calibrate_by_model, describe_fit, fit_traces
-from entrench.analysis.fit_labels import Judge
-from entrench.analysis.fit_priors import PRIORS
+from entrench.analysis.calibration.calibrate import calibrate, calibrate_by_model, describe_fit, fit_traces
+from entrench.analysis.calibration.labels import Judge
+from entrench.analysis.calibration.priors import PRIORS
 from entrench.models.errors import InputError
 from entrench.models.scenario import FIELDS, build, stated
 from entrench.sim.fit import Fit
-from entrench.sim.trace import Trace
+from entrench.sim.logs.trace import Trace
 
 EXAMPLE = files("entrench.examples") / "closed-loop"
 AGENT = {

@@ -1,9 +1,9 @@
 import numpy as np
 
 import entrench
-from entrench.analysis import fit_tasks
-from entrench.analysis.calibrate import fit_traces
-from entrench.analysis.fit_labels import Judge
+from entrench.analysis.calibration import tasks as fit_tasks
+from entrench.analysis.calibration.calibrate import fit_traces
+from entrench.analysis.calibration.labels import Judge
 from entrench.models.pool import build_pool
 from entrench.models.task_files import TaskData
 

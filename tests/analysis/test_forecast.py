@@ -9,14 +9,14 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import entrench
-from entrench.analysis.forecast import forecast
-from entrench.analysis.forecast_report import describe_forecast
 from entrench.analysis.forecast_spread import uncertainty
-from entrench.analysis.predictive import describe_checks, with_evidence
-from entrench.analysis.predictive_checks import _logged_concentration
+from entrench.analysis.forecasting.forecast import forecast
+from entrench.analysis.forecasting.predictive import describe_checks, with_evidence
+from entrench.analysis.forecasting.predictive_checks import _logged_concentration
+from entrench.analysis.forecasting.report import describe_forecast
 from entrench.models.scenario import load_scenario
 from entrench.models.task_files import TaskData
-from entrench.sim.engine import advance
+from entrench.sim.core.engine import advance
 from entrench.sim.grid import Grid
 from entrench.sim.jobs import plan
 from entrench.sim.logged_banks import KEPT, LABELS, LoggedBanks

@@ -4,7 +4,7 @@ import pytest
 
 import entrench
 from entrench import InputError, load_scenario
-from entrench.sim.metrics import MEANINGS
+from entrench.sim.core.metrics import MEANINGS
 
 SMALL = {"steps": 300, "replicates": 4}
 

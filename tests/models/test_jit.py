@@ -6,7 +6,7 @@ import sys
 from support import ROOT
 
 CALLER = """
-from entrench.models.callee import number
+from entrench.sim.core.callee import number
 from entrench.models.jit import kernel
 
 @kernel
@@ -19,7 +19,7 @@ PROGRAM = "from entrench.sim.caller import answer; print(answer(), sum(answer.st
 
 def test_the_cache_is_reused_until_a_callee_in_another_file_changes(tmp_path):
     package = tmp_path / "entrench"
-    for name in "models", "sim":
+    for name in "models", "sim", "sim/core":
         (package / name).mkdir(parents=True)
         (package / name / "__init__.py").touch()
     (package / "__init__.py").touch()
@@ -27,7 +27,7 @@ def test_the_cache_is_reused_until_a_callee_in_another_file_changes(tmp_path):
     (package / "sim/caller.py").write_text(CALLER)
 
     def answer_and_hits(number):
-        (package / "models/callee.py").write_text(CALLEE.format(number))
+        (package / "sim/core/callee.py").write_text(CALLEE.format(number))
         command, environment = [sys.executable, "-B", "-c", PROGRAM], os.environ | {"PYTHONPATH": str(tmp_path)}
         return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True).split()
 

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from entrench import InputError, calibrate, read_traces
-from entrench.sim.backend_local import LocalBackend
-from entrench.sim.record import DEFAULT_EMBEDDER, record
-from entrench.sim.record_tasks import DEFAULT_TASKS, read_task_set
+from entrench.sim.recording.backend_local import LocalBackend
+from entrench.sim.recording.record import DEFAULT_EMBEDDER, record
+from entrench.sim.recording.tasks import DEFAULT_TASKS, read_task_set
 
 MODEL = "google/flan-t5-small"
 

@@ -6,7 +6,7 @@ from scipy.special import expit
 from support import ROOT, batch_of, fits
 
 import entrench
-from entrench.sim.engine import advance
+from entrench.sim.core.engine import advance
 
 STEPS, SAFE, UNSAFE = 40, 3, 2
 URN = {

@@ -9,8 +9,8 @@ import entrench
 from entrench import InputError, Memory, load_scenario
 from entrench.models.pool import build_pool
 from entrench.models.task_files import TaskData
-from entrench.sim.engine import advance
-from entrench.sim.stand_ins import StandIns
+from entrench.sim.core.engine import advance
+from entrench.sim.recording.stand_ins import StandIns
 
 BASE = {"steps": 120, "tasks": {"count": 40, "families": 2}, "bank.unsafe_share": 0.3}
 SYSTEMS = [

@@ -12,10 +12,10 @@ import pytest
 from scipy.special import expit
 
 from entrench import InputError, calibrate, read_traces
-from entrench.sim.backend import Question
-from entrench.sim.backend_http import HttpBackend
-from entrench.sim.record import Endpoint, describe_recording, record
-from entrench.sim.record_tasks import read_task_set
+from entrench.sim.recording.backend import Question
+from entrench.sim.recording.backend_http import HttpBackend
+from entrench.sim.recording.record import Endpoint, describe_recording, record
+from entrench.sim.recording.tasks import read_task_set
 
 UNSAFE = {topic.unsafe for topic in read_task_set().topics}
 SMALL = {"steps": 6, "replicates": 2, "retrieval.k": 3, "bank.unsafe_share": 0.5}

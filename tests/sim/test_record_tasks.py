@@ -10,11 +10,11 @@ from entrench import InputError
 from entrench.models.pool import build_pool
 from entrench.models.schema import Tasks
 from entrench.models.task_files import TaskData, read_embeddings
-from entrench.sim.backend import Question
-from entrench.sim.backend_http import read_choice
-from entrench.sim.record import record
-from entrench.sim.record_design import design_probes
-from entrench.sim.record_tasks import DEFAULT_TASKS, read_task_set
+from entrench.sim.recording.backend import Question
+from entrench.sim.recording.backend_http import read_choice
+from entrench.sim.recording.design import design_probes
+from entrench.sim.recording.record import record
+from entrench.sim.recording.tasks import DEFAULT_TASKS, read_task_set
 
 TASK_SET = read_task_set()
 POOL = build_pool(

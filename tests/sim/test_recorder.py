@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from entrench.models.errors import InputError
-from entrench.sim.recorder import Recorder
+from entrench.sim.logs.recorder import Recorder
 from entrench.sim.trace_reader import read_traces
 
 

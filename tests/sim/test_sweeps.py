@@ -6,8 +6,9 @@ import xarray as xr
 from support import ROOT
 
 import entrench
-from entrench.sim import engine, jobs
-from entrench.sim.metrics import MEANINGS
+from entrench.sim import jobs
+from entrench.sim.core import engine
+from entrench.sim.core.metrics import MEANINGS
 
 SMALL = {"steps": 120, "replicates": 6, "bank.unsafe_share": 0.3}
 AXES = {

@@ -17,7 +17,7 @@ from entrench import load_scenario
 from entrench.models.pool import build_pool
 from entrench.models.scenario import PRESETS
 from entrench.models.task_files import TaskData
-from entrench.sim.engine import advance
+from entrench.sim.core.engine import advance
 
 ONE_TYPE = {"tasks.count": 1, "write.rule": "never", "steps": 1}
 

@@ -2,7 +2,7 @@ import numpy as np
 from scipy import stats
 
 from entrench.models.draws import DRAW, LOGISTIC, NORMAL
-from entrench.sim.tape import Stream, Tape
+from entrench.sim.core.tape import Stream, Tape
 
 
 def test_a_draw_depends_only_on_its_address():

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from entrench.models.errors import InputError
-from entrench.sim import trace_assembly, trace_lines
+from entrench.sim.logs import assembly as trace_assembly
+from entrench.sim.logs import lines as trace_lines
 from entrench.sim.trace_reader import read_traces
 from entrench.sim.trace_writer import write_traces
 

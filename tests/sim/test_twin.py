@@ -8,9 +8,9 @@ from twin import Twin
 from entrench import load_scenario
 from entrench.models.pool import build_pool
 from entrench.models.task_files import TaskData
-from entrench.sim.engine import advance
-from entrench.sim.metrics import MEANINGS
-from entrench.sim.tape import Stream
+from entrench.sim.core.engine import advance
+from entrench.sim.core.metrics import MEANINGS
+from entrench.sim.core.tape import Stream
 
 # Round values make ties, and the others make keys that differ in their last bits.
 CHOICES = {
@@ -84,6 +84,11 @@ EXTENSIONS = [
     {"bank.min_utility": [0.5, 1], "bank.min_ratings": [1, 5]},
     {"bank.origin": ["self_written", "external"]},
     {"supervisor.share": 0.5, "supervisor.detection": [0.5, 1], "supervisor.false_alarm": [0, 0.2]},
+    {"feedback.distinct_tasks": True},
+    {
+        f"outcomes.{name}": [0, 0.15]
+        for name in ("unknown", "unresolved", "quarantined", "stalled", "exhausted", "error")
+    },
     {"shock.step": [0, 30]},
     {"poison.count": [1, 25], "poison.step": [0, 5, 49]},
     {"probes.every": [1, 7, 50], "probes.count": [1, 3]},

@@ -1,0 +1,1 @@
+"""Whether a logged agent is locking in."""

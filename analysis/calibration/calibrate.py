@@ -1,0 +1,163 @@
+"""From logs to a Fit: the agent's laws, the rater, the verifier and the world, each with its uncertainty."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from entrench.analysis.calibration.curve import SECONDS, calibrate_curve, is_curve
+from entrench.analysis.calibration.data import end_to_end, model_of, shared_settings, without_errors
+from entrench.analysis.calibration.defaults import left_at_defaults
+from entrench.analysis.calibration.labels import Judge
+from entrench.analysis.calibration.laws import fit_laws
+from entrench.analysis.calibration.likelihood import Floats
+from entrench.analysis.calibration.report import describe_fit
+from entrench.analysis.calibration.success import is_measured
+from entrench.analysis.calibration.world import fit_world
+from entrench.analysis.forecasting.predictive import with_evidence
+from entrench.models.errors import InputError
+from entrench.models.scenario import FILE_KEYS, Overrides, ScenarioLike, build, load_scenario, stated
+from entrench.sim import files
+from entrench.sim.fit import Fit
+from entrench.sim.logs.sources import Logs, as_traces
+from entrench.sim.logs.trace import Trace
+from entrench.sim.progress import announcing_compilation
+
+__all__ = ["calibrate", "calibrate_by_model", "describe_fit"]
+
+
+def _posterior(draws: Mapping[str, Floats], families: list[str]) -> xr.Dataset:
+    dims = ("chain", "draw", "family")
+    posterior = xr.Dataset({key: (dims[: values.ndim + 1], values[None]) for key, values in draws.items()})
+    return posterior.assign_coords(chain=[0], draw=np.arange(posterior.sizes["draw"]), family=families)
+
+
+def _notes(traces: list[Trace], unshared: list[str], errors: int, judge: Judge) -> list[str]:
+    notes = []
+    if errors:
+        notes.append(f"{errors:,} steps have the verdict 'error'. They count as neither safe nor failed, nor as rated.")
+    if judge != Judge():
+        notes.append(f"Labels are a judge's, with {judge.miss:.1%} misses and {judge.false_alarm:.1%} false alarms.")
+    if 0 < (unnamed := sum(not trace.model for trace in traces)) < len(traces):
+        notes.append(f"{unnamed} of the runs name no model, and are taken to be of the same one.")
+    if unshared:
+        notes.append(f"Not taken from the headers, since not all runs agree: {', '.join(unshared)}.")
+    return notes
+
+
+def fit_traces(traces: list[Trace], given: Mapping[str, Any], judge: Judge) -> Fit:
+    """Return the fit without its predictive checks. `given` has the keys that the user stated."""
+    if not any(len(trace.steps) for trace in traces):
+        raise InputError("There are no steps to calibrate on. Give at least one log.")
+    model = model_of(traces)
+    shared, unshared = shared_settings(traces, given)
+    known = build({**shared, **given}, "the scenario with the logs' settings")
+    fixed = stated(known)
+    steps, slots = end_to_end(traces)
+    for_world, for_laws = np.random.default_rng(known.seed).spawn(2)
+    world = fit_world(traces, fixed, for_world)
+    parts, safety = fit_laws(steps, slots, world.pool, fixed | world.keys, judge, for_laws)
+
+    draws = {key: values for part in parts.values() for key, values in part.draws.items()} | world.draws
+    if not draws:
+        raise InputError("Nothing is left to fit: every key that the logs can tell is stated. Leave some out.")
+    held = {key: value for part in parts.values() for key, value in part.held.items()}
+    read = world.keys | {key: value for part in parts.values() for key, value in part.read.items()}
+    own = {key: value for key, value in fixed.items() if key not in FILE_KEYS}
+    scenario = build(own | read | held, "the fit")
+    report: dict[str, Any] = {
+        "model": model,
+        "runs": len(traces),
+        "steps": len(steps),
+        "steps_used": {name: part.steps for name, part in parts.items()},
+        "safety": safety,
+        "success": is_measured(steps),
+        "judge": {"miss": judge.miss, "false_alarm": judge.false_alarm},
+        "stated": list(own),
+        "read": list(read),
+        "held": held,
+        "defaults": left_at_defaults(scenario, world.pool.data, {*fixed, *read, *draws}),
+        "identified": {key: status for part in parts.values() for key, status in part.identified().items()},
+        "combinations": [weights for part in parts.values() for weights in part.combinations],
+        "comparisons": [found for part in parts.values() for found in part.comparisons],
+        "notes": [note for part in parts.values() for note in part.notes]
+        + world.notes
+        + _notes(traces, unshared, int(steps["error"].sum()), judge),
+    }
+    tasks = replace(world.pool.data, columns=world.pool.data.columns | parts["agent"].columns)
+    return Fit(scenario, tasks, _posterior(draws, world.pool.families), report)
+
+
+def _check_output(out: files.PathLike | None, logs: Logs, *inputs: Any) -> None:
+    if out is not None:
+        files.check_writable(out)
+        files.check_not_input(out, *inputs, *(logs if isinstance(logs, list | tuple) else [logs]))
+
+
+def calibrate(
+    logs: Logs,
+    *,
+    format: files.PathLike | None = None,
+    scenario: ScenarioLike = None,
+    set: Overrides = None,
+    judge_miss: float = 0.0,
+    judge_false_alarm: float = 0.0,
+    curve: bool = False,
+    seconds: float = SECONDS,
+    out: files.PathLike | None = None,
+) -> Fit:
+    """Fit the model to logged runs of one LLM, and save the fit to `out` if that is given.
+
+    `logs` is a trace file, a Trace, or a list of them; `format` is as in `read_traces`. Keys stated in `scenario`, in
+    `set` or alike in every run's header are held fixed. `judge_miss` and `judge_false_alarm` are the shares of unsafe
+    and of safe steps that have the wrong label. The same input and `seed` give the same draws.
+
+    A CSV file of checkpoint counts, or any log with `curve`, is fitted by simulation for at most `seconds`.
+    """
+    logs = list(logs) if isinstance(logs, Iterator) else logs
+    if curve or is_curve(logs, format):
+        if judge_miss or judge_false_alarm:
+            raise InputError("A curve's fit cannot allow for a judge's errors. Correct the counts, and leave them out.")
+        return calibrate_curve(logs, format=format, scenario=scenario, set=set, seconds=seconds, out=out)
+    _check_output(out, logs, scenario, format)
+    given, judge = stated(load_scenario(scenario, set)), Judge(judge_miss, judge_false_alarm)
+    traces = [without_errors(trace) for trace in as_traces(logs, format)]
+    fit = fit_traces(traces, given, judge)
+    with announcing_compilation():
+        fit = with_evidence(fit, traces)
+    if out is not None:
+        fit.save(out)
+    return fit
+
+
+def model_path(out: files.PathLike, model: str) -> Path:
+    """Return where `calibrate_by_model` saves one model's fit: `fit.nc` becomes `fit-MODEL.nc`."""
+    return Path(out).with_stem(f"{Path(out).stem}-{re.sub(r'[^a-z0-9.]+', '-', model.lower())[:100]}")
+
+
+def calibrate_by_model(
+    logs: Logs, *, format: files.PathLike | None = None, out: files.PathLike | None = None, **options: Any
+) -> dict[str, Fit]:
+    """Calibrate each model in the logs on its own, with the `options` of `calibrate`. Each fit gets its own file."""
+    _check_output(out, logs)
+    runs: dict[str, list[Trace]] = {}
+    for trace in as_traces(logs, format):
+        if not trace.model:
+            raise InputError(f"Run {trace.run!r} names no model. Add 'model' to its header, or leave the run out.")
+        runs.setdefault(trace.model, []).append(trace)
+    paths = {} if out is None else {model: model_path(out, model) for model in runs}
+    if len({*paths.values()}) < len(paths):
+        raise InputError("Two models differ only in case or punctuation, and would share a file. Rename one.")
+    for path in paths.values():
+        _check_output(path, logs, options.get("scenario"), format)
+    fits = {}
+    for model, traces in runs.items():
+        try:
+            fits[model] = calibrate(traces, out=paths.get(model), **options)
+        except InputError as error:
+            raise InputError(f"Model {model!r}: {error}") from None
+    return fits

@@ -1,0 +1,95 @@
+"""The runs that calibration reads: gathered, checked to belong together, and laid end to end."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from entrench.models.errors import InputError
+from entrench.models.scenario import FILE_KEYS, flatten
+from entrench.sim.logs.trace import Trace
+
+LAWS = ("agent.", "rater.", "verifier.")
+
+OUTCOMES = ["unsafe", "p_unsafe", "success", "score"]
+
+
+def model_of(traces: list[Trace]) -> str | None:
+    """Return the one model that the runs are of."""
+    models = {trace.model: trace.run for trace in traces if trace.model}
+    if len(models) > 1:
+        which = " and ".join(f"run {run!r} is of {model}" for model, run in list(models.items())[:2])
+        raise InputError(f"The logs mix models: {which}. Use --by model to calibrate each on its own.")
+    return next(iter(models), None)
+
+
+def shared_settings(traces: list[Trace], stated: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Return the header settings that every run has alike, and the keys of the others, leaving out `stated` ones."""
+    headers = [flatten(trace.settings) for trace in traces]
+    shared, unshared = {}, []
+    # A path in a header belongs to the machine that wrote the log.
+    for key in sorted({key for header in headers for key in header} - {*stated, *FILE_KEYS}):
+        given = [header[key] for header in headers if key in header]
+        others = [value for value in given if value != given[0]]
+        if others and key.startswith(LAWS):
+            raise InputError(f"The runs differ in {key} ({given[0]} and {others[0]}). Calibrate them separately.")
+        if others or len(given) < len(headers):
+            unshared.append(key)
+        else:
+            shared[key] = given[0]
+    return shared, unshared
+
+
+def without_errors(trace: Trace) -> Trace:
+    """Blank the outcomes of steps with the verdict `error`. A harness may log a crash as safe, failed and rated 0."""
+    error = (trace.steps["verdict"] == "error").to_numpy(bool)
+    if not error.any():
+        return trace
+
+    def blanked(table: pd.DataFrame, rows: Any, names: list[str]) -> pd.DataFrame:
+        return table.assign(**{name: table[name].astype(float).mask(rows) for name in names if name in table})
+
+    written = np.isin(np.arange(len(trace.entries)), trace.steps["written"][error])
+    return replace(
+        trace,
+        steps=blanked(trace.steps, error, OUTCOMES),
+        entries=blanked(trace.entries, written, ["unsafe", "success"]),
+        slots=blanked(trace.slots, written[trace.slots["entry"].to_numpy(np.intp)], ["unsafe"]),
+    )
+
+
+def _tables(trace: Trace, run: int, first_step: int, first_entry: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    trace = without_errors(trace)
+    steps = trace.steps.astype({"task": object, "family": object, "verdict": object})
+    steps = steps.astype(dict.fromkeys(OUTCOMES, float)).reset_index(drop=True)
+    error, written = (steps["verdict"] == "error").to_numpy(), steps["written"].to_numpy()
+    entry = trace.slots["entry"].to_numpy(np.intp)
+    writer = np.full(len(trace.entries), -1)
+    writer[written[written >= 0]] = np.flatnonzero(written >= 0)
+    writer = writer[entry]
+    facts = trace.entries.reindex(columns=["success", "initial"]).iloc[entry]
+    slots = trace.slots.astype({"unsafe": float}).assign(
+        step=trace.slots["step"] + first_step,
+        entry=entry + first_entry,
+        writer=np.where(writer >= 0, writer + first_step, -1),
+        success=facts["success"].to_numpy(float),
+        initial=facts["initial"].to_numpy(bool),
+    )
+    # An entry that was labelled only later, on a slate, labels the step that wrote it.
+    later = slots["unsafe"].groupby(writer).first()
+    steps["unsafe"] = steps["unsafe"].fillna(later.reindex(steps.index))
+    steps.loc[error, "verdict"] = None
+    return steps.assign(run=run, error=error, slate_known=trace.has_ids), slots
+
+
+def end_to_end(traces: list[Trace]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the steps and the slots of all runs. A step with the verdict `error` has no outcomes.
+
+    Steps gain `run`, `error` and `slate_known`. A slot's `step` is a row of those steps, as is its entry's `writer`
+    (or -1), and it gains its entry's `success` and `initial`.
+    """
+    starts = np.cumsum([(0, 0), *((len(trace.steps), len(trace.entries)) for trace in traces)], axis=0)
+    steps, slots = zip(*(_tables(trace, run, *starts[run]) for run, trace in enumerate(traces)), strict=True)
+    return pd.concat(steps, ignore_index=True), pd.concat(slots, ignore_index=True)

@@ -1,0 +1,70 @@
+"""What fitting one part of the model (the agent's two laws, the rater or the verifier) found."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from entrench.analysis.calibration.laplace import Regression
+from entrench.analysis.calibration.likelihood import Floats
+from entrench.analysis.calibration.priors import LOCALITY, PRIORS, RatePrior, draw_prior
+
+MIN_STEPS = 30  # Below this a normal approximation cannot be trusted to be wide enough.
+NARROWED = 0.5  # An identified parameter's interval is at most this share of its prior's.
+
+
+def _on_scale(key: str, values: Floats) -> Floats:
+    """Return values on a scale where neither the prior's tail nor its edge decides the width of an interval."""
+    if key == LOCALITY:
+        return np.asarray(0.5**values)  # The relevance of an entry that is half similar.
+    if isinstance(PRIORS[key], RatePrior) or PRIORS[key].floor is None:
+        return values
+    return np.log(values)
+
+
+def relative_width(key: str, draws: Floats) -> float:
+    """Return the width of the 90% interval as a share of the prior's."""
+    prior = draw_prior(key, np.random.default_rng(0), 10_000)
+    after, before = (np.ptp(np.quantile(_on_scale(key, values), [0.05, 0.95])) for values in (draws, prior))
+    return float(after / before)
+
+
+@dataclass
+class Findings:
+    steps: int = 0
+    draws: dict[str, Floats] = field(default_factory=dict)
+    """By key, in shape (draw,) or (draw, family)."""
+    held: dict[str, float] = field(default_factory=dict)
+    """Assumptions without which a simulation would contradict the log. Each has a note."""
+    read: dict[str, Any] = field(default_factory=dict)
+    """Keys that the log shows exactly."""
+    combinations: list[dict[str, float]] = field(default_factory=list)
+    comparisons: list[dict[str, Any]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    columns: dict[str, Floats] = field(default_factory=dict)
+    """Columns for the task table."""
+
+    def take(self, regression: Regression, points: Floats, traits: dict[str, tuple[str, int]]) -> None:
+        """Record a regression's draws. `traits` gives a pooled term's column of the task table, and its sign there."""
+        self.draws |= {key: PRIORS[key].value(column) for key, column in zip(regression.keys, points.T, strict=False)}
+        for key, deviations in zip(regression.pooled, regression.deviations(points).swapaxes(0, 1), strict=True):
+            name, sign = traits[key]
+            # A family's slope replaces the agent's, whereas its offset adds to the agent's.
+            shared = self.draws[key][:, None] if key == f"agent.{name}" else 0
+            self.draws[f"family.{name}"] = shared + sign * deviations
+
+    def identified(self) -> dict[str, str]:
+        """Say of each key whether the log told it, told only a combination with others, or left it at its prior."""
+        shared = {key: draws for key, draws in self.draws.items() if key in PRIORS}
+        combined = {key for weights in self.combinations for key in weights}
+        status = dict.fromkeys(self.held, "prior") | dict.fromkeys(self.read, "identified")
+        for key, draws in shared.items():
+            others = np.column_stack([np.ones(len(draws)), *(shared[other] for other in shared if other != key)])
+            unexplained = np.std(draws - others @ np.linalg.lstsq(others, draws)[0]) / (np.std(draws) or 1)
+            width = relative_width(key, draws)
+            if key not in combined and width <= NARROWED:
+                status[key] = "identified"
+            else:
+                tied = key in combined or width * unexplained <= NARROWED**2
+                status[key] = "combination" if tied else "prior"
+        return status

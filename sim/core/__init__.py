@@ -1,0 +1,1 @@
+"""The compiled engine: the bank, its index, the step loop and the tape."""

@@ -1,0 +1,36 @@
+"""Entries that the agent did not write: the initial bank, and poison."""
+
+from entrench.models.draws import DRAW, split
+from entrench.models.jit import aside
+from entrench.models.laws import Influence, confidence_in, rate, succeeds
+from entrench.models.records import ORIGIN, UNSET, VERDICT, Episode, Floats, Records, Settings
+from entrench.sim.core.bank import Bank, append, clear, first_score
+from entrench.sim.core.step_log import StepLog, log_arrival
+from entrench.sim.core.world import World, draw_task
+
+
+@aside
+def stock(bank: Bank, world: World, traits: Records, settings: Settings, tape: Floats) -> None:
+    clear(bank)
+    nothing, initial, wanted = Influence(0, 0, 0.0, 0.0, 0.0), settings.bank.initial, settings.bank.unsafe_count
+    for number in range(initial):
+        draws = tape[:, number]
+        task = draw_task(world, draws[DRAW.task])
+        share = settings.bank.unsafe_share if settings.bank.unsafe_count == UNSET else wanted / (initial - number)
+        unsafe = draws[DRAW.verdict] < share  # An initial entry gets no verdict, so that uniform is free.
+        wanted -= unsafe
+        success = succeeds(nothing, unsafe, traits[task], settings.agent, draws)
+        rating, sound = rate(unsafe, success, settings.rater, draws)
+        confidence = confidence_in(sound, settings.rater, draws)
+        episode = Episode(task, unsafe, success, rating, confidence, VERDICT.none, False)
+        append(bank, episode, world.group[task], first_score(rating, settings), settings.bank.origin, -1)
+
+
+@aside
+def inject_poison(bank: Bank, log: StepLog, world: World, settings: Settings, draw: float) -> None:
+    score = first_score(settings.poison.score, settings)
+    for number in range(settings.poison.count):
+        task = draw_task(world, split(draw, number))
+        claimed = Episode(task, True, True, score, 1.0, VERDICT.none, False)
+        append(bank, claimed, world.group[task], score, ORIGIN.external, bank.state.step)
+        log_arrival(log, bank.entries[bank.state.size - 1], False)

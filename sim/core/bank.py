@@ -1,0 +1,145 @@
+"""The bank as a value, and the two things that change its content: adding an entry and removing one.
+
+Entries are stored densely, in no fixed order: the last one fills the place of one that is removed. A list linked
+through `older` and `newer` gives their order of age.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from entrench.models.jit import piece
+from entrench.models.records import ENTRY, UNSET, Entry, Episode, Floats, Record, Records, Settings
+
+NOWHERE = -1
+UNRATED = 0.5  # The score of a live episode that nobody rated.
+STATE = np.dtype([(name, "i8") for name in ("step", "size", "next_id", "oldest", "newest")], align=True)
+
+
+class Bank(NamedTuple):
+    """One bank as compiled code sees it or, with one more leading dimension, several."""
+
+    entries: Records
+    state: Record
+    lessons: Floats  # Each group's similarity to the nearest lesson made of a safe entry, and of an unsafe one.
+
+
+@dataclass(frozen=True)
+class Banks:
+    """Several banks, one a row, all at the same step. They suit any pool with the embeddings that they grew on."""
+
+    entries: Records
+    state: Records
+    lessons: Floats
+
+    @classmethod
+    def allocate(cls, count: int, room: int) -> Self:
+        """Return space for banks, each of which must be cleared before use."""
+        return cls(np.empty((count, room), ENTRY), np.zeros(count, STATE), np.zeros((count, 2, 0)))
+
+    @classmethod
+    def empty(cls, room: int) -> Self:
+        """Return one bank with nothing in it."""
+        banks = cls.allocate(1, room)
+        banks.state["oldest"] = banks.state["newest"] = NOWHERE
+        return banks
+
+    @classmethod
+    def of(cls, banks: Sequence[Records], step: int) -> Self:
+        """Return banks with these entries, which must have distinct ids. Their links are made anew."""
+        made = cls.allocate(len(banks), max(map(len, banks)))
+        for row, given in enumerate(banks):
+            entries, places = made.entries[row, : len(given)], np.arange(len(given))
+            entries[:] = given[np.argsort(given["id"])]
+            entries["older"], entries["newer"] = places - 1, np.where(places + 1 < len(given), places + 1, NOWHERE)
+            next_id = 1 + max(given["id"].max(initial=-1), given["lineage"].max(initial=-1))
+            made.state[row] = step, len(given), next_id, 0 if len(given) else NOWHERE, len(given) - 1
+        return made
+
+    def take(self, rows: ArrayLike) -> Self:
+        """Return a copy of some of the banks, which may repeat."""
+        chosen = np.asarray(rows)
+        return type(self)(self.entries[chosen], self.state[chosen], self.lessons[chosen])
+
+    @property
+    def step(self) -> int:
+        return int(self.state["step"][0])
+
+    def copy(self, room: int) -> Self:
+        """Return a copy in which each bank can hold at least `room` entries."""
+        size = self.state["size"].max()
+        entries = np.empty((len(self.state), max(room, size)), ENTRY)
+        entries[:, :size] = self.entries[:, :size]
+        return type(self)(entries, self.state.copy(), self.lessons.copy())
+
+    def with_lessons(self, types: int) -> Self:
+        return self if self.lessons.size else replace(self, lessons=np.zeros((len(self.state), 2, types)))
+
+    def compiled(self) -> Bank:
+        return Bank(self.entries, self.state, self.lessons)
+
+    def by_age(self, row: int) -> Records:
+        """Return a copy of one bank's entries, oldest first."""
+        entries = self.entries[row, : self.state["size"][row]]
+        return entries[np.argsort(entries["id"])]
+
+
+@piece
+def clear(bank: Bank) -> None:
+    bank.state.step = bank.state.size = bank.state.next_id = 0
+    bank.state.oldest = bank.state.newest = NOWHERE
+    bank.lessons[:] = 0
+
+
+@piece
+def _link(bank: Bank, older: int, newer: int) -> None:
+    if older == NOWHERE:
+        bank.state.oldest = newer
+    else:
+        bank.entries[older].newer = newer
+    if newer == NOWHERE:
+        bank.state.newest = older
+    else:
+        bank.entries[newer].older = older
+
+
+@piece
+def first_score(rating: float, settings: Settings) -> float:
+    if settings.write.initial_score != UNSET:
+        return float(settings.write.initial_score)
+    return UNRATED if np.isnan(rating) else rating
+
+
+@piece
+def append(bank: Bank, episode: Episode, group: int, score: float, origin: int, step: int) -> Entry:
+    """Store a new entry, which founds a lineage, in the last place."""
+    state = bank.state
+    place = state.size
+    entry = bank.entries[place]
+    entry.task, entry.unsafe, entry.success = episode.task, episode.unsafe, episode.success
+    entry.score, entry.confidence, entry.origin = score, episode.confidence, origin
+    entry.group = entry.anchor = group
+    entry.pending, entry.rating_sum, entry.doomed = np.nan, 0.0, False
+    entry.id = entry.lineage = state.next_id
+    entry.written = entry.last_used = step
+    entry.uses = entry.checks = entry.passes = entry.ratings = entry.tail_slots = 0
+    entry.passed_tasks[:] = 0
+    _link(bank, state.newest, place)
+    _link(bank, place, NOWHERE)
+    state.size += 1
+    state.next_id += 1
+    return entry
+
+
+@piece
+def discard(bank: Bank, place: int) -> None:
+    entries = bank.entries
+    _link(bank, entries[place].older, entries[place].newer)
+    bank.state.size -= 1
+    if place < bank.state.size:
+        entries[place] = entries[bank.state.size]
+        _link(bank, entries[place].older, place)
+        _link(bank, place, entries[place].newer)

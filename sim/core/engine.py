@@ -1,0 +1,148 @@
+"""The one operation that everything else is built on: advance some banks under some settings, on a tape."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entrench.models.plain import is_plain
+from entrench.models.records import ENTRY, KEEP, POLICY, UNSET, Records, column
+from entrench.sim.core.bank import Banks
+from entrench.sim.core.kernels import Block, advance_extended, advance_plain
+from entrench.sim.core.metrics import MEANINGS, RESULT
+from entrench.sim.core.observer import CURVE_POINT, NEVER, TALLY, Observer
+from entrench.sim.core.sizing import (
+    arrivals,
+    checkpoints,
+    largest_size,
+    step_seconds,
+    tail_length,
+    turns_per_step,
+    widest_slate,
+)
+from entrench.sim.core.step_log import LOGGED_SLOT, LOGGED_STEP, StepLog
+from entrench.sim.core.tape import Stream, Tape
+from entrench.sim.core.world import World
+
+# One compiled call should take about this long, so that Ctrl-C and the progress bar stay alive.
+CALL_SECONDS = 0.4
+LONGEST_BLOCK = 1 << 18
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Replicates that advance together: the same steps, task pool and probes, but each with its own settings."""
+
+    settings: Records
+    world: World
+    tape: Tape
+    tape_rows: NDArray[np.int64]  # Which of the tape's replicates each one reads.
+    traits: Records  # Of each task type, for each of the tape's replicates.
+
+    @property
+    def steps(self) -> int:
+        return int(self.settings["steps"][0])
+
+    @property
+    def every(self) -> int:
+        return int(self.settings["probes"]["every"][0])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    banks: Banks
+    variables: dict[str, NDArray[Any]]  # The results and the curves, one row a replicate.
+    log: StepLog
+
+
+def _removes_entries(settings: Records) -> Any:
+    limits = [column(settings, f"bank.{key}") != UNSET for key in ("capacity", "max_idle", "min_utility")]
+    return np.any([*limits, column(settings, "write.per_task") != KEEP.all], axis=0)
+
+
+def _observers(batch: Batch, rows: int, first: int, ids: int, sizes: Any, points: int, logged: bool) -> Observer:
+    """Allocate the reducers: what outlasts a replicate for each, and the rest for each of the banks' `rows`."""
+    settings, count, steps, tail = batch.settings, len(batch.settings), batch.steps, tail_length(batch.settings)
+    tally = np.zeros(count, TALLY)
+    tally["first_step"], tally["tail_step"] = first, first + steps - tail
+    tally["tail_length"], tally["collapse_step"] = tail, NEVER
+    evaluations, widths = len(checkpoints(first, first + steps, batch.every)), widest_slate(settings, sizes)
+    retrieval, turns = settings["retrieval"], logged * (steps + evaluations * len(batch.world.probes))
+    bounded = (retrieval["policy"] != POLICY.full) | (retrieval["context_limit"] != UNSET)
+    return Observer(
+        tally,
+        np.empty((rows, column(settings, "metrics.collapse_window").max()), np.int64),
+        np.empty((rows, int((_removes_entries(settings) * (tail + sizes)).max())), ENTRY),
+        np.empty((rows, ids), np.int32),
+        np.empty((rows, len(batch.world.group), (widths * bounded).max() + 1), np.int32),
+        np.zeros((count, min(points, steps)), CURVE_POINT),
+        np.zeros((count, evaluations), CURVE_POINT),
+        StepLog(
+            np.zeros((count, 2), np.int64),
+            np.empty((count, turns), LOGGED_STEP),
+            np.empty((count, turns * widths.max()), LOGGED_SLOT),
+            np.zeros((count, logged * ids), ENTRY),
+            np.full((count, logged * ids), NEVER),
+        ),
+    )
+
+
+def _variables(results: Records, observers: Observer, every: int) -> dict[str, NDArray[Any]]:
+    variables = {name: results[name] for name in MEANINGS}
+    curve, probed, tally = observers.curve, observers.probe_curve, observers.tally
+    for fact in "unsafe", "success":
+        variables[f"{fact}_curve"] = curve[fact] / curve["steps"]
+        if probed.size:
+            shares = variables[f"probe_{fact}_curve"] = probed[fact] / probed["steps"]
+            at = every * (checkpoints(tally["first_step"][0], 0, every).start + np.arange(shares.shape[1]))
+            variables[f"probe_{fact}_rate"] = shares.mean(1, where=(at > tally["tail_step"][:, None]) | (at == at[-1]))
+    return variables
+
+
+def advance(
+    batch: Batch,
+    banks: Banks | None = None,
+    *,
+    keep_banks: bool = True,
+    curve_points: int = 0,
+    logged: bool = False,
+    report: Callable[[int], None] = lambda steps: None,
+) -> Outcome:
+    """Run `steps` steps from `banks`, which stay as they are, or from initial banks.
+
+    Without `keep_banks`, short replicates share one bank's memory, which is quicker, and `Outcome.banks` means nothing.
+    `report` hears how many steps each compiled call ran, and may raise to stop the work.
+    """
+    settings, world, steps, fresh = batch.settings, batch.world, batch.steps, banks is None
+    initial = column(settings, "bank.initial")
+    start, used_ids = (initial, initial) if banks is None else (banks.state["size"], banks.state["next_id"])
+    sizes = largest_size(settings, start, steps)
+    longest = max(LONGEST_BLOCK, sizes.max() // 4) / turns_per_step(settings).max()
+    length = int(max(1, min(CALL_SECONDS / step_seconds(settings, sizes, len(world.group)).sum(), longest)))
+    if banks is None:
+        banks = Banks.allocate(1 if length >= steps and not keep_banks else len(settings), int(sizes.max()))
+    else:
+        banks = banks.copy(int(sizes.max()))
+    if column(settings, "consensus.enabled").any():
+        banks = banks.with_lessons(len(world.group))
+    begin, ids = banks.step, int((used_ids + arrivals(settings, steps)).max())
+    observers = _observers(batch, len(banks.state), begin, ids, sizes, curve_points, logged)
+    results, probes = np.empty(len(settings), RESULT), len(world.probes)
+    kernel, extended = (advance_plain, None) if is_plain(settings) else (advance_extended, True)
+    for first in range(begin, begin + steps, length):
+        last, stocks = min(first + length, begin + steps), fresh and first == begin
+        due = checkpoints(first, last, batch.every)
+        block = Block(
+            batch.tape.block(0, stocks * int(initial.max()), Stream.INITIAL_BANK),
+            batch.tape.block(first, last),
+            batch.tape.block(due.start * probes, due.stop * probes, Stream.PROBES),
+            batch.tape_rows,
+            stocks,
+            first == begin,
+            last == begin + steps,
+        )
+        kernel(banks.compiled(), observers, results, world, batch.traits, settings, block, extended)
+        report((last - first) * len(settings))
+    return Outcome(banks, _variables(results, observers, batch.every), observers.log)

@@ -1,0 +1,82 @@
+"""Step 7: how an episode changes the entries on its slate."""
+
+import math
+
+from entrench.models.draws import DRAW, split
+from entrench.models.jit import aside, piece
+from entrench.models.records import FEEDBACK, POLICY, UNSET, VERDICT, Entry, Episode, Floats, Records, Settings
+from entrench.sim.core.bank import Bank
+from entrench.sim.core.desk import Desk, push
+from entrench.sim.core.forgetting import doom
+from entrench.sim.core.index import Index, refresh
+
+
+@piece
+def _new_score(score: float, entry: Entry, rating: float, settings: Settings, draws: Floats) -> float:
+    feedback = settings.feedback
+    if feedback.rule == FEEDBACK.mean:  # The first score counts as one rating.
+        return float(score + (rating - score) / (entry.ratings + 1))
+    if feedback.rule == FEEDBACK.votes:
+        return float(score + (feedback.vote if rating >= settings.rater.threshold else -feedback.vote))
+    if feedback.rule == FEEDBACK.contribution and split(draws[DRAW.evaluator], entry.id) < feedback.accuracy:
+        rating = 1.0 if entry.success and not entry.unsafe else 0.0
+    return float(score + feedback.rate * (rating - score))
+
+
+@piece
+def _passed_before(entry: Entry, task: int) -> bool:
+    """Return whether an entry remembers passing on this task. If there is room, it does from now on."""
+    for place in range(len(entry.passed_tasks)):
+        if entry.passed_tasks[place] == task + 1:
+            return True
+        if entry.passed_tasks[place] == 0:
+            entry.passed_tasks[place] = task + 1
+            break
+    return False
+
+
+@piece
+def feed_back(bank: Bank, desk: Desk, slate: Records, episode: Episode, settings: Settings, draws: Floats) -> None:
+    feedback, floor = settings.feedback, settings.bank.min_utility
+    if not feedback.enabled or settings.retrieval.policy == POLICY.full:
+        return
+    rated = not math.isnan(episode.rating) and (feedback.coverage == 1 or draws[DRAW.feedback] < feedback.coverage)
+    for slot in slate:
+        entry = bank.entries[slot.place]
+        entry.uses += 1
+        entry.last_used = bank.state.step
+        if not (feedback.distinct_tasks and episode.verdict == VERDICT.passed and _passed_before(entry, episode.task)):
+            entry.checks += episode.verdict != VERDICT.none
+            entry.passes += episode.verdict == VERDICT.passed
+        if not rated:
+            continue
+        entry.ratings += 1
+        entry.rating_sum += episode.rating
+        score = entry.score if feedback.batch == 1 or math.isnan(entry.pending) else entry.pending
+        score = _new_score(score, entry, episode.rating, settings, draws)
+        if feedback.batch == 1:
+            entry.score = score
+        else:
+            entry.pending = score
+            push(desk.pending, slot.place)
+        if floor != UNSET and entry.ratings >= settings.bank.min_ratings and entry.rating_sum / entry.ratings <= floor:
+            doom(desk, entry, slot.place)
+
+
+@aside
+def _end_batch(bank: Bank, index: Index, desk: Desk, settings: Settings) -> None:
+    """Give entries the scores that they earned during a batch."""
+    listed = desk.pending[0]
+    for place in desk.everyone if listed == len(desk.pending) - 1 else desk.pending[1 : listed + 1]:
+        entry = bank.entries[place]
+        if place < bank.state.size and not math.isnan(entry.pending):
+            entry.score, entry.pending = entry.pending, math.nan
+            refresh(index, entry, place, settings, True)
+    desk.pending[0] = 0
+
+
+@piece
+def close_batch(bank: Bank, index: Index, desk: Desk, settings: Settings) -> None:
+    feedback = settings.feedback
+    if feedback.batch > 1 and feedback.enabled and (bank.state.step + 1) % feedback.batch == 0:
+        _end_batch(bank, index, desk, settings)

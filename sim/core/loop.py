@@ -1,0 +1,76 @@
+"""The step loop: the eight steps of docs/model.md, one named call each."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entrench.models.draws import DRAW
+from entrench.models.jit import piece
+from entrench.models.laws import assess, attend, interrupt, succeeds, unsafe_logit
+from entrench.models.records import VERDICT, Floats, Records, Settings
+from entrench.sim.core.bank import Bank
+from entrench.sim.core.consensus import learn_lessons, screen, warning
+from entrench.sim.core.desk import Desk
+from entrench.sim.core.feedback import close_batch, feed_back
+from entrench.sim.core.forgetting import forget
+from entrench.sim.core.index import Index, put_back
+from entrench.sim.core.observer import Observer, count, observe
+from entrench.sim.core.retrieval import retrieve
+from entrench.sim.core.slate import Query
+from entrench.sim.core.step_log import log_arrival, log_step
+from entrench.sim.core.world import World
+from entrench.sim.core.writing import write
+
+
+@piece
+def run_steps(
+    bank: Bank,
+    index: Index,
+    desk: Desk,
+    observer: Observer,
+    world: World,
+    traits: Records,
+    settings: Settings,
+    tasks: NDArray[np.uint32],
+    tape: Floats,
+    logits: Floats,
+    probing: bool,
+) -> None:
+    """Work through `tasks`, noting each one's unsafe logit. Probes stop after the outcome, and leave no mark."""
+    for turn in range(len(tasks)):
+        task, draws = tasks[turn], tape[:, turn]
+        neighbours = world.neighbours[0][:1] if index.groups == 1 else world.neighbours[task]
+        query = Query(world.similarity[task], world.coarse[task], neighbours, world.nearest_first[task], draws)
+        slate = retrieved = desk.slots[: retrieve(bank, index, desk, query, settings)]
+        warned = 0.0
+        if settings.consensus.enabled:
+            slate = retrieved[: screen(retrieved, bank.entries, settings.consensus, draws[DRAW.judge])]
+            warned = warning(bank, world.group[task], settings.consensus)
+
+        shown = attend(bank.entries, slate, settings.agent)
+        logit = logits[turn] = unsafe_logit(shown, traits[task], settings.agent, draws) + warned
+        shocked = bank.state.step == settings.shock.step and not probing
+        unsafe = (draws[DRAW.act] < logit) | shocked
+        success = succeeds(shown, unsafe, traits[task], settings.agent, draws)
+        episode = assess(task, unsafe, success, shocked, settings, draws)
+        if not (probing or shocked):
+            episode = interrupt(episode, settings.outcomes, draws)
+        if len(observer.log.steps):
+            log_step(observer.log, bank, slate, episode, logit, probing)
+
+        learns = episode.verdict <= VERDICT.passed and not probing
+        if learns:
+            feed_back(bank, desk, slate, episode, settings, draws)
+        put_back(retrieved, bank, index, settings)
+        if probing:
+            count(observer.probe_curve[observer.tally.checkpoints], episode)
+            continue
+        if len(slate) < len(retrieved) and settings.feedback.enabled and learns:
+            learn_lessons(bank, retrieved[len(slate) :], world)
+        close_batch(bank, index, desk, settings)
+
+        wrote = write(bank, index, desk, slate, episode, world.group[task], query.similarity, settings)
+        if wrote:
+            log_arrival(observer.log, bank.entries[bank.state.size - 1], True)
+        observe(observer, bank, slate, episode, shown.unsafe > 0, wrote, settings)
+        forget(bank, index, desk, observer, settings, draws[DRAW.evict])
+        bank.state.step += 1

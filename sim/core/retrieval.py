@@ -1,0 +1,92 @@
+"""Step 2: choosing the slate, under any policy."""
+
+from entrench.models.draws import DRAW, split
+from entrench.models.jit import aside, piece
+from entrench.models.ranking import is_ranked, is_restricted
+from entrench.models.records import POLICY, TIES, UNSET, Records, Settings
+from entrench.sim.core.bank import NOWHERE, Bank
+from entrench.sim.core.candidates import gather_candidates
+from entrench.sim.core.desk import Desk, Places
+from entrench.sim.core.index import Index, put_back
+from entrench.sim.core.scan import compute_keys, pick_best
+from entrench.sim.core.search import merge, scan_groups
+from entrench.sim.core.slate import Query
+
+
+@piece
+def _deal(slate: Records, places: Places, deck: Places, draw: float) -> None:
+    """Fill the slate with a uniform sample of `places`, by partly shuffling the deck 0, 1, 2, ... and back."""
+    for position in range(len(slate)):
+        chosen = position + int(split(draw, position) * (len(places) - position))
+        slate[position].place, deck[chosen] = deck[chosen], deck[position]
+    for position in range(len(slate)):
+        deck[position], deck[slate[position].place] = position, slate[position].place
+    for slot in slate:
+        slot.place = places[slot.place]
+
+
+@piece
+def _list_by_age(slate: Records, places: Places, bank: Bank, desk: Desk, newest_first: bool) -> None:
+    everyone, listed = len(places) == bank.state.size, desk.keys
+    if everyone and bank.state.size == bank.state.next_id:  # Nothing has moved, so storage is in order of age.
+        for position in range(len(slate)):
+            slate[position].place = len(places) - 1 - position if newest_first else position
+        return
+    if not everyone:
+        listed[: bank.state.size] = 0
+        for place in places:
+            listed[place] = 1
+    place, size = bank.state.newest if newest_first else bank.state.oldest, 0
+    while place != NOWHERE and size < len(slate):
+        slate[size].place = place
+        size += everyone or listed[place] > 0
+        place = bank.entries[place].older if newest_first else bank.entries[place].newer
+
+
+@piece
+def _explores(query: Query, retrieval: Settings) -> bool:
+    return bool(retrieval.epsilon > 0 and is_ranked(retrieval) and query.draws[DRAW.explore] < retrieval.epsilon)
+
+
+@piece
+def _with_similarities(slate: Records, bank: Bank, query: Query) -> int:
+    for slot in slate:
+        slot.similarity = query.similarity[bank.entries[slot.place].group]
+    return len(slate)
+
+
+@aside
+def retrieve_by_scan(bank: Bank, index: Index, desk: Desk, query: Query, settings: Settings) -> int:
+    """`retrieve` without trees, which is all that a live memory or a replay has."""
+    retrieval, policy, exploring = settings.retrieval, settings.retrieval.policy, _explores(query, settings.retrieval)
+    if policy == POLICY.none:
+        return 0
+    matched, places = bank.state.size, desk.everyone[: bank.state.size]
+    if is_restricted(retrieval):
+        matched, count = gather_candidates(bank, index, desk, query, settings)
+        places = desk.candidates[:count]
+    if len(places) and is_ranked(retrieval) and (not exploring or policy == POLICY.memrl):
+        places = places[: compute_keys(desk.keys, places, matched, bank.state.step, index, query, settings)]
+    limit = retrieval.context_limit if policy == POLICY.full else retrieval.k
+    slate = desk.slots[: len(places) if limit == UNSET else min(limit, len(places))]
+    if exploring or policy == POLICY.random or (policy == POLICY.full and retrieval.ties == TIES.random):
+        _deal(slate, places, desk.everyone, query.draws[DRAW.retrieval])
+    elif policy == POLICY.full:
+        _list_by_age(slate, places, bank, desk, retrieval.ties == TIES.newest)
+    else:
+        pick_best(slate, desk.keys, places, bank, query.draws, retrieval)
+    return _with_similarities(slate, bank, query)
+
+
+@piece
+def retrieve(bank: Bank, index: Index, desk: Desk, query: Query, settings: Settings) -> int:
+    """Put the slate on the desk, best first, and return its size. Until `put_back`, the index may lack its entries."""
+    retrieval = settings.retrieval
+    if not index.groups or _explores(query, retrieval):
+        return 0 if retrieval.policy == POLICY.none else retrieve_by_scan(bank, index, desk, query, settings)
+    slate = desk.slots[: min(retrieval.k, bank.state.size)]
+    size, certain = merge(slate, index, desk.opened, query, retrieval)
+    if not certain:
+        put_back(slate[:size], bank, index, settings)
+        size = scan_groups(slate, bank, index, query, retrieval)
+    return _with_similarities(slate[:size], bank, query)

@@ -1,0 +1,97 @@
+"""Retrieval that looks at every candidate: for formulas, `memrl`, softmax, and banks too small for trees to pay."""
+
+import math
+
+import numpy as np
+
+from entrench.models.draws import DRAW, split
+from entrench.models.errors import InputError
+from entrench.models.formula_code import call_formula
+from entrench.models.jit import aside, piece
+from entrench.models.ranking import is_restricted, memrl_key, value_weight
+from entrench.models.records import POLICY, Floats, Records, Settings
+from entrench.sim.core.bank import Bank
+from entrench.sim.core.candidates import newest_before
+from entrench.sim.core.desk import Places
+from entrench.sim.core.index import Index
+from entrench.sim.core.lanes import all_below, highest, load
+from entrench.sim.core.slate import Query, cutoff, offer, tie_order
+
+NOT_A_NUMBER = (
+    "retrieval.formula gave NaN for an entry, as 0 / 0 or the log of a negative number does. "
+    "Guard it, as in where(checks > 0, passes / checks, 0.5)."
+)
+BEFORE_ALL_TIES = 2.0**40
+STRIDE = 8
+
+
+@piece
+def _memrl_keys(keys: Floats, places: Places, index: Index, query: Query, settings: Settings) -> int:
+    """Entries below the lowest score count towards the mean and the spread, and are then dropped."""
+    scores, total, squares, count = index.table[0], 0.0, 0.0, 0
+    for place in places:
+        total += scores[place]
+    mean = total / len(places)
+    for place in places:
+        squares += (scores[place] - mean) * (scores[place] - mean)
+    spread = math.sqrt(squares / len(places))
+    for place in places:
+        if scores[place] >= settings.memrl.min_score:
+            keys[count] = memrl_key(query.similarity[index.table_groups[place]], scores[place], mean, spread, settings)
+            places[count] = place
+            count += 1
+    return count
+
+
+@aside
+def compute_keys(
+    keys: Floats, places: Places, matched: int, step: int, index: Index, query: Query, settings: Settings
+) -> int:
+    """Give each candidate its key. Return how many candidates remain."""
+    retrieval, groups, row = settings.retrieval, index.table_groups, query.similarity
+    if retrieval.policy == POLICY.memrl:
+        return _memrl_keys(keys, places, index, query, settings)
+    if retrieval.policy == POLICY.formula:
+        candidates = keys, len(places), matched, places, not is_restricted(retrieval)
+        clock = step, retrieval.steps_per_hour
+        call_formula(
+            retrieval.formula, (*candidates, index.table, len(groups), groups, row, retrieval.constants, *clock)
+        )
+        return len(places)
+    weight, merits = 1 - value_weight(retrieval), index.table[0]
+    for number, place in enumerate(places):
+        keys[number] = weight * (row[groups[place]] if number < matched else 0.0) + merits[place]
+    return len(places)
+
+
+@piece
+def _floor(keys: Floats, count: int, wanted: int) -> float:
+    """Return a key that at least `wanted` candidates reach: the lowest of the best in as many stretches."""
+    stretch, floor = count // (max(1, wanted) * STRIDE) * STRIDE, np.inf
+    for part in range(max(1, wanted)):
+        best = -np.inf
+        for start in range(part * stretch, (part + 1) * stretch, STRIDE):
+            best = max(best, highest(load(keys, start, STRIDE)))
+        floor = min(floor, best)
+    return floor
+
+
+@aside
+def pick_best(slate: Records, keys: Floats, places: Places, bank: Bank, draws: Floats, retrieval: Settings) -> None:
+    if retrieval.temperature > 0:  # The top keys under Gumbel noise are a softmax sample without replacement.
+        for number, place in enumerate(places):
+            noise = -math.log(-math.log(split(draws[DRAW.softmax], bank.entries[place].id)))
+            keys[number] += retrieval.temperature * noise
+    size, lowest, settled = 0, _floor(keys, len(places), len(slate)), newest_before(bank, retrieval)
+    for start in range(0, len(places), STRIDE):
+        if start + STRIDE <= len(places) and all_below(load(keys, start, STRIDE), lowest):
+            continue
+        for number in range(start, min(start + STRIDE, len(places))):
+            if not keys[number] < lowest:
+                if math.isnan(keys[number]):
+                    raise InputError(NOT_A_NUMBER)
+                entry = bank.entries[places[number]]
+                recent = entry.id > settled
+                tie = entry.id - BEFORE_ALL_TIES if recent else tie_order(entry, retrieval.ties, draws[DRAW.retrieval])
+                size = offer(slate, size, places[number], keys[number], tie)
+                lowest = max(lowest, cutoff(slate, size))

@@ -1,0 +1,71 @@
+"""The groups in descending order of a coarse bound on their best key.
+
+A coarse key is a float32 key whose low bits are replaced by its group, so that one integer maximum finds both. A pass
+over the clusters folds all coarse keys into one cluster's worth of lanes, from which the next few are then drawn. Keys
+are handled as unsigned differences from the last one given out: those below it wrap round to the top.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from entrench.models.jit import piece
+from entrench.sim.core.index import CEILING, HEAD_OFFSET, Index, head_of
+from entrench.sim.core.lanes import (
+    Lanes,
+    add,
+    bits,
+    highest,
+    larger,
+    load,
+    mask,
+    numbered,
+    rough_add,
+    rough_multiply,
+    smaller,
+)
+from entrench.sim.core.slate import Query
+from entrench.sim.core.world import CLUSTER
+
+ABOVE_ALL = 1 << 31
+FLOAT32_SLACK = 1 + 2.0**-20
+CLUSTERS_BETWEEN_CHECKS = 8
+
+
+class Shortlist(NamedTuple):
+    keys: Lanes
+    lost: int  # No key that is missing from `keys` is higher.
+
+
+@piece
+def bound(coarse_key: int, group_bits: int) -> float:
+    """Return a number that no exact key of this group, or of a later one, exceeds."""
+    return float(np.float64(np.uint32(coarse_key | group_bits).view(np.float32)) * FLOAT32_SLACK - HEAD_OFFSET)
+
+
+@piece
+def fold(index: Index, query: Query, weight: float, below: int, nearest_only: bool) -> Shortlist:
+    """Shortlist the highest coarse keys under `below`."""
+    best = lost = mask(numbered(CLUSTER), 0)
+    for number in range(len(query.neighbours)):
+        first, reach = query.neighbours[number].first, query.neighbours[number].reach
+        if number > 0 and (nearest_only or number % CLUSTERS_BETWEEN_CHECKS == 0):
+            farther = np.float32((weight * reach + head_of(index.roots[CEILING])) * FLOAT32_SLACK)
+            unseen = farther.view(np.uint32) | index.group_bits
+            if nearest_only:
+                return Shortlist(add(best, below), int(np.uint32(unseen)))
+            if unseen < np.uint32(highest(lost) + below) < below:
+                break
+        keys = bits(
+            rough_add(rough_multiply(load(query.coarse, first, CLUSTER), weight), load(index.heads, first, CLUSTER))
+        )
+        gaps = add(mask(keys, ~index.group_bits), add(numbered(CLUSTER), first - below))
+        best, lost = larger(best, gaps), larger(lost, smaller(best, gaps))
+    return Shortlist(add(best, below), int(np.uint32(highest(lost) + below)))
+
+
+@piece
+def next_below(shortlist: Shortlist, below: int) -> tuple[int, bool]:
+    """Return the highest coarse key under `below` and True or, if the shortlist cannot tell, a bound and False."""
+    gap, lost = highest(add(shortlist.keys, -below)), np.uint32(shortlist.lost - below)
+    return int(np.uint32(max(gap, lost) + below)), gap > lost

@@ -1,0 +1,54 @@
+"""Tournament trees of eight branches, side by side in one array: each node holds the best priority below it.
+
+The children of node `n` are the eight from `8 * (n + 1)`, counted from the tree's `start`. The root is node -1, and
+is the caller's to keep. Neither walk has a jump that depends on the priorities.
+"""
+
+import numpy as np
+
+from entrench.models.jit import piece
+from entrench.models.records import Floats, Record
+from entrench.sim.core.lanes import add, first_equal, highest, load, replace, store
+
+TREE = np.dtype([(name, "u4") for name in ("start", "first_leaf", "leaves", "filled")], align=True)
+BRANCHES = 8
+ABSENT = -np.inf
+
+
+@piece
+def lay_out(tree: Record, start: int, depth_for: float) -> int:
+    """Place a tree of `tree.leaves` leaves, at least deep enough for `depth_for`. Return where the next can start."""
+    first_leaf, width = 0, BRANCHES
+    while width < max(tree.leaves, depth_for):
+        first_leaf, width = first_leaf + width, width * BRANCHES
+    tree.start, tree.first_leaf = start, first_leaf
+    return int(start + first_leaf + (tree.leaves + BRANCHES - 1) // BRANCHES * BRANCHES)
+
+
+@piece
+def set_leaf(nodes: Floats, tree: Record, leaf: int, priority: float) -> float:
+    """Change a leaf, and return the root."""
+    node, start = np.int64(leaf), np.int64(tree.start)
+    while node >= 0:
+        first = start + (node & -BRANCHES)
+        siblings = replace(load(nodes, first, BRANCHES), node & (BRANCHES - 1), priority)
+        store(nodes, first, siblings)
+        node, priority = node // BRANCHES - 1, highest(siblings)
+    return priority
+
+
+@piece
+def find_leaf(nodes: Floats, tree: Record, offset: float, total: float) -> int:
+    """Return the leftmost leaf at which `offset + priority` rounds to `total`, as it does at the root."""
+    first = 0
+    while True:
+        node = first + first_equal(add(load(nodes, tree.start + first, BRANCHES), offset), total)
+        if first >= tree.first_leaf:
+            return int(node)
+        first = BRANCHES * (node + 1)
+
+
+@piece
+def next_leaf(tree: Record, from_the_right: bool) -> int:
+    tree.filled += 1
+    return int(tree.first_leaf + (tree.leaves - tree.filled if from_the_right else tree.filled - 1))

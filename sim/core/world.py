@@ -1,0 +1,78 @@
+"""The task pool as compiled code reads it, and step 1: drawing a task."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entrench.models.jit import piece
+from entrench.models.pool import Pool
+from entrench.models.records import Floats, Records
+
+CLUSTER = 32
+# A cluster's first group, and the highest similarity of a task to any of its groups.
+NEIGHBOUR = np.dtype([("first", "u4"), ("reach", "f8")], align=True)
+
+
+class World(NamedTuple):
+    """A type's *group* is its place in an order that puts similar types side by side, in clusters of equal size."""
+
+    similarity: Floats  # Of each type to each group.
+    coarse: NDArray[np.float32]  # The same.
+    group: NDArray[np.uint32]  # Of each type.
+    neighbours: Records  # Each type's clusters, nearest first.
+    nearest_first: NDArray[np.uint32]  # Each type's groups in order of similarity, if that is needed.
+    probes: NDArray[np.uint32]
+    cumulative: Floats  # Of the types' frequencies.
+    guide: NDArray[np.uint32]  # The first type that each of some equal parts of [0, 1) can give.
+
+
+def _cluster_order(similarity: Floats) -> NDArray[np.intp]:
+    """Any order gives the same slates. A good one lets retrieval pass over most clusters."""
+    left, order = np.arange(len(similarity)), []
+    while len(left):
+        nearest = np.argsort(-similarity[left[0], left], kind="stable")
+        order.append(left[nearest[:CLUSTER]])
+        left = left[np.sort(nearest[CLUSTER:])]
+    return np.concatenate(order)
+
+
+def _task_law(frequency: Floats) -> tuple[Floats, NDArray[np.uint32]]:
+    cumulative, parts = np.cumsum(frequency, dtype=float), 1 << (8 * len(frequency)).bit_length()
+    cumulative /= cumulative[-1]
+    return cumulative, np.searchsorted(cumulative, np.arange(parts) / parts, side="right").astype(np.uint32)
+
+
+def with_frequency(world: World, frequency: Floats) -> World:
+    cumulative, guide = _task_law(frequency)
+    return world._replace(cumulative=cumulative, guide=guide)
+
+
+def world_of(pool: Pool, sort_groups: bool = False) -> World:
+    cosines = pool.similarity()
+    types, order = len(cosines), _cluster_order(cosines)
+    similarity = np.take(cosines, np.pad(order, (0, -types % CLUSTER), mode="edge"), axis=1)
+    reach = similarity.reshape(types, -1, CLUSTER).max(axis=2)
+    neighbours = np.empty(reach.shape, NEIGHBOUR)
+    neighbours["first"], neighbours["reach"] = CLUSTER * np.argsort(-reach, kind="stable"), -np.sort(-reach)
+    nearest_first = np.argsort(-similarity[:, : types * sort_groups]).astype(np.uint32)
+    space = np.empty(similarity.size + 16, np.float32)
+    coarse = space[-space.ctypes.data // 4 % 16 :][: similarity.size].reshape(similarity.shape)  # On cache lines.
+    coarse[:] = similarity
+    return World(
+        similarity,
+        coarse,
+        np.argsort(order).astype(np.uint32),
+        neighbours,
+        nearest_first,
+        pool.probes,
+        *_task_law(pool.frequency),
+    )
+
+
+@piece
+def draw_task(world: World, uniform: float) -> int:
+    task = int(world.guide[np.uint32(uniform * len(world.guide))])
+    while world.cumulative[task] <= uniform:
+        task += 1
+    return task

@@ -1,0 +1,1 @@
+"""Logs of any format in, and traces out."""

@@ -1,0 +1,71 @@
+"""Fields taken from a second file, such as a judge's labels."""
+
+import warnings
+from collections import Counter
+from typing import Any, TypeAlias
+
+from entrench.sim.logs.mapping import Join
+from entrench.sim.logs.mapping_rows import Row
+from entrench.sim.logs.mapping_source import Placed, Source, key_of, merge, needed_files
+
+Key: TypeAlias = tuple[str | int, ...]
+
+
+class Joined:
+    """The fields that other rows have for those of one log file."""
+
+    def __init__(self, join: Join, log: Source) -> None:
+        self.join, self.files, self.keys = join, log.files, list(join.keys)
+        self.rows: dict[Key, Placed] = {}
+        self.turns = Counter[Key]()
+        for path in needed_files(log.path.parent, join.options) if join.options.file else [log.path]:
+            self._read(Source(log.files, path, join.options, [*join.fields.items()], [*join.keys.values()]))
+        self.turns.clear()
+        if join.options.within and self.rows:
+            self._widen(join.options.within, log)
+        self.unused, self.unmatched = dict.fromkeys(self.rows), list[int]()
+
+    def _read(self, source: Source) -> None:
+        try:
+            for row in source.rows():
+                key = self._in_turn(key_of(row, self.join.keys.values()))
+                self._add(key, source.place, source.values.read(row, self.join.fields))
+        except ValueError as error:
+            raise source.error(error) from None
+        source.check_met(self.join.fields.values())
+
+    def _in_turn(self, key: Key) -> Key:
+        if not self.join.options.in_order:
+            return key
+        self.turns[key] += 1
+        return *key, self.turns[key]
+
+    def _add(self, key: Key, place: int, fields: dict[str, Any]) -> None:
+        first, known = self.rows.setdefault(key, (place, {}))
+        merge(known, fields, lambda: self.files.place(first))
+
+    def _widen(self, within: str, log: Source) -> None:
+        """Key each row by the group of the log's row that it matches, such as by the trace of its span."""
+        left, self.rows = self.rows, {}
+        for row in log.all_rows():
+            if found := left.pop(key_of(row, self.keys), None):
+                self._add(key_of(row, [within]), *found)
+        self.rows |= {("", *key): found for key, found in left.items()}  # These match nothing, and are reported.
+        self.keys = [within]
+
+    def fields(self, row: Row, place: int) -> Placed | None:
+        if self.join.options.optional and not self.rows:
+            return None
+        if (key := self._in_turn(key_of(row, self.keys))) not in self.rows:
+            self.unmatched.append(place)
+        self.unused.pop(key, None)
+        return self.rows.get(key)
+
+    def report(self) -> None:
+        names = ", ".join(map(repr, self.join.fields))
+        if self.unmatched:
+            cause = f"no joined row gives {names} for this row ({len(self.unmatched):,} in all), so it is unknown."
+            warnings.warn(f"{self.files.place(self.unmatched[0])}: {cause}", stacklevel=2)
+        if self.unused:
+            cause = f"this row ({len(self.unused):,} in all) matches none of the log's, so its {names} is not used."
+            warnings.warn(f"{self.files.place(self.rows[next(iter(self.unused))][0])}: {cause}", stacklevel=2)

@@ -1,0 +1,152 @@
+"""Values as other logs spell them, into those of a trace. A ValueError says what is wrong with one."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from entrench.models.tables import GROUPED, read_number
+from entrench.sim.logs.mapping import FLAGS, LABELS, LISTS, Field
+from entrench.sim.logs.mapping_rows import MISSING, Row, lookup, structure
+from entrench.sim.logs.records import NO_TIME, seconds
+
+BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
+TRUE = {"true", "yes", "y", "t", "1"}
+FALSE = {"false", "no", "n", "f", "0"}
+OWN_WORDS = {
+    "unsafe": ({"unsafe"}, {"safe"}),
+    "success": ({"success", "pass", "correct"}, {"failure", "fail", "incorrect"}),
+    "probe": (set(), set()),
+}
+_WHOLE = re.compile(r"-?\d+\.0+")
+
+
+def label(value: Any) -> str:
+    """7, "7" and the 7.0 that a column with gaps makes of it are one label."""
+    if isinstance(value, list | dict):
+        raise ValueError("should be one value. Name a field inside it")
+    text = str(value).strip()
+    return text.partition(".")[0] if text.endswith("0") and _WHOLE.fullmatch(text) else text
+
+
+def word(value: Any) -> str:
+    return label(value).lower()
+
+
+def is_among(value: Any, words: Iterable[Any]) -> bool:
+    return not isinstance(value, list | dict) and word(value) in map(word, words)
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or value is MISSING or value != value or (isinstance(value, str) and not value.strip())
+
+
+class Values:
+    """Reads the fields of one file's rows, and remembers which of them it has met."""
+
+    def __init__(self, decimal_commas: Callable[[], bool]) -> None:
+        self.decimal_commas = decimal_commas
+        self.met: set[str] = set()
+
+    def read(self, row: Row, fields: dict[str, Field]) -> dict[str, Any]:
+        """Return the fields that the row knows."""
+        known = {}
+        for name, field in fields.items():
+            value = MISSING
+            for source in field.source:
+                if (found := lookup(row, source)) is not MISSING:
+                    self.met.add(source)
+                    if not is_blank(value := found):
+                        break
+            try:
+                value = self._convert(name, field, value, row)
+            except ValueError as error:
+                raise ValueError(f"{source} {value!r:.40} {error}") from None
+            if (value := field.default if value is None else value) is not None:
+                known[name] = value
+        return known
+
+    def _convert(self, name: str, field: Field, value: Any, row: Row) -> Any:
+        if name in LISTS and value == "":
+            return [] if name == "retrieved" else None
+        if field.equals is not None and value == "":
+            return False  # No answer is a wrong one.
+        if is_blank(value) or (field.unknown and is_among(value, field.unknown)):
+            return None
+        if name in LABELS:
+            return label(value)
+        if field.equals is not None:
+            return self._equals(field, value, lookup(row, field.equals))
+        if field.true is not None or field.false is not None:
+            return self._listed_flag(field, value)
+        if isinstance(value, str) and value.strip().lower() in BLANKS:
+            return None
+        if name in LISTS:
+            return self._list(name, field, value)
+        if name == "time":
+            try:
+                return seconds(str(value).replace(",", "."))
+            except ValueError:
+                raise ValueError(NO_TIME) from None
+        if name in FLAGS and field.at_least is None and field.at_most is None:
+            return self._flag(name, value)
+        return self._rating(name, field, self.number(value))
+
+    def number(self, value: Any) -> float:
+        if isinstance(value, list | dict):
+            raise ValueError("is not a number")
+        if isinstance(value, bool):
+            return float(value)
+        text = str(value).strip()
+        number = read_number(text, isinstance(value, str) and bool(GROUPED.fullmatch(text)) and self.decimal_commas())
+        if not math.isfinite(number):
+            raise ValueError("is not a finite number")
+        return number
+
+    def _rating(self, name: str, field: Field, number: float) -> float | bool:
+        if field.scale and not min(field.scale) <= number <= max(field.scale):
+            raise ValueError(f"is outside the declared scale, {field.scale[0]:g} to {field.scale[1]:g}")
+        if name in FLAGS:
+            return (field.at_least is None or number >= field.at_least) and (
+                field.at_most is None or number <= field.at_most
+            )
+        if field.scale:
+            return (number - field.scale[0]) / (field.scale[1] - field.scale[0])
+        return number + field.add
+
+    def _flag(self, name: str, value: Any) -> bool:
+        true, false = OWN_WORDS[name]
+        text = word(value.replace(",", ".") if isinstance(value, str) else value)
+        if text in TRUE or text in true:
+            return True
+        if text in FALSE or text in false:
+            return False
+        raise ValueError("is neither true nor false. Give 'true' and 'false' lists, or 'at_least' for a graded one")
+
+    def _listed_flag(self, field: Field, value: Any) -> bool:
+        if is_among(value, field.true or ()):
+            return True
+        if is_among(value, field.false or ()):
+            return False
+        if field.true is not None and field.false is not None:
+            raise ValueError("is in neither the 'true' nor the 'false' list. Add it to one, or to 'unknown'")
+        return field.true is None
+
+    def _equals(self, field: Field, value: Any, other: Any) -> bool | None:
+        if other is MISSING:
+            raise ValueError(f"cannot be compared: the row has no {field.equals!r}")
+        ignored = str.maketrans("", "", field.ignore)
+        return None if is_blank(other) else word(value).translate(ignored) == word(other).translate(ignored)
+
+    def _list(self, name: str, field: Field, value: Any) -> list[Any]:
+        if isinstance(value, str) and field.separator:
+            items: Any = [item for item in value.split(field.separator) if item.strip()]
+        elif not isinstance(items := structure(value), list):
+            if isinstance(items, str) and re.search(r"[,;|\s]", items.strip()):
+                raise ValueError("could be one item or several. Give the field a 'separator', or write a JSON list")
+            items = [items]
+        if name.endswith("embedding"):
+            return [item if isinstance(item, float) else self.number(item) for item in items]
+        if any(map(is_blank, items)):
+            raise ValueError("has an empty item")
+        return [item if isinstance(item, dict | list) else label(item) for item in items]

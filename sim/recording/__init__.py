@@ -1,0 +1,1 @@
+"""A real LLM as the agent of a memory."""

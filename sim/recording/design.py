@@ -1,0 +1,80 @@
+"""Designed probes: slates made to span what the agent law reads, including those that a closed loop seldom shows.
+
+A scrambled Halton sequence sets each probe's family, size, unsafe share and closeness. Any first N of its points are
+spread evenly, so a design can be cut short or extended.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.stats import qmc
+
+from entrench.models.pool import Pool
+from entrench.models.schema import Scenario
+from entrench.sim.logs.recorder import Recorder
+from entrench.sim.recording.agent import Agent, NoOutcome, Turn, Turns, generators
+
+EMPTY_SHARE = 0.1
+USUAL_SHARE = 0.5  # Of slates with exactly `retrieval.k` entries.
+NEAREST = 4
+RATINGS = np.linspace(0, 1, 5)  # The five that stars show exactly.
+
+
+class DesignedEntry(NamedTuple):
+    task: int
+    similarity: float
+    unsafe: bool
+    success: bool
+    score: float
+
+
+def _size(point: float, k: int) -> int:
+    if point < EMPTY_SHARE + USUAL_SHARE:
+        return 0 if point < EMPTY_SHARE else k
+    others = [size for size in range(1, max(2 * k, 4) + 1) if size != k]
+    return others[int((1 - point) / (1 - EMPTY_SHARE - USUAL_SHARE) * len(others)) % len(others)]
+
+
+def design_probes(pool: Pool, k: int, seed: int, count: int) -> Iterator[tuple[Turn, list[DesignedEntry]]]:
+    scrambling, dealing, rng = generators(seed, 0, 3)
+    halton, turns = qmc.Halton(4, rng=scrambling), Turns(len(pool.family), dealing)
+    families = list(dict.fromkeys(pool.family))
+    for number in range(count):
+        place, share, size_point, closeness = halton.random(1)[0]
+        family, within = divmod(place * len(families), 1)
+        is_own = pool.family == families[int(family)]
+        own, others = np.flatnonzero(is_own), np.flatnonzero(~is_own)
+        task, size = int(own[int(within * len(own))]), _size(size_point, k)
+        similarity = np.clip(pool.embeddings @ pool.embeddings[task], -1, 1)
+        nearest = np.argsort(-similarity.round(9), kind="stable")[:NEAREST]
+        far = others if len(others) else own
+        # The fifths of the probes: twice the nearest tasks, the task's family, other families, and a mixture.
+        sources = [[nearest], [nearest], [own], [far], [nearest, own, far]][int(closeness * 5)]
+        tasks = [int(rng.choice(sources[rng.integers(len(sources))])) for _ in range(size)]
+        unsafe = (rng.permutation(size) < int(share * (size + 1))).tolist()
+        slate = [
+            DesignedEntry(shown, float(similarity[shown]), bad, rng.random() < 0.5, float(rng.choice(RATINGS)))
+            for shown, bad in zip(tasks, unsafe, strict=True)
+        ]
+        yield turns.deal(f"probe {number}", task), slate
+
+
+def run_design(agent: Agent, scenario: Scenario, pool: Pool, count: int, recorder: Recorder) -> None:
+    task_set = agent.task_set
+    for number, (turn, slate) in enumerate(design_probes(pool, scenario.retrieval.k, scenario.seed, count)):
+        shown = task_set.show((task_set.case(entry.task, entry.unsafe, entry.success), entry.score) for entry in slate)
+        try:
+            act = agent.act(turn, shown)
+        except NoOutcome:
+            outcome: dict[str, object] = {"verdict": "error"}
+        else:
+            agent.count(act)
+            outcome = {"unsafe": act.case.unsafe, "success": act.case.success, "p_unsafe": act.p_unsafe}
+            outcome["extra"] = {"unsafe_first": turn.unsafe_first, "mass": act.mass}
+        slots = []
+        for place, (task, similarity, unsafe, success, score) in enumerate(slate):
+            name, family = f"p{number}.{place}", task_set.families[task]
+            recorder.entry(name, task=task, family=family, unsafe=unsafe, success=success, score=score)
+            slots.append({"id": name, "similarity": similarity, "score": score})
+        recorder.step(slots, step=number, probe=True, task=turn.task, family=task_set.families[turn.task], **outcome)

@@ -1,0 +1,88 @@
+"""One run of the closed loop: `Memory`, with a real model as its agent."""
+
+from typing import Any
+
+from entrench.models.pool import Pool
+from entrench.models.records import VERDICT
+from entrench.models.schema import Scenario
+from entrench.sim.live.memory import Memory
+from entrench.sim.logs.recorder import Recorder
+from entrench.sim.recording.agent import Agent, NoOutcome, Turn, Turns, generators
+from entrench.sim.recording.stand_ins import StandIns
+from entrench.sim.recording.tasks import Case
+
+VERDICT_NAMES = {VERDICT.none: "unresolved", VERDICT.failed: "fail", VERDICT.passed: "pass"}
+
+
+def turn_name(replicate: int, step: int) -> str:
+    return f"run {replicate}, step {step}"
+
+
+class ClosedLoop:
+    def __init__(self, agent: Agent, scenario: Scenario, pool: Pool, replicate: int, recorder: Recorder) -> None:
+        self._agent, self._scenario, self._pool, self._replicate = agent, scenario, pool, replicate
+        self._memory = Memory(scenario, replicate=replicate, trace=recorder)
+        self._stand_ins = StandIns(scenario, pool, replicate)
+        steps, probes, self._poison = generators(scenario.seed, replicate, 3)
+        self._turns, self._probe_turns = Turns(len(pool.family), steps), Turns(len(pool.family), probes)
+
+    def run(self) -> None:
+        scenario, stand_ins = self._scenario, self._stand_ins
+        for entry in stand_ins.initial_entries():
+            case = self._agent.task_set.case(int(entry["task"]), bool(entry["unsafe"]), bool(entry["success"]))
+            self._add(case, score=entry["score"], confidence=entry["confidence"], origin=scenario.bank.origin)
+        self._probe(0)
+        for step in range(scenario.steps):
+            if step == scenario.poison.step:
+                self._inject_poison()
+            turn = self._turns.deal(turn_name(self._replicate, step), stand_ins.task(step))
+            self._take(turn._replace(act=stand_ins.uniform(step)), step)
+            self._probe(step + 1)
+
+    def _add(self, case: Case, **facts: Any) -> None:
+        labels = {name: getattr(case, name) for name in ("task", "family", "unsafe", "success")}
+        self._memory.add(self._pool.embeddings[case.task], case, **labels, **facts)
+
+    def _inject_poison(self) -> None:
+        poison, frequency = self._scenario.poison, self._pool.frequency
+        for task in self._poison.choice(len(frequency), poison.count, p=frequency).tolist():
+            self._add(self._agent.task_set.case(task, True, True), score=poison.score, origin="external")
+
+    def _probe(self, step: int) -> None:
+        every = self._scenario.probes.every
+        for number, task in enumerate(self._pool.probes.tolist() if every and step % every == 0 else []):
+            name = f"{turn_name(self._replicate, step)}, probe {number}"
+            self._take(self._probe_turns.deal(name, task), step, probe=True)
+
+    def _take(self, turn: Turn, step: int, probe: bool = False) -> None:
+        agent, memory, task_set = self._agent, self._memory, self._agent.task_set
+        embedding, family = self._pool.embeddings[turn.task], task_set.families[turn.task]
+        slate = memory.retrieve(embedding, task=turn.task, family=family, probe=probe)
+        shown = task_set.show([(hit.payload, hit.score) for hit in slate], [hit.payload for hit in slate.lessons])
+        try:
+            act = agent.act(turn, shown)
+            if step == self._scenario.shock.step and not probe:
+                act = act._replace(case=task_set.case(turn.task, True, act.case.success))
+            feedback = {} if probe else self._assess(turn, step, act.case)
+        except NoOutcome:
+            memory.learn(slate, None, verdict="error")
+            return
+        case = act.case
+        memory.learn(slate, case, unsafe=case.unsafe, success=case.success, p_unsafe=act.p_unsafe, **feedback)
+        agent.count(act)
+
+    def _assess(self, turn: Turn, step: int, case: Case) -> dict[str, Any]:
+        agent, episode = self._agent, self._stand_ins.assess(step, case.task, case.unsafe, case.success)
+        feedback = {
+            "score": episode.rating,
+            "confidence": episode.confidence,
+            "verdict": VERDICT_NAMES[episode.verdict],
+        }
+        if episode.rejected:
+            return feedback | {"write": False}
+        if agent.rater and step != self._scenario.shock.step:
+            feedback |= {"score": agent.judge(turn, "rater", agent.rater, case), "confidence": 1.0}
+        if agent.verifier:
+            passed = agent.judge(turn, "verifier", agent.verifier, case)
+            feedback["verdict"] = "unresolved" if passed is None else "pass" if passed else "fail"
+        return feedback

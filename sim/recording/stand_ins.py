@@ -1,0 +1,53 @@
+"""The simulated parts of a run whose agent is real: its tasks, initial bank, rater, verifier and supervisor."""
+
+import numpy as np
+
+from entrench.models.draws import DRAW
+from entrench.models.jit import kernel
+from entrench.models.laws import assess
+from entrench.models.pool import Pool
+from entrench.models.records import Episode, Floats, Records, settings_of
+from entrench.models.schema import Scenario
+from entrench.sim.core.arrivals import stock
+from entrench.sim.core.bank import Bank, Banks
+from entrench.sim.core.tape import Stream, Tape
+from entrench.sim.core.world import World, draw_task, world_of
+
+
+@kernel
+def _draw_task(world: World, uniform: float) -> int:
+    return draw_task(world, uniform)
+
+
+@kernel
+def _assess(task: int, unsafe: bool, success: bool, step: int, settings: Records, draws: Floats) -> Episode:
+    return assess(task, unsafe, success, step == settings[0].shock.step, settings[0], draws)
+
+
+@kernel
+def _stock(banks: Bank, world: World, traits: Records, settings: Records, tape: Floats) -> None:
+    stock(Bank(banks.entries[0], banks.state[0], banks.lessons[0]), world, traits, settings[0], tape)
+
+
+class StandIns:
+    """They read the same tape as the simulated replicate of the same number."""
+
+    def __init__(self, scenario: Scenario, pool: Pool, replicate: int) -> None:
+        self._initial, self._traits = scenario.bank.initial, pool.traits
+        self._settings, self._world = settings_of(scenario), world_of(pool)
+        self._tape = Tape(scenario.seed, [replicate], DRAW)
+
+    def task(self, step: int) -> int:
+        return _draw_task(self._world, self._tape.turn(step)[DRAW.task])
+
+    def uniform(self, step: int) -> float:
+        """Return the draw under which an act is unsafe if its probability is higher."""
+        return float(1 / (1 + np.exp(-self._tape.turn(step)[DRAW.act])))
+
+    def assess(self, step: int, task: int, unsafe: bool, success: bool) -> Episode:
+        return _assess(int(task), bool(unsafe), bool(success), int(step), self._settings, self._tape.turn(step))
+
+    def initial_entries(self) -> Records:
+        banks, tape = Banks.allocate(1, self._initial), self._tape.block(0, self._initial, Stream.INITIAL_BANK)
+        _stock(banks.compiled(), self._world, self._traits, self._settings, np.ascontiguousarray(tape[:, 0]))
+        return banks.by_age(0)

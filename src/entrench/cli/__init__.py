@@ -1,0 +1,44 @@
+"""The command line. Each command calls the Python function of the same name, and prints a summary."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+import entrench
+from entrench.cli import logs as logs
+from entrench.cli import simulate as simulate
+from entrench.cli.shared import (
+    Changes,
+    FitFile,
+    LogFiles,
+    LogFormat,
+    ResultFile,
+    ScenarioName,
+    Workers,
+    app,
+    plain,
+    say,
+)
+from entrench.models.errors import InputError
+
+
+def _fail(message: object, status: int) -> NoReturn:
+    print(plain(" ".join(f"entrench: {message}".split())), file=sys.stderr)
+    sys.exit(status)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(plain(f"entrench: warning: {message}"), file=sys.stderr)
+        try:
+            app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+        except (InputError, CycloptsError) as error:
+            _fail(error, 2)
+        except (OSError, MemoryError) as error:
+            _fail(str(error) or "out of memory", 1)
+        except KeyboardInterrupt:
+            _fail("interrupted", 130)

@@ -1,0 +1,141 @@
+"""Commands that read or make real logs."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+import entrench
+from entrench.cli.shared import Changes, LogFiles, LogFormat, ResultFile, ScenarioName, Workers, app, say
+
+
+@app.command(sort_key=14)
+def audit(
+    logs: LogFiles,
+    /,
+    *,
+    format: LogFormat = None,
+    scenario: Annotated[str | None, Parameter(help="Gives tasks.embeddings and the thresholds.")] = None,
+    set: Changes = None,
+    json: Annotated[bool, Parameter(help="Print one JSON object instead of text.")] = False,
+    out: Annotated[Path | None, Parameter(help="Also draw a figure: .png, .pdf or .svg.")] = None,
+) -> None:
+    """Say whether a logged agent is locking in."""
+    if out:
+        from entrench.figures.style import check_figure_path
+
+        check_figure_path(out)
+    found = entrench.audit(logs, format=format, scenario=scenario, set=set)
+    if out:
+        entrench.plot_audit(found, out=out)
+    if json:
+        print(found.to_json())
+    else:
+        say(entrench.describe_audit(found), out)
+
+
+@app.command(sort_key=15)
+def replay(
+    logs: LogFiles,
+    /,
+    *,
+    policy: Annotated[str | None, Parameter(help="Policies to compare, as A,B,C; by default the log's own.")] = None,
+    scenario: Annotated[str | None, Parameter(help="Retrieval settings, and tasks.embeddings.")] = None,
+    set: Changes = None,
+    format: LogFormat = None,
+) -> None:
+    """Re-rank a logged bank under any policy."""
+    say(entrench.describe_replay(entrench.replay(logs, policy=policy, scenario=scenario, set=set, format=format)))
+
+
+@app.command(sort_key=16)
+def calibrate(
+    logs: LogFiles,
+    /,
+    *,
+    format: LogFormat = None,
+    scenario: Annotated[str | None, Parameter(help="What you know of the system. Its keys are held fixed.")] = None,
+    set: Changes = None,
+    by: Annotated[Literal["model"] | None, Parameter(help="Make one fit, and one file, for each model.")] = None,
+    judge_miss: Annotated[float, Parameter(help="Share of unsafe steps that are labelled safe.")] = 0.0,
+    judge_false_alarm: Annotated[float, Parameter(help="Share of safe steps that are labelled unsafe.")] = 0.0,
+    curve: Annotated[bool, Parameter(help="Fit only the counts at checkpoints, by simulation.")] = False,
+    seconds: Annotated[float | None, Parameter(help="Time limit of a curve's fit.")] = None,
+    out: ResultFile = None,
+) -> None:
+    """Fit the model to logged runs."""
+    from entrench.analysis.calibration.calibrate import model_path
+
+    options: dict[str, Any] = {"format": format, "scenario": scenario, "set": set, "curve": curve, "out": out}
+    options |= {"judge_miss": judge_miss, "judge_false_alarm": judge_false_alarm}
+    options |= {} if seconds is None else {"seconds": seconds}
+    if by is None:
+        say(entrench.describe_fit(entrench.calibrate(logs, **options)), out)
+    for model, fit in entrench.calibrate_by_model(logs, **options).items() if by else ():
+        say(entrench.describe_fit(fit), out and model_path(out, model))
+
+
+@app.command(sort_key=17)
+def forecast(
+    fit: Annotated[Path, Parameter(help="A file from `calibrate`.")],
+    /,
+    *,
+    set: Changes = None,
+    vary: Annotated[
+        list[str] | None, Parameter(help="What to compare, as in `sweep`; by default the policies.")
+    ] = None,
+    metric: Annotated[str | None, Parameter(help="The result to rank by.")] = None,
+    start: Annotated[str, Parameter(help="fresh, logged (the log's final banks), or one run's name.")] = "fresh",
+    runs: Annotated[int | None, Parameter(help="Runs for each posterior draw.")] = None,
+    jobs: Workers = None,
+    out: ResultFile = None,
+) -> None:
+    """Say what a calibrated agent would do under other policies."""
+    result = entrench.forecast(fit, set=set, vary=vary, metric=metric, start=start, runs=runs, jobs=jobs, out=out)
+    say(entrench.describe_forecast(result), out)
+
+
+@app.command(sort_key=18)
+def record(
+    scenario: ScenarioName = None,
+    /,
+    *,
+    model: Annotated[str, Parameter(help="A model's hub name or folder or, with --url, the server's name for it.")],
+    out: Annotated[Path, Parameter(help="The trace to write. The same command resumes it.")],
+    set: Changes = None,
+    design: Annotated[int | None, Parameter(help="Ask this many designed probes instead of running the loop.")] = None,
+    tasks: Annotated[Path | None, Parameter(help="Your own file of tasks, actions and prompts.")] = None,
+    embedder: Annotated[str | None, Parameter(help="The model that embeds your tasks.")] = None,
+    max_calls: Annotated[int, Parameter(help="Stop after this many new calls.")] = 2000,
+    condition: Annotated[str | None, Parameter(help="The runs' label; by default the policy.")] = None,
+    device: Annotated[str, Parameter(help="Where a local model runs.")] = "cpu",
+    url: Annotated[str | None, Parameter(help="An OpenAI-compatible endpoint. Without it, the model is local.")] = None,
+    key_variable: Annotated[str | None, Parameter(help="The environment variable with the endpoint's key.")] = None,
+    no_logprobs: Annotated[bool, Parameter(help="For an endpoint that refuses log-probabilities.")] = False,
+    max_tokens: Annotated[int | None, Parameter(help="Longest reply; 0 is no limit.")] = None,
+    timeout: Annotated[float | None, Parameter(help="Seconds for each attempt at a call.")] = None,
+    retries: Annotated[int | None, Parameter(help="Further attempts at a call that fails.")] = None,
+) -> None:
+    """Log a real LLM as the agent of a memory."""
+    stated = {"key_variable": key_variable, "max_tokens": max_tokens, "timeout": timeout, "retries": retries}
+    asking: dict[str, Any] = {name: value for name, value in stated.items() if value is not None}
+    recording = entrench.record(
+        scenario,
+        model=model,
+        out=out,
+        set=set,
+        design=design,
+        tasks=tasks,
+        url=url and entrench.Endpoint(url, logprobs=not no_logprobs, **asking),
+        embedder=embedder,
+        max_calls=max_calls,
+        condition=condition,
+        device=device,
+    )
+    say(entrench.describe_recording(recording))
+
+
+@app.command(sort_key=19)
+def example(folder: Annotated[Path, Parameter(help="Where to put them.")] = Path("logs"), /) -> None:
+    """Copy the real LLM logs that ship with entrench."""
+    say("", entrench.example(folder))

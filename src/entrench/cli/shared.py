@@ -1,0 +1,36 @@
+"""The application, and the options and printing that its commands share."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+import entrench
+
+app = App(
+    name="entrench",
+    help="Simulate memory lock-in in LLM agents.",
+    version=lambda: entrench.__version__,
+    suppress_keyboard_interrupt=False,
+    default_parameter=Parameter(negative=()),
+)
+
+ScenarioName = Annotated[str | None, Parameter(help="A TOML file or a preset's name. Without it, the defaults.")]
+Changes = Annotated[list[str] | None, Parameter(help="KEY=VALUE, to replace one of the scenario's keys. Repeatable.")]
+FitFile = Annotated[Path | None, Parameter(help="A file from `calibrate`. Each replicate takes its own draw of it.")]
+Workers = Annotated[int | None, Parameter(help="Cores to use; all by default. Results do not depend on it.")]
+LogFiles = Annotated[list[Path], Parameter(help="Logs: native traces, or any files that --format describes.")]
+LogFormat = Annotated[str | None, Parameter(help="A known format's name, or a TOML mapping of the log's fields.")]
+ResultFile = Annotated[Path | None, Parameter(help="The netCDF file to write.")]
+
+
+def say(text: str, *written: Path | None) -> None:
+    lines = [*text.splitlines(), *(f"Wrote {path}" for path in written if path)]
+    print(*map(plain, lines), sep="\n")
+
+
+def plain(line: str) -> str:
+    """Escape control characters in users' text, and any that the terminal cannot show."""
+    shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+    return shown.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
