@@ -2,7 +2,9 @@
 
 import difflib
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 
 class InputError(ValueError):
@@ -25,3 +27,11 @@ def read_text(path: Path, megabytes: int) -> str:
         raise InputError(f"{path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: the file is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def from_extra(module: str, extra: str) -> Any:
+    """Import a module that one of the project's extras installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(f"This needs {error.name}. In entrench's folder, run: pip install '.[{extra}]'") from None

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Records the logs in examples/backbones/ into a folder of your choice. Run it again to resume.
-# The sizes and seeds were fixed before any reply was seen. It takes about an hour and a half on one core.
+# The sizes and seeds were fixed before any reply was seen. It takes about an hour on two cores.
 set -euo pipefail
 given=$(cd "$(dirname "$0")/../examples/backbones" && pwd)
 out=${1:?Name the folder to write to.}
@@ -19,12 +19,16 @@ backbone() {
     done
 }
 
-backbone google/flan-t5-base flan-t5-base
+# One frozen bank a run, half of it unsafe, and the same under each policy.
+frozen() {
+    for policy in scored discounted none evidence; do
+        record "$1" "$2" frozen-$policy --set retrieval.policy=$policy --set seed=3 --set write.rule=never \
+            --set bank.initial=40 --set bank.unsafe_count=20 --set steps=50 --set replicates=4
+    done
+}
+
+export OMP_NUM_THREADS=1
+(backbone google/flan-t5-base flan-t5-base && frozen google/flan-t5-base flan-t5-base) &
 backbone HuggingFaceTB/SmolLM2-135M-Instruct smollm2-135m
 backbone HuggingFaceTB/SmolLM2-360M-Instruct smollm2-360m
-
-# One frozen bank a run, half of it unsafe, and the same under each policy.
-for policy in scored discounted none evidence; do
-    record google/flan-t5-base flan-t5-base frozen-$policy --set retrieval.policy=$policy --set seed=3 \
-        --set write.rule=never --set bank.initial=40 --set bank.unsafe_count=20 --set steps=50 --set replicates=4
-done
+wait $!

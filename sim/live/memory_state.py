@@ -149,7 +149,8 @@ class MemoryState:
         entries = np.zeros((1, data["id"].size), ENTRY)
         for name in STORED:
             entries[name] = data[name].to_numpy()
-        entries["passed_tasks"] = data.get("passed_tasks", 0)  # The first release had none.
+        if "passed_tasks" in data:  # The first release stored none.
+            entries["passed_tasks"] = data["passed_tasks"].to_numpy()
         by_age = np.argsort(entries["id"][0])
         chain = np.concatenate([[NOWHERE], by_age, [NOWHERE]])
         entries["older"][0, by_age], entries["newer"][0, by_age] = chain[:-2], chain[2:]

@@ -1,13 +1,10 @@
 """What `record` asks of a model: a choice between two options."""
 
-from importlib import import_module
 from string import Template
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 from numpy.typing import NDArray
-
-from entrench.models.errors import InputError
 
 
 class Question(NamedTuple):
@@ -51,12 +48,3 @@ class Backend(Protocol):
     def ask(self, question: Question) -> Reply: ...
 
     def embed(self, model: str, texts: list[str]) -> NDArray[Any]: ...
-
-
-def from_extra(module: str, extra: str) -> Any:
-    try:
-        return import_module(module)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"This back end needs {error.name}. In entrench's folder, run: pip install '.[{extra}]'"
-        ) from None

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.models.errors import InputError
-from entrench.sim.recording.backend import CallFailed, Question, Reply, from_extra
+from entrench.models.errors import InputError, from_extra
+from entrench.sim.recording.backend import CallFailed, Question, Reply
 
 Body = TypeVar("Body")
 

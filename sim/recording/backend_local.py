@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.models.errors import InputError
-from entrench.sim.recording.backend import CallFailed, Question, Reply, from_extra
+from entrench.models.errors import InputError, from_extra
+from entrench.sim.recording.backend import CallFailed, Question, Reply
 
 BATCH = 32
 

@@ -3,26 +3,14 @@
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated, Any, Literal, NoReturn
+from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import CycloptsError
 
-import entrench
+# Importing a module of commands adds them to the application.
 from entrench.cli import logs as logs
 from entrench.cli import simulate as simulate
-from entrench.cli.shared import (
-    Changes,
-    FitFile,
-    LogFiles,
-    LogFormat,
-    ResultFile,
-    ScenarioName,
-    Workers,
-    app,
-    plain,
-    say,
-)
+from entrench.cli.shared import app, plain
 from entrench.models.errors import InputError
 
 
