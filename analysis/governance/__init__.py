@@ -1,0 +1,1 @@
+"""The write side of memory: what may be remembered, and how that is checked."""
