@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast, get_args
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -33,6 +33,15 @@ def _fields(table: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fie
 
 
 FIELDS = dict(_fields(Scenario))
+
+
+def _admits(annotation: Any, kind: type) -> bool:
+    return annotation is kind or any(_admits(part, kind) for part in get_args(annotation))
+
+
+def is_whole(key: str) -> bool:
+    """Whether a key takes integers."""
+    return key in FIELDS and _admits(FIELDS[key].annotation, int)
 
 
 def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -157,14 +166,34 @@ def _locate(name: str | PathLike[str]) -> Path:
     raise InputError(f"{name}: no such scenario file or preset.{suggestion(str(name), PRESETS)}")
 
 
+def _read(source: ScenarioLike) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the dotted keys that a source states, and those of its [vary] table. Neither is validated yet."""
+    if isinstance(source, Scenario):
+        return stated(source), {}
+    path = _locate(source) if isinstance(source, str | PathLike) else None
+    tables = read_toml(path) if path else dict(cast(Mapping[str, Any], source or {}))
+    if not isinstance(varied := tables.pop("vary", {}), Mapping):
+        raise InputError(f"{place_of(source)}: vary should be a table, with a line such as retrieval.k = [2, 4, 8].")
+    keys, axes = flatten(tables), flatten(varied)
+    for key in FILE_KEYS if path else ():
+        if key in keys:
+            keys[key] = _beside(path, keys[key])
+        if key in axes:
+            names = axes[key] if isinstance(axes[key], list) else str(axes[key]).split(",")
+            axes[key] = [_beside(path, name) for name in names]
+    return keys, axes
+
+
+def _beside(scenario: Any, name: Any) -> Any:
+    return scenario.parent / name.strip() if isinstance(name, str) and name.lower() != "none" else name
+
+
 def read_keys(source: ScenarioLike) -> dict[str, Any]:
-    """Return the dotted keys that a source states, not yet validated."""
-    if not isinstance(source, str | PathLike):
-        return stated(source) if isinstance(source, Scenario) else flatten(source or {})
-    path = _locate(source)
-    flat = flatten(read_toml(path))
-    named = [key for key in FILE_KEYS if isinstance(flat.get(key), str) and flat[key].lower() != "none"]
-    return flat | {key: path.parent / flat[key] for key in named}
+    return _read(source)[0]
+
+
+def read_varied(source: ScenarioLike) -> dict[str, Any]:
+    return _read(source)[1]
 
 
 def build_layers(*layers: tuple[str, Mapping[str, Any]]) -> Scenario:
