@@ -1,0 +1,84 @@
+"""Tables as LaTeX, for the packages `booktabs`, `longtable` and `array`."""
+
+import math
+import re
+
+import pandas as pd
+
+_SPECIAL = {
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    # In braces, since after the end of a row LaTeX would read these as options.
+    **{sign: "{" + sign + "}" for sign in "[]*"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+_LONGEST_CELL = 40  # Letters that a column's width allows for. Longer text wraps.
+_ESTIMATE = ["value", "low", "high"]
+
+
+def _letter(letter: str) -> str:
+    if letter.isspace():
+        return " "
+    if letter.isprintable() and ord(letter) < 256:
+        return _SPECIAL.get(letter, letter)
+    return f"(U+{ord(letter):04X})"  # pdfLaTeX stops at a letter that its fonts lack.
+
+
+def escape(text: str) -> str:
+    return "".join(map(_letter, text))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "" if value is None else str(value)
+
+
+def _estimate(value: float, low: float, high: float) -> str:
+    sizes = [abs(number) for number in (value, low, high) if math.isfinite(number)]
+    decimals = 0 if max(sizes, default=0) >= 100 else 1 if max(sizes, default=0) >= 10 else 3
+    point = "" if math.isnan(value) else f"{value:z.{decimals}f}"
+    return point if math.isnan(low) or math.isnan(high) else f"{point} [{low:z.{decimals}f}, {high:z.{decimals}f}]"
+
+
+def _cells(table: pd.DataFrame) -> pd.DataFrame:
+    cells = table.astype(object).map(_cell)
+    if set(_ESTIMATE) <= set(table.columns):
+        cells["value"] = [_estimate(*row) for row in table[_ESTIMATE].to_numpy(float)]
+        cells = cells.drop(columns=["low", "high"]).rename(columns={"value": "value [interval]"})
+    return cells
+
+
+def _row(cells: list[str]) -> str:
+    breakable = (re.sub(r"(\\_|/|\.(?=[a-z]))", r"\1\\allowbreak{}", escape(cell)) for cell in cells)
+    return " & ".join(breakable) + r" \\"
+
+
+def latex_table(name: str, table: pd.DataFrame, caption: str) -> str:
+    """Return a table as wide as the text, which may run over pages."""
+    cells = _cells(table)
+    heads = [str(column).replace("_", " ") for column in cells.columns]
+    letters = [
+        3 + min(_LONGEST_CELL, max(map(len, [*head.split(), *cells[column]])))
+        for head, column in zip(heads, cells.columns, strict=True)
+    ]
+    columns = "".join(
+        rf">{{\raggedright\arraybackslash}}p{{\dimexpr{count / sum(letters) - 0.0005:.4f}\linewidth-2\tabcolsep}}"
+        for count in letters
+    )
+    head = [r"\toprule", _row(heads), r"\midrule"]
+    lines = [
+        r"% Needs \usepackage{array,booktabs,longtable}.",
+        r"\begingroup\scriptsize\setlength{\tabcolsep}{3pt}",
+        rf"\begin{{longtable}}{{{columns}}}",
+        rf"\caption{{{escape(caption)}}}\label{{tab:{name}}} \\",
+        *[*head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot"],
+        *map(_row, cells.to_numpy().tolist()),
+        r"\end{longtable}",
+        r"\endgroup",
+    ]
+    return "\n".join(lines) + "\n"
