@@ -18,10 +18,14 @@ if TYPE_CHECKING:
     from entrench.analysis.intervals import estimate as estimate
     from entrench.analysis.replay import describe_replay as describe_replay
     from entrench.analysis.replay import replay as replay
+    from entrench.analysis.studies.stored import Study as Study
+    from entrench.analysis.studies.study import describe_study as describe_study
+    from entrench.analysis.studies.study import study as study
     from entrench.analysis.summary import describe_result as describe_result
     from entrench.examples import example as example
     from entrench.figures.audit import plot_audit as plot_audit
     from entrench.figures.plots import plot as plot
+    from entrench.figures.studies import plot_study as plot_study
     from entrench.models.errors import InputError as InputError
     from entrench.models.scenario import load_scenario as load_scenario
     from entrench.models.scenario import presets as presets
@@ -45,6 +49,7 @@ _HOMES = {
     "Memory": "sim.live.memory",
     "Recorder": "sim.logs.recorder",
     "Scenario": "models.schema",
+    "Study": "analysis.studies.stored",
     "Trace": "sim.logs.trace",
     "audit": "analysis.auditing.audit",
     "calibrate": "analysis.calibration.calibrate",
@@ -55,18 +60,21 @@ _HOMES = {
     "describe_recording": "sim.recording.summary",
     "describe_replay": "analysis.replay",
     "describe_result": "analysis.summary",
+    "describe_study": "analysis.studies.study",
     "estimate": "analysis.intervals",
     "example": "examples",
     "forecast": "analysis.forecasting.forecast",
     "load_scenario": "models.scenario",
     "plot": "figures.plots",
     "plot_audit": "figures.audit",
+    "plot_study": "figures.studies",
     "presets": "models.scenario",
     "provenance": "sim.files",
     "read_traces": "sim.trace_reader",
     "record": "sim.recording.record",
     "replay": "analysis.replay",
     "run": "sim.sweeps",
+    "study": "analysis.studies.study",
     "sweep": "sim.sweeps",
     "uncertainty": "analysis.forecast_spread",
 }

@@ -1,0 +1,1 @@
+"""Experiments on a scenario or on fits, with paired replicates and intervals."""

@@ -1,0 +1,100 @@
+"""What every study is made of: its subjects, its options, and tidy rows of estimates with 95% intervals."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+from pydantic import BaseModel, ConfigDict
+from scipy.special import stdtrit
+
+from entrench.analysis.intervals import LEVEL, proportion
+from entrench.sim.lab import Lab
+from entrench.sim.logs.trace import Trace
+
+Row: TypeAlias = dict[str, Any]
+
+TAIL = (1 - LEVEL) / 2
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A scenario, or a named fit with any measured traces of the same system."""
+
+    name: str
+    lab: Lab
+    traces: Sequence[Trace] = ()
+
+    @property
+    def source(self) -> str:
+        return "simulated" if self.lab.setup.fit is None else "calibrated"
+
+
+@dataclass(frozen=True)
+class Findings:
+    """One subject's results. Tables have label columns, `metric`, `value`, `low` and `high`.
+
+    A row has the subject's source unless it gives its own, as a measured one must.
+    """
+
+    tables: dict[str, pd.DataFrame]
+    notes: list[str] = field(default_factory=list)
+
+
+class Options(BaseModel):
+    """A study's own settings. `--option KEY=A,B` fills a field that is a tuple."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    QUICK: ClassVar[dict[str, Any]] = {}  # Smaller values, for a trial.
+
+
+def _mean_share(shares: NDArray[np.float64]) -> tuple[float, float, float]:
+    """`intervals.mean_share` for a plain array. A study makes thousands of rows, and xarray takes 10 ms for each."""
+    known = shares[~np.isnan(shares)]
+    if not len(known):
+        return np.nan, np.nan, np.nan
+    mean, count = known.mean(), len(known)
+    if np.ptp(known) < 1e-12:
+        missed = 1 - TAIL ** (1 / count)
+        return mean, mean * (1 - missed), mean + missed * (1 - mean)
+    half = stdtrit(count - 1, 1 - TAIL) * known.std(ddof=1) / np.sqrt(count)
+    return mean, max(0, mean - half), min(1, mean + half)
+
+
+def _row(metric: str, estimate: Iterable[Any], scale: float, labels: Row) -> Row:
+    value, low, high = (scale * float(part) for part in estimate)
+    return {**labels, "metric": metric, "value": value, "low": low, "high": high}
+
+
+def mean_row(metric: str, values: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
+    """The mean of one value a replicate, each between 0 and `scale`. NaNs are left out."""
+    return _row(metric, _mean_share(np.asarray(values, float) / scale), scale, labels)
+
+
+def difference_row(metric: str, values: ArrayLike, control: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
+    """The mean of `values - control`, paired by replicate. Each difference is between `-scale` and `scale`."""
+    differences = (np.asarray(values, float) - np.asarray(control, float)) / scale
+    return _row(metric, (2 * part - 1 for part in _mean_share((differences + 1) / 2)), scale, labels)
+
+
+def proportion_row(metric: str, flags: ArrayLike, /, **labels: Any) -> Row:
+    """The share of replicates that are flagged, with an exact interval."""
+    return _row(metric, proportion(xr.DataArray(np.asarray(flags, bool), dims="replicate")), 1, labels)
+
+
+def shown(row: Any, form: str = ".2f") -> str:
+    """Write a row's estimate as "0.31 (0.28 to 0.35)"."""
+    if np.isnan(row["value"]):
+        return "-"
+    return f"{row['value']:{form}} ({row['low']:{form}} to {row['high']:{form}})"
+
+
+def select(table: pd.DataFrame, /, **labels: Any) -> pd.DataFrame:
+    """Return the rows that have all these labels."""
+    chosen = np.ones(len(table), bool)
+    for name, label in labels.items():
+        chosen &= (table[name] == label).to_numpy()
+    return table[chosen]

@@ -1,0 +1,112 @@
+"""A finished study, as a value and as a folder: study.json, and one CSV file for each table."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from entrench.analysis.studies.base import Findings, Subject
+from entrench.models.errors import InputError, read_text
+from entrench.sim.files import FORMAT_VERSION, PathLike, replacing
+
+INDEX = "study.json"
+# A spreadsheet would run text that starts like this. The quote is here too, so that escaping can be undone.
+_RISKY = r"^(?=[=+\-@\t\r\n']|\s+[=+\-@])"
+
+
+def _text_columns(table: pd.DataFrame) -> list[str]:
+    return [name for name in table.columns if pd.api.types.infer_dtype(table[name]) == "string"]
+
+
+def write_csv(table: pd.DataFrame, path: PathLike) -> None:
+    """Write a table in which no text can be taken for a spreadsheet's formula."""
+    escaped = table.replace(_RISKY, "'", regex=True)
+    with replacing(path) as temporary:
+        escaped.to_csv(temporary, index=False, lineterminator="\r\n")
+
+
+def _read_csv(path: Path, text: list[str]) -> pd.DataFrame:
+    types = dict.fromkeys(text, str)
+    table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    return table.assign(**{name: table[name].fillna("").str.removeprefix("'") for name in text})
+
+
+def check_folder(folder: PathLike) -> None:
+    """Refuse a folder that cannot be written, before any work is spent on it."""
+    path = Path(folder).resolve()
+    nearest = next(place for place in (path, *path.parents) if place.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{folder}: {nearest.name} is a file. Name a folder to write in.")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"{folder}: the folder is not writable.")
+
+
+def _joined(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    table = pd.concat(parts, ignore_index=True)
+    table = table.fillna(dict.fromkeys(_text_columns(table), ""))
+    last = [name for name in ("metric", "value", "low", "high") if name in table]
+    first = ["subject", "source"]
+    return table[[*first, *(name for name in table.columns if name not in first + last), *last]]
+
+
+@dataclass(frozen=True)
+class Study:
+    """All subjects' findings. Every table starts with `subject` and `source`. An empty table is left out.
+
+    `provenance` has the `options`, the versions and, under `subjects`, each one's scenario, seed and fit.
+    """
+
+    name: str
+    tables: dict[str, pd.DataFrame]
+    notes: list[str]
+    provenance: dict[str, Any]
+
+    @classmethod
+    def of(cls, name: str, found: Sequence[tuple[Subject, Findings]], provenance: Mapping[str, Any]) -> Self:
+        parts: dict[str, list[pd.DataFrame]] = {}
+        for subject, findings in found:
+            for title, table in findings.tables.items():
+                if len(table):
+                    source = table["source"].fillna(subject.source) if "source" in table else subject.source
+                    parts.setdefault(title, []).append(table.assign(subject=subject.name, source=source))
+        # A note that holds for every subject is given once.
+        shared = [note for note in found[0][1].notes if all(note in findings.notes for _, findings in found)]
+        own = [f"{subject.name}: {note}" for subject, each in found for note in each.notes if note not in shared]
+        return cls(name, {title: _joined(tables) for title, tables in parts.items()}, shared + own, dict(provenance))
+
+    @property
+    def subjects(self) -> list[str]:
+        return list(self.provenance["subjects"])
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return dict(self.provenance["options"])
+
+    def save(self, folder: PathLike) -> None:
+        check_folder(folder)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        for title, table in self.tables.items():
+            write_csv(table, Path(folder, f"{self.name}-{title}.csv"))
+        tables = {title: {"text": _text_columns(table)} for title, table in self.tables.items()}
+        index = {"name": self.name, "tables": tables, "notes": self.notes, "provenance": self.provenance}
+        with replacing(Path(folder, INDEX)) as temporary:
+            temporary.write_text(json.dumps(index, indent=1), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: PathLike) -> Self:
+        text = read_text(Path(folder, INDEX), megabytes=100)
+        try:
+            index = json.loads(text)
+            name, newer = index["name"], index["provenance"]["format"] > FORMAT_VERSION
+            files = {title: Path(folder, Path(f"{name}-{title}.csv").name) for title in index["tables"]}
+            tables = {title: _read_csv(path, index["tables"][title]["text"]) for title, path in files.items()}
+            loaded = cls(name, tables, index["notes"], index["provenance"])
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError(f"{folder}: this is not a whole entrench study. Run the study again.") from None
+        if newer:
+            raise InputError(f"{folder}: written by a newer entrench. Upgrade to read it.")
+        return loaded

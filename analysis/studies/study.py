@@ -1,0 +1,136 @@
+"""Running a named study on a scenario, or on each of several fits."""
+
+import json
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import TypeAlias, get_origin
+
+from pydantic import ValidationError
+
+from entrench.analysis.studies.base import Options, Subject
+from entrench.analysis.studies.stored import Study, check_folder
+from entrench.analysis.text import paragraphs
+from entrench.models.errors import InputError, suggestion
+from entrench.models.scenario import Overrides, ScenarioLike, assignments
+from entrench.sim.files import PathLike, stamp
+from entrench.sim.fit import Fit
+from entrench.sim.lab import Lab
+from entrench.sim.logs.sources import Logs, as_traces
+from entrench.sim.progress import announcing_compilation
+
+Fits: TypeAlias = Mapping[str, Fit | PathLike] | Fit | PathLike | None
+
+# Each module has `Options`, `run(subject, options) -> Findings` and `describe(study) -> list[str]`.
+STUDIES = {
+    "frozen": "studies.frozen",
+    "collapse": "studies.collapse",
+    "dose": "studies.dose",
+    "threats": "studies.threats",
+    "mediation": "studies.mediation",
+    "verdicts": "studies.verdicts",
+    "governance": "governance.study",
+    "lineage": "lineage.study",
+}
+QUICK = {"replicates": 8, "steps": 100}  # The most that a trial takes from the scenario.
+
+
+def module_of(name: str) -> ModuleType:
+    if name not in STUDIES:
+        hint = suggestion(name, STUDIES) or f" Use one of: {', '.join(STUDIES)}."
+        raise InputError(f"Unknown study {name!r}.{hint}")
+    return import_module(f"entrench.analysis.{STUDIES[name]}")
+
+
+def read_options(kind: type[Options], options: Overrides, quick: bool) -> Options:
+    given, fields = assignments(options, "--option"), kind.model_fields
+    for key, value in given.items():
+        if key not in fields:
+            hint = suggestion(key, fields) or f" This study has: {', '.join(fields) or 'none'}."
+            raise InputError(f"--option: unknown option {key!r}.{hint}")
+        if get_origin(fields[key].annotation) in (tuple, list) and isinstance(value, str):
+            given[key] = [part.strip() for part in value.split(",") if part.strip()]
+    try:
+        return kind(**(kind.QUICK if quick else {}) | given)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = " ".join(["--option", *map(str, fault["loc"][:1])])
+        raise InputError(f"{place}: {fault['msg'].removeprefix('Value error, ').rstrip('.')}.") from None
+
+
+def _named(fit: Fits) -> Mapping[str, Fit | PathLike | None]:
+    if isinstance(fit, Mapping) and fit:
+        return fit
+    if fit is None or isinstance(fit, Mapping):
+        return {"scenario": None}
+    return {"fit" if isinstance(fit, Fit) else Path(fit).stem: fit}
+
+
+def _for_trial(lab: Lab) -> Lab:
+    return lab.under(
+        {key: min(most, getattr(lab.scenario, key)) for key, most in QUICK.items() if key not in lab.setup.chosen}
+    )
+
+
+def subjects_of(
+    scenario: ScenarioLike,
+    set: Overrides,
+    fit: Fits,
+    logs: Mapping[str, Logs] | Logs | None,
+    format: PathLike | None,
+    quick: bool,
+) -> list[Subject]:
+    fits = _named(fit)
+    if not all(isinstance(name, str) and name.strip() for name in fits):
+        raise InputError("--fit: each fit needs a name. Write NAME=FILE.")
+    if logs and not fit:
+        raise InputError("--log: a log is compared with its fit. Make one with `calibrate`, and give it with --fit.")
+    if logs and not isinstance(logs, Mapping) and len(fits) > 1:
+        raise InputError("--log: with several fits, say which one each log belongs to. Write NAME=LOG.")
+    by_name = logs if isinstance(logs, Mapping) else dict.fromkeys(fits, logs or ())
+    if strays := [name for name in by_name if name not in fits]:
+        raise InputError(f"--log: no fit is named {strays[0]!r}. The fits are: {', '.join(fits)}.")
+    labs = {name: Lab.open(scenario, set, each) for name, each in fits.items()}
+    return [
+        Subject(name, _for_trial(lab) if quick else lab, as_traces(by_name.get(name, ()), format))
+        for name, lab in labs.items()
+    ]
+
+
+def study(
+    name: str,
+    scenario: ScenarioLike = None,
+    *,
+    set: Overrides = None,
+    fit: Fits = None,
+    logs: Mapping[str, Logs] | Logs | None = None,
+    format: PathLike | None = None,
+    options: Overrides = None,
+    quick: bool = False,
+    out: PathLike | None = None,
+) -> Study:
+    """Run one study on a scenario, or on each fit. `fit` is one fit or several by name, and `logs` has the same names.
+
+    `quick` makes a small trial, too small to conclude from. `out` is a folder for the tables.
+    """
+    module = module_of(name)
+    chosen = read_options(module.Options, options, quick)
+    if out is not None:
+        check_folder(out)
+    subjects = subjects_of(scenario, set, fit, logs, format, quick)
+    made_from = {each.name: each.lab.setup.provenance() | {"measured_runs": len(each.traces)} for each in subjects}
+    facts = stamp("study", options=chosen.model_dump(mode="json"), quick=quick, subjects=made_from)
+    with announcing_compilation():
+        found = [(subject, module.run(subject, chosen)) for subject in subjects]
+    result = Study.of(name, found, json.loads(facts["provenance"]))
+    if out is not None:
+        result.save(out)
+    return result
+
+
+def describe_study(study: Study) -> str:
+    """Return a study's report, as plain text."""
+    trial = ["This is a quick trial, too small to conclude from."] if study.provenance["quick"] else []
+    lines = [*module_of(study.name).describe(study), *paragraphs("Notes", [*trial, *study.notes])]
+    return "\n".join(lines).strip("\n")
