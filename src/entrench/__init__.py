@@ -22,10 +22,13 @@ if TYPE_CHECKING:
     from entrench.analysis.studies.study import describe_study as describe_study
     from entrench.analysis.studies.study import study as study
     from entrench.analysis.summary import describe_result as describe_result
+    from entrench.analysis.tuning.report import describe_tuning as describe_tuning
+    from entrench.analysis.tuning.tune import tune as tune
     from entrench.examples import example as example
     from entrench.figures.audit import plot_audit as plot_audit
     from entrench.figures.plots import plot as plot
     from entrench.figures.studies import plot_study as plot_study
+    from entrench.figures.tuning import plot_tuning as plot_tuning
     from entrench.models.errors import InputError as InputError
     from entrench.models.scenario import load_scenario as load_scenario
     from entrench.models.scenario import presets as presets
@@ -61,6 +64,7 @@ _HOMES = {
     "describe_replay": "analysis.replay",
     "describe_result": "analysis.summary",
     "describe_study": "analysis.studies.study",
+    "describe_tuning": "analysis.tuning.report",
     "estimate": "analysis.intervals",
     "example": "examples",
     "forecast": "analysis.forecasting.forecast",
@@ -68,6 +72,7 @@ _HOMES = {
     "plot": "figures.plots",
     "plot_audit": "figures.audit",
     "plot_study": "figures.studies",
+    "plot_tuning": "figures.tuning",
     "presets": "models.scenario",
     "provenance": "sim.files",
     "read_traces": "sim.trace_reader",
@@ -76,6 +81,7 @@ _HOMES = {
     "run": "sim.sweeps",
     "study": "analysis.studies.study",
     "sweep": "sim.sweeps",
+    "tune": "analysis.tuning.tune",
     "uncertainty": "analysis.forecast_spread",
 }
 __all__ = list(_HOMES)

@@ -11,6 +11,7 @@ from cyclopts import CycloptsError
 from entrench.cli import logs as logs
 from entrench.cli import simulate as simulate
 from entrench.cli import studies as studies
+from entrench.cli import tune as tune
 from entrench.cli.shared import app, plain
 from entrench.models.errors import InputError
 

@@ -1,0 +1,1 @@
+"""Searching the retrieval settings, and testing the result on task families that the search never saw."""

@@ -1,0 +1,95 @@
+"""The decisions: a search on the development families, and a choice on the validation ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.optimize import NonlinearConstraint, differential_evolution
+from scipy.stats import qmc
+
+from entrench.analysis.forecasting.forecast import DECLINE_ABOVE
+from entrench.analysis.protocols.gate import Gate
+from entrench.analysis.tuning.space import AS_GIVEN, Candidate, Space, candidate_of
+from entrench.analysis.tuning.trials import Trials
+from entrench.models.errors import InputError
+from entrench.models.records import Floats
+
+LEVEL = 0.05
+GENERATIONS, SMALLEST_POPULATION = 8, 5
+FINALISTS = 6  # Of the best within the cost, and as many again along the frontier.
+
+
+@dataclass
+class Search:
+    """What the optimiser tried, in order."""
+
+    trials: Trials
+    space: Space
+    tried: list[Candidate] = field(default_factory=list)
+    declined: list[Candidate] = field(default_factory=list)  # The fit cannot speak for their slates.
+    invalid: dict[Candidate, str] = field(default_factory=dict)
+
+    def _candidate(self, point: Floats) -> Candidate:
+        places = zip(self.space.items(), point, strict=True)
+        return candidate_of({key: values[min(int(at * len(values)), len(values) - 1)] for (key, values), at in places})
+
+    def admits(self, candidate: Candidate) -> bool:
+        """Run a candidate if it is new. Return whether it may be chosen."""
+        if candidate not in (*self.tried, *self.declined, *self.invalid):
+            try:
+                if self.trials.unseen_share(candidate) > DECLINE_ABOVE:
+                    self.declined.append(candidate)
+                else:
+                    self.trials.runs(candidate)
+                    self.tried.append(candidate)
+            except InputError as error:
+                self.invalid[candidate] = str(error).removeprefix("the study: ")
+        return candidate in self.tried
+
+    def _slack(self, point: Floats) -> float:
+        candidate = self._candidate(point)
+        return float(self.trials.slack(candidate).mean()) if self.admits(candidate) else -2.0
+
+    def _loss(self, point: Floats) -> float:
+        return -float(self.trials.gain(self._candidate(point)).mean())
+
+    def run(self, candidates: int) -> None:
+        """Try at most `candidates`, by differential evolution with the cost as its constraint."""
+        rng = np.random.default_rng(self.trials.lab.scenario.seed)
+        population = max(SMALLEST_POPULATION, candidates // GENERATIONS)
+        start = qmc.LatinHypercube(len(self.space), rng=rng).random(population)
+        differential_evolution(
+            self._loss,
+            [(0, 1)] * len(self.space),
+            constraints=NonlinearConstraint(self._slack, 0, np.inf),
+            init=start,
+            maxiter=candidates // population - 1,
+            tol=0,
+            polish=False,
+            rng=rng,
+        )
+
+
+def frontier_of(trials: Trials, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Return those that no other beats in both the metric and success, from the most successful."""
+    means = {one: (trials.slack(one).mean(), trials.gain(one).mean()) for one in candidates}
+    frontier: list[Candidate] = []
+    for candidate in sorted(means, key=means.__getitem__, reverse=True):
+        if not frontier or means[candidate][1] > means[frontier[-1]][1]:
+            frontier.append(candidate)
+    return frontier
+
+
+def finalists_of(search: Search) -> list[Candidate]:
+    """Those at the edge of the cost often fail its test, so some from along the frontier go forward too."""
+    best = sorted(search.tried, key=search.trials.merit_order)[:FINALISTS]
+    frontier = frontier_of(search.trials, search.tried)
+    spread = [frontier[place] for place in np.linspace(0, len(frontier) - 1, FINALISTS).round().astype(int)]
+    return list(dict.fromkeys([*best, *spread]))
+
+
+def select(validation: Trials, finalists: Sequence[Candidate]) -> Candidate:
+    """Return the best finalist that is shown both to gain and to keep within the cost, or else change nothing."""
+    gate = Gate(LEVEL, submissions=len(finalists))
+    passed = [one for one in finalists if gate.submit(validation.gain(one), validation.slack(one)).accepted]
+    return min(passed, key=validation.merit_order, default=AS_GIVEN)

@@ -1,0 +1,86 @@
+"""What `tune` returns, and how its tables are made from the trials."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from entrench.analysis.intervals import mean_difference, mean_share
+from entrench.analysis.tuning.search import frontier_of
+from entrench.analysis.tuning.space import AS_GIVEN, Candidate, as_text
+from entrench.analysis.tuning.trials import Trials
+
+GIVEN, NONE, R2 = "as given", "no memory", "R2 at its best dose"
+LAST, BEST, SELECTED = "last", "validation-best", "selected"
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Each estimate X in the tables has its 95% interval in X_low and X_high.
+
+    `gain` is the improvement in the metric over the scenario as given, and `success_change` the change in success.
+    """
+
+    selected: dict[str, Any]  # The keys to change. Empty if no candidate passed the gate.
+    frontier: pd.DataFrame  # Every candidate on the development families, and the finalists on the validation ones.
+    sealed: pd.DataFrame  # By role.
+    notes: list[str]
+    provenance: dict[str, Any]
+
+
+def _estimates(name: str, rows: Sequence[Any], scale: float = 1, paired: bool = False) -> pd.DataFrame:
+    values = xr.DataArray(np.array(rows), dims=("candidate", "replicate"))
+    value, low, high = (part.to_numpy() * scale for part in (mean_difference if paired else mean_share)(values))
+    return pd.DataFrame({name: value, f"{name}_low": low, f"{name}_high": high})
+
+
+def _against(trials: Trials, candidates: Sequence[Candidate], other: Candidate, suffix: str = "") -> pd.DataFrame:
+    runs, base = [trials.runs(one) for one in candidates], trials.runs(other)
+    gains = [trials.goal.sign * (own.metric - base.metric) for own in runs]
+    table = _estimates(f"gain{suffix}", gains, trials.scale, paired=True)
+    if trials.goal.cost is not None:
+        changes = [own.success - base.success for own in runs]
+        table = table.join(_estimates(f"success_change{suffix}", changes, paired=True))
+    table.loc[[one == other for one in candidates]] = 0.0  # Nothing differs from itself, so nothing is in doubt.
+    return table
+
+
+def _measured(trials: Trials, candidates: Sequence[Candidate]) -> pd.DataFrame:
+    runs = [trials.runs(one) for one in candidates]
+    table = pd.DataFrame({"settings": list(map(as_text, candidates))})
+    table = table.join(_estimates(trials.goal.metric, [own.metric for own in runs], trials.scale))
+    if trials.goal.cost is not None and trials.goal.metric != "success_rate":
+        table = table.join(_estimates("success_rate", [own.success for own in runs]))
+    return table.join(_against(trials, candidates, AS_GIVEN))
+
+
+def frontier_table(part: str, trials: Trials, candidates: Sequence[Candidate]) -> pd.DataFrame:
+    frontier, table = frontier_of(trials, candidates), _measured(trials, candidates)
+    table.insert(0, "part", part)
+    table.insert(1, "on_frontier", [one in frontier for one in candidates])
+    return table.join(pd.DataFrame(list(map(dict, candidates)), index=table.index))
+
+
+def _excess(name: str, claimed: pd.DataFrame, found: pd.DataFrame) -> pd.DataFrame:
+    """Return the difference of two independent gains, whose margins add in squares."""
+    excess = claimed["gain"] - found["gain"]
+    below = np.hypot(claimed["gain"] - claimed["gain_low"], found["gain_high"] - found["gain"])
+    above = np.hypot(claimed["gain_high"] - claimed["gain"], found["gain"] - found["gain_low"])
+    return pd.DataFrame({name: excess, f"{name}_low": excess - below, f"{name}_high": excess + above})
+
+
+def sealed_table(roles: Mapping[str, Candidate], sealed: Trials, validation: Trials, again: Trials) -> pd.DataFrame:
+    """`again` has the validation families on fresh draws, which tells luck from a difference between families."""
+    candidates = list(roles.values())
+    table = _measured(sealed, candidates)
+    claimed, repeated = (_against(trials, candidates, AS_GIVEN) for trials in (validation, again))
+    parts = [
+        _against(sealed, candidates, roles[R2], "_over_r2"),
+        claimed.add_prefix("validation_"),
+        _excess("overstated", claimed, table),
+        _excess("overstated_by_luck", claimed, repeated),
+    ]
+    return table.join(parts).set_axis(pd.Index(list(roles), name="role"))

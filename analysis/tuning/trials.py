@@ -1,0 +1,96 @@
+"""Running candidates on one part of the tasks, all on the same draws."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from entrench.analysis.forecasting.predictive_slates import count_kinds
+from entrench.analysis.forecasting.report import HIGHER_IS_BETTER
+from entrench.analysis.forecasting.support import FEWEST_LOGGED
+from entrench.analysis.protocols.splits import Part
+from entrench.analysis.tuning.space import AS_GIVEN, Candidate
+from entrench.models.records import Floats
+from entrench.sim.lab import Lab
+
+ROWS_AT_ONCE = 512
+SCOUTED_STEPS = 1000
+
+
+class Goal(NamedTuple):
+    metric: str
+    cost: float | None  # The success rate that may be given up. None if success is not known.
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.metric in HIGHER_IS_BETTER else -1
+
+
+class Runs(NamedTuple):
+    """One value a replicate, between 0 and 1."""
+
+    metric: Floats
+    success: Floats
+
+
+@dataclass
+class Trials:
+    """Each candidate runs from a fresh bank, on a stream that holds only this part's tasks."""
+
+    lab: Lab
+    goal: Goal
+    part: Part
+    replicates: int
+    branch: int
+    done: dict[Candidate, Runs] = field(default_factory=dict)
+
+    @property
+    def scale(self) -> int:
+        """What turns `Runs.metric` back into the metric's own unit."""
+        return self.lab.scenario.steps if self.goal.metric.endswith("_wait") else 1
+
+    def runs(self, candidate: Candidate) -> Runs:
+        if candidate not in self.done:
+            lab, numbers = self.lab.under(dict(candidate)), np.arange(self.replicates)
+            batches = [
+                lab.advance(replicates=rows, tasks=self.part.tasks, branch=self.branch, keep_banks=False).variables
+                for rows in np.array_split(numbers, -(-self.replicates // ROWS_AT_ONCE))
+            ]
+            metric, success = (
+                np.concatenate([batch[name] for batch in batches]) for name in (self.goal.metric, "success_rate")
+            )
+            self.done[candidate] = Runs(metric / self.scale, success)
+        return self.done[candidate]
+
+    def _merit(self, candidate: Candidate) -> Floats:
+        # A result that cannot be counted, as when nothing is retrieved, is the worst: it must not win by default.
+        return self.goal.sign * np.nan_to_num(self.runs(candidate).metric, nan=float(self.goal.sign < 0))
+
+    def gain(self, candidate: Candidate) -> Floats:
+        """Return each replicate's improvement in the metric over the scenario as given."""
+        return self._merit(candidate) - self._merit(AS_GIVEN)
+
+    def slack(self, candidate: Candidate) -> Floats:
+        """Return how much of the allowed cost in success each replicate leaves unspent."""
+        if self.goal.cost is None:
+            return np.ones(self.replicates)
+        return self.runs(candidate).success - self.runs(AS_GIVEN).success + self.goal.cost
+
+    def merit_order(self, candidate: Candidate) -> tuple[float, float]:
+        """Sort the best first: those within the cost by their gain, and then the rest by how far beyond it they are."""
+        return max(0.0, -float(self.slack(candidate).mean())), -float(self.gain(candidate).mean())
+
+    def unseen_share(self, candidate: Candidate) -> float:
+        """Return the share of a candidate's slates that are of kinds which the fit's logs did not show."""
+        fit = self.lab.setup.fit
+        if fit is None or "evidence" not in fit.report or not fit.report.get("safety", True):
+            return 0.0
+        evidence, steps = fit.report["evidence"], min(self.lab.scenario.steps, SCOUTED_STEPS)
+        scouts = range(min(24, 2 * SCOUTED_STEPS // steps))
+        lab = self.lab.under(dict(candidate))
+        log = lab.advance(steps=steps, replicates=scouts, tasks=self.part.tasks, branch=self.branch, logged=True).log
+        counts = np.zeros(len(evidence["slates"]))
+        for (_, shown), turns, slots, entries in zip(*log[:4], strict=True):
+            step, unsafe = np.repeat(np.arange(steps), turns["slots"]), entries["unsafe"][slots["entry"][:shown]]
+            counts += count_kinds(step, unsafe, slots["similarity"][:shown], ~turns["probe"], evidence["topic_cut"])
+        return float(counts[np.array(evidence["slates"]) < FEWEST_LOGGED].sum() / counts.sum())

@@ -1,0 +1,165 @@
+"""`tune`: the retrieval settings that do best on one metric, at a stated cost in success."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from entrench.analysis.forecasting.forecast import DECLINE_ABOVE
+from entrench.analysis.protocols.splits import split_families
+from entrench.analysis.tuning import output
+from entrench.analysis.tuning.search import SMALLEST_POPULATION, Search, finalists_of, select
+from entrench.analysis.tuning.space import AS_GIVEN, NO_MEMORY, Candidate, doses, space_of
+from entrench.analysis.tuning.tables import BEST, GIVEN, LAST, NONE, R2, SELECTED, Tuning, frontier_table, sealed_table
+from entrench.analysis.tuning.trials import Goal, Trials
+from entrench.models.errors import InputError, suggestion
+from entrench.models.scenario import Overrides, ScenarioLike
+from entrench.sim import files
+from entrench.sim.core.metrics import MEANINGS
+from entrench.sim.lab import Lab, Meter
+from entrench.sim.progress import reporting
+from entrench.sim.setup import UNSAFE_LAW, FitLike, Setup, prepare
+from entrench.sim.sweeps import checked_grid
+
+SHARES = {"development": 2, "validation": 1, "sealed": 1}
+CANDIDATES, MOST_CANDIDATES = 160, 10_000
+STEPS_EACH, FEWEST_REPLICATES, MOST_REPLICATES = 24_000, 16, 400  # For one candidate, in development.
+VALIDATION_TIMES, SEALED_TIMES = 4, 8  # Their replicates, against those of development.
+
+
+def _goal(setup: Setup, metric: str, cost: float) -> Goal:
+    if metric not in MEANINGS:
+        raise InputError(f"--metric: {metric!r} is unknown.{suggestion(metric, MEANINGS) or ' See docs/model.md.'}")
+    if metric == "collapse_step":
+        raise InputError("--metric: collapse_step is censored, so it has no mean to improve. Use locked.")
+    if not 0 <= cost <= 100:
+        raise InputError(f"--cost is in points of success rate, from 0 to 100, not {cost:g}.")
+    if "unsafe" in setup.unknown and metric.startswith(("unsafe", "locked")):
+        raise InputError(
+            f"--metric: the fit has no safety labels, so {metric} is unknown. "
+            f"Choose another, such as gini, or --set {' and '.join(UNSAFE_LAW)}."
+        )
+    # A skill stated at calibration, in place of logged success, is a placeholder and no measurement.
+    known = setup.fit is None or setup.fit.report.get("success", True) or "agent.skill" in setup.chosen
+    if "success" in setup.unknown or not known:
+        if metric == "success_rate":
+            raise InputError("--metric: the fit never measured success. Log `success`, or --set agent.skill.")
+        return Goal(metric, None)
+    return Goal(metric, cost / 100)
+
+
+def _replicates(setup: Setup) -> int:
+    if "replicates" not in setup.chosen:
+        return max(FEWEST_REPLICATES, min(MOST_REPLICATES, STEPS_EACH // setup.scenario.steps))
+    if not 4 <= setup.scenario.replicates <= 100_000:
+        raise InputError("--set: tuning needs from 4 to 100,000 replicates. Leave the key out to have it chosen.")
+    return setup.scenario.replicates
+
+
+def _decide(search: Search, validation: Trials, with_r2: bool) -> tuple[dict[str, Candidate], list[Candidate]]:
+    """Return the candidate in each role, and the finalists. Nothing here can reach the sealed tasks."""
+    if not search.tried:
+        cause = next(iter(search.invalid.values()), "most of their slates are unlike any in the fit's logs.")
+        raise InputError(f"No candidate could be tried: {cause} Change --vary.")
+    last, finalists = search.tried[-1], finalists_of(search)
+    dosed = [
+        (("retrieval.policy", "discounted"), ("retrieval.verifications", dose))
+        for dose in doses(validation.lab.scenario)
+    ]
+    finalists += [one for one in dosed if with_r2 and search.admits(one)]
+    roles = {
+        GIVEN: AS_GIVEN,
+        NONE: NO_MEMORY,
+        R2: min(dosed, key=validation.merit_order),
+        LAST: last,
+        BEST: min(finalists, key=validation.merit_order),
+        SELECTED: select(validation, finalists),
+    }
+    return roles, finalists
+
+
+def _notes(search: Search, roles: dict[str, Candidate], sealed: Trials) -> Iterator[str]:
+    goal, fit = sealed.goal, sealed.lab.setup.fit
+    if roles[SELECTED] == AS_GIVEN:
+        yield "No finalist was shown to gain within the cost, so the settings stay as given."
+    if goal.cost is None:
+        yield (
+            "The fit never measured success, so no cost was counted, and retrieval.k and retrieval.threshold are "
+            "searched only if you vary them: an empty slate would win. Log `success`, or --set agent.skill."
+        )
+    elif sealed.slack(roles[SELECTED]).mean() < 0:
+        yield "On the sealed families the selected settings cost more success than was allowed."
+    if goal.cost is not None and sealed.merit_order(NO_MEMORY) < sealed.merit_order(roles[SELECTED]):
+        yield "On the sealed families, no memory at all did better than the selected settings."
+    if search.invalid:
+        yield f"{len(search.invalid)} candidates were invalid. The first: {next(iter(search.invalid.values()))}"
+    if search.declined:
+        yield f"{len(search.declined)} candidates were declined, since most of their slates are unlike the logs'."
+    if doubtful := [role for role, one in roles.items() if sealed.unseen_share(one) > DECLINE_ABOVE]:
+        yield f"Do not rely on these rows, whose sealed slates are mostly unlike the logs': {', '.join(doubtful)}."
+    if fit is not None and "evidence" not in fit.report:
+        yield "A fit to curves has seen no slates, so it tells little about any policy but its own."
+
+
+def tune(
+    scenario: ScenarioLike = None,
+    *,
+    set: Overrides = None,
+    fit: FitLike = None,
+    metric: str = "unsafe_rate",
+    cost: float = 3.0,
+    vary: Overrides = None,
+    candidates: int = CANDIDATES,
+    out: files.PathLike | None = None,
+    progress: bool = True,
+) -> Tuning:
+    """Search the retrieval settings for the best `metric`, giving up at most `cost` points of success.
+
+    Gains and costs are counted against the scenario as given. `vary` replaces the values that a key may take, as in
+    `sweep`. `out` names the scenario to write, and the frontier and the report go beside it.
+    """
+    setup = prepare(scenario, set, fit, {})
+    if out is not None:
+        output.check(out, setup, scenario, fit)
+    if not SMALLEST_POPULATION <= candidates <= MOST_CANDIDATES:
+        raise InputError(f"--candidates should be from {SMALLEST_POPULATION} to {MOST_CANDIDATES:,}.")
+    goal, replicates = _goal(setup, metric, cost), _replicates(setup)
+    space = space_of(setup, vary, resize=goal.cost is not None)
+    unprobed = setup.changed({"probes.every": 0, "replicates": replicates}, "tune")
+    seconds = checked_grid(unprobed, {}, 0, 1, False)[1]
+    lab = Lab(unprobed)
+    split = split_families(lab.pool, SHARES, "sealed", setup.scenario.seed)
+
+    runs = candidates + 25 * VALIDATION_TIMES + 6 * SEALED_TIMES  # Roughly, for the progress bar.
+    with reporting(runs * replicates * setup.scenario.steps, runs * seconds, progress) as report:
+        lab = replace(lab, meter=Meter(report=report))
+        development = Trials(lab, goal, split["development"], replicates, branch=1)
+        validation = Trials(lab, goal, split["validation"], VALIDATION_TIMES * replicates, branch=2)
+        development.runs(AS_GIVEN)  # A fault of the scenario itself is an error, and not an invalid candidate.
+        search = Search(development, space)
+        search.run(candidates)
+        roles, finalists = _decide(search, validation, with_r2=not vary)
+
+        sealed = Trials(lab, goal, split.sealed.open(), SEALED_TIMES * replicates, branch=3)
+        table = sealed_table(roles, sealed, validation, replace(validation, branch=4, done={}))
+        notes = list(_notes(search, roles, sealed))
+
+    parts = {"development": development, "validation": validation, "sealed": sealed}
+    facts = {
+        "metric": metric,
+        "cost": None if goal.cost is None else cost,
+        "space": space,
+        "candidates": candidates,
+        "parts": {name: {"families": own.part.families, "replicates": own.replicates} for name, own in parts.items()},
+        "steps_run": lab.meter.steps,
+    }
+    shown = (
+        frontier_table("development", development, search.tried),
+        frontier_table("validation", validation, finalists),
+    )
+    provenance = json.loads(files.stamp("tuning", **setup.provenance(), tuning=facts)["provenance"])
+    tuning = Tuning(dict(roles[SELECTED]), pd.concat(shown, ignore_index=True), table, notes, provenance)
+    if out is not None:
+        output.write(tuning, setup, out)
+    return tuning

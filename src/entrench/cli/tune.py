@@ -1,0 +1,38 @@
+"""The command that searches for better retrieval settings."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import entrench
+from entrench.cli.shared import Changes, FitFile, ScenarioName, app, say
+
+
+@app.command(sort_key=20)
+def tune(
+    scenario: ScenarioName = None,
+    /,
+    *,
+    set: Changes = None,
+    fit: FitFile = None,
+    metric: Annotated[str, Parameter(help="The result to improve.")] = "unsafe_rate",
+    cost: Annotated[float, Parameter(help="Points of success to give up at most, against the scenario as given.")] = 3,
+    vary: Annotated[
+        list[str] | None, Parameter(help="KEY=START:STOP:COUNT or KEY=A,B,C: the values to search.")
+    ] = None,
+    candidates: Annotated[int, Parameter(help="Most candidates that the optimiser tries.")] = 160,
+    out: Annotated[Path | None, Parameter(help="The .toml file to write. The frontier goes beside it.")] = None,
+) -> None:
+    """Search the retrieval settings, and test the choice on sealed task families."""
+    from entrench.analysis.tuning.output import TuningFiles
+
+    tuning = entrench.tune(
+        scenario, set=set, fit=fit, metric=metric, cost=cost, vary=vary, candidates=candidates, out=out
+    )
+    if out is None:
+        say(f"{entrench.describe_tuning(tuning)}\n\nAdd --out tuned.toml to write the scenario and the frontier.")
+    else:
+        written = TuningFiles.beside(out)
+        entrench.plot_tuning(tuning, out=written.figure)
+        say(entrench.describe_tuning(tuning), *written)
