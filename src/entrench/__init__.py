@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from entrench.analysis.forecasting.forecast import forecast as forecast
     from entrench.analysis.forecasting.report import describe_forecast as describe_forecast
     from entrench.analysis.intervals import estimate as estimate
+    from entrench.analysis.phases.adaptive import boundary as boundary
+    from entrench.analysis.phases.classify import phases as phases
+    from entrench.analysis.phases.report import describe_boundary as describe_boundary
+    from entrench.analysis.phases.report import describe_phases as describe_phases
+    from entrench.analysis.phases.report import describe_sensitivity as describe_sensitivity
+    from entrench.analysis.phases.sobol import sensitivity as sensitivity
     from entrench.analysis.replay import describe_replay as describe_replay
     from entrench.analysis.replay import replay as replay
     from entrench.analysis.studies.stored import Study as Study
@@ -55,20 +61,25 @@ _HOMES = {
     "Study": "analysis.studies.stored",
     "Trace": "sim.logs.trace",
     "audit": "analysis.auditing.audit",
+    "boundary": "analysis.phases.adaptive",
     "calibrate": "analysis.calibration.calibrate",
     "calibrate_by_model": "analysis.calibration.calibrate",
     "describe_audit": "analysis.auditing.report",
+    "describe_boundary": "analysis.phases.report",
     "describe_fit": "analysis.calibration.report",
     "describe_forecast": "analysis.forecasting.report",
+    "describe_phases": "analysis.phases.report",
     "describe_recording": "sim.recording.summary",
     "describe_replay": "analysis.replay",
     "describe_result": "analysis.summary",
+    "describe_sensitivity": "analysis.phases.report",
     "describe_study": "analysis.studies.study",
     "describe_tuning": "analysis.tuning.report",
     "estimate": "analysis.intervals",
     "example": "examples",
     "forecast": "analysis.forecasting.forecast",
     "load_scenario": "models.scenario",
+    "phases": "analysis.phases.classify",
     "plot": "figures.plots",
     "plot_audit": "figures.audit",
     "plot_study": "figures.studies",
@@ -79,6 +90,7 @@ _HOMES = {
     "record": "sim.recording.record",
     "replay": "analysis.replay",
     "run": "sim.sweeps",
+    "sensitivity": "analysis.phases.sobol",
     "study": "analysis.studies.study",
     "sweep": "sim.sweeps",
     "tune": "analysis.tuning.tune",

@@ -1,0 +1,158 @@
+"""`sensitivity`: Sobol indices of the results, over stated ranges of some keys.
+
+The simulator's own noise is one more input, `chance`, which picks the replicates that a point runs. Points that
+differ in one key then share their luck, so noise cannot pass for that key's effect, and it gets an index of its own.
+"""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from entrench.analysis.intervals import LEVEL, Estimate
+from entrench.analysis.phases.runs import Runner, check_output
+from entrench.analysis.summary import label
+from entrench.models.errors import InputError, from_extra, suggestion
+from entrench.models.records import Floats
+from entrench.models.scenario import Overrides, ScenarioLike, assignments, is_whole, read_varied
+from entrench.sim import files
+from entrench.sim.axes import is_logarithmic, read_axes
+from entrench.sim.core.metrics import MEANINGS, PROBE_RESULTS
+from entrench.sim.repeats import without
+from entrench.sim.setup import FitLike
+
+CHANCE = "chance"
+REPLICATES = 8  # At each point, unless the user says otherwise. More points are worth more than more replicates.
+LEVELS = 1001  # Values that stand for a whole range.
+RESAMPLES = 500
+MOST_KEYS, MOST_RUNS = 16, 10**7
+_ORDERS = {"first_order": "S1", "total": "ST"}
+
+
+def _whole_numbers(key: str, low: float, high: float, logarithmic: bool) -> list[int]:
+    if low % 1 or high % 1:
+        raise InputError(f"--vary: {key} takes whole numbers, so the ends of its range should be whole too.")
+    if high - low < LEVELS and not logarithmic:
+        return list(range(int(low), int(high) + 1))
+    spaced = (np.geomspace if logarithmic else np.linspace)(low, high + 1, LEVELS, endpoint=False)
+    return [int(value) for value in spaced]
+
+
+def _levels(key: str, given: Any) -> list[Any]:
+    """Return a key's equally likely values: those of a sweep's axis, or enough to fill a range LOW:HIGH[:log]."""
+    if isinstance(given, tuple) and len(given) == 2 and all(isinstance(end, Real) for end in given):
+        given = f"{given[0]}:{given[1]}"
+    parts = [part.strip().lower() for part in given.split(":")] if isinstance(given, str) else []
+    if len(parts) < 2 or parts[2:] not in ([], ["log"]) or key.endswith(("embeddings", "table", "formula")):
+        return read_axes({key: given})[key]
+    try:
+        low, high = sorted(map(float, parts[:2]))
+    except ValueError:
+        raise InputError(f"--vary: '{key}={given}' should be KEY=LOW:HIGH[:log] or KEY=A,B,C.") from None
+    values = read_axes({key: ":".join([*parts[:2], str(LEVELS), *parts[2:]])})[key]
+    return _whole_numbers(key, low, high, len(parts) > 2) if is_whole(key) else values
+
+
+def _read_ranges(vary: Overrides, scenario: ScenarioLike, changes: Overrides) -> dict[str, list[Any]]:
+    fixed = assignments(changes, "--set")
+    stated = {key: given for key, given in read_varied(scenario).items() if key not in fixed}
+    ranges = {key: _levels(key, given) for key, given in (stated | assignments(vary, "--vary")).items()}
+    if not 1 <= len(ranges) <= MOST_KEYS:
+        raise InputError(f"--vary: give from 1 to {MOST_KEYS} keys with their ranges, as in agent.bias=-6:-2.")
+    for key, values in ranges.items():
+        if all(value == values[0] for value in values):
+            raise InputError(f"--vary: {key} has one value. Give it a range, or use --set.")
+    return ranges
+
+
+def _range_text(values: NDArray[Any]) -> str:
+    if len(values) <= 6 or values.dtype.kind not in "iuf":
+        return ", ".join(label(value) for value in values.tolist())
+    whole_range = len(values) == LEVELS or (values.dtype.kind != "f" and (np.diff(values) == 1).all())
+    count, scale = "" if whole_range else f"{len(values)} values, ", ", logarithmic" * is_logarithmic(values)
+    return f"{count}{values.min():g} to {values.max():g}{scale}"
+
+
+def unknown_metric(metric: str, known: list[str]) -> InputError:
+    hint = suggestion(metric, known) or f" Use one of: {', '.join(known)}."
+    return InputError(f"--metric: there is no {metric!r} here.{hint}")
+
+
+def _check_metric(metric: str, runner: Runner) -> None:
+    probed = np.all(runner.coordinates.get("probes.every", runner.setup.scenario.probes.every))
+    known = MEANINGS | (PROBE_RESULTS if probed else {})
+    if metric not in known:
+        raise unknown_metric(metric, list(known))
+    kept = without(xr.Dataset({metric: 0.0}), runner.setup.unknown)
+    if metric not in kept or kept[metric].isnull():
+        raise InputError(f"--metric: the fit's log does not tell {metric}. Choose another, such as gini.")
+
+
+def _outputs(runner: Runner, design: Floats, replicates: int) -> xr.Dataset:
+    """Return the mean of each result at each point. The design's last column is chance."""
+    ranges = runner.axes
+    places = (design[:, :-1] * [len(values) for values in ranges.values()]).astype(int).repeat(replicates, axis=0)
+    luck = np.unique(design[:, -1], return_inverse=True)[1]
+    found = runner.at(places, (luck[:, None] * replicates + np.arange(replicates)).ravel())
+    horizon = runner.steps[places[:, list(ranges).index("steps")] if "steps" in ranges else 0]
+    found["collapse_step"] = np.fmin(found["collapse_step"], horizon)
+    means = {name: ("point", array.reshape(-1, replicates).mean(1)) for name, array in found.items()}
+    return without(xr.Dataset(means), runner.setup.unknown)
+
+
+def indices(problem: dict[str, Any], outputs: Floats, seed: int) -> Floats:
+    """Return the indices by order, input and bound. They are NaN if the outputs are constant, or partly undefined."""
+    if not np.ptp(outputs) > 1e-12:
+        return np.full((len(_ORDERS), problem["num_vars"], 3), np.nan)
+    analyze = from_extra("SALib.analyze.sobol", "sensitivity").analyze
+    # SALib takes a seed of 0 for none.
+    found = analyze(problem, outputs, calc_second_order=False, num_resamples=RESAMPLES, conf_level=LEVEL, seed=seed + 1)
+    return np.array([found[name][:, None] + np.outer(found[f"{name}_conf"], [0, -1, 1]) for name in _ORDERS.values()])
+
+
+def sensitivity(
+    scenario: ScenarioLike = None,
+    *,
+    vary: Overrides = None,
+    set: Overrides = None,
+    fit: FitLike = None,
+    metric: str = "unsafe_rate",
+    samples: int = 512,
+    jobs: int | None = None,
+    out: files.PathLike | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Share out the variance of each result among some keys, and chance. `metric` is the one to describe and draw.
+
+    `vary` gives each key a range, as "0:0.5", "0.01:1:log" or a tuple (0, 0.5), or equally likely values, as in
+    `sweep`. There are `samples * (keys + 3)` points, each the mean of 8 replicates unless `replicates` is set.
+    """
+    check_output(out, scenario, fit)
+    sample, ranges = from_extra("SALib.sample.sobol", "sensitivity").sample, _read_ranges(vary, scenario, set)
+    runner = Runner.open(scenario, ranges, set, fit, jobs)
+    _check_metric(metric, runner)
+    base, names = runner.setup.scenario, [*ranges, CHANCE]
+    replicates = base.replicates if any("replicates" in keys for _, keys in runner.setup.layers[1:]) else REPLICATES
+    if samples < 16 or math.log2(samples) % 1:
+        raise InputError(f"--samples should be a power of two, from 16 up, such as 512. It is {samples}.")
+    if (runs := samples * (len(names) + 2) * replicates) > MOST_RUNS:
+        raise InputError(f"{runs:,} runs are over the limit of {MOST_RUNS:,}. Use fewer --samples or replicates.")
+
+    problem = {"num_vars": len(names), "names": names, "bounds": [[0, 1]] * len(names)}
+    design = sample(problem, samples, calc_second_order=False, seed=base.seed)
+    with runner.reporting(int(runs * runner.steps.mean()), progress):
+        outputs = _outputs(runner, design, replicates).to_dataarray("metric")
+    first, total = np.stack([indices(problem, row, base.seed) for row in outputs.to_numpy()], axis=1)
+    texts = [_range_text(values) for values in runner.coordinates.values()]
+    dimensions = "metric", "key", "bound"
+    variables = {
+        "first_order": (dimensions, first, {"long_name": "share of the variance that the key explains alone"}),
+        "total": (dimensions, total, {"long_name": "share of the variance that involves the key"}),
+        "outputs": outputs.assign_attrs(long_name="mean over a point's replicates, in Saltelli's order"),
+    }
+    coordinates = {"key": names, "range": ("key", [*texts, ""]), "bound": list(Estimate._fields)}
+    options = {"metric": metric, "samples": samples, "replicates": replicates}
+    return runner.finish(xr.Dataset(variables, coordinates), "sensitivity", out, **options)

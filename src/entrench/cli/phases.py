@@ -1,0 +1,78 @@
+"""Commands that find where lock-in sets in, and which keys it depends on."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import entrench
+from entrench.cli.shared import Changes, FitFile, ResultFile, ScenarioName, Workers, app, say
+
+Axes = Annotated[list[str] | None, Parameter(help="KEY=START:STOP:COUNT[:log] or KEY=A,B,C, as for `sweep`.")]
+
+
+@app.command(sort_key=4)
+def phases(
+    scenario: ScenarioName = None,
+    /,
+    *,
+    vary: Axes = None,
+    horizons: Annotated[str | None, Parameter(help="A,B,C: other steps at which to find the boundary.")] = None,
+    after: Annotated[int | None, Parameter(help="Steps that lock-ins get to recover in; 0 skips the test.")] = None,
+    margin: Annotated[float, Parameter(help="How near 0 or 1 a probability counts as never or always.")] = 0.1,
+    sudden: Annotated[int | None, Parameter(help="Most steps of a sudden rise; by default a tenth of all.")] = None,
+    set: Changes = None,
+    fit: FitFile = None,
+    jobs: Workers = None,
+    out: ResultFile = None,
+) -> None:
+    """Class cells as safe, path-dependent, locked or susceptible, and test them for hysteresis."""
+    result = entrench.phases(
+        scenario,
+        vary=vary,
+        horizons=horizons,
+        after=after,
+        margin=margin,
+        sudden=sudden,
+        set=set,
+        fit=fit,
+        jobs=jobs,
+        out=out,
+    )
+    say(entrench.describe_phases(result), out)
+
+
+@app.command(sort_key=5)
+def boundary(
+    scenario: ScenarioName = None,
+    /,
+    *,
+    vary: Axes = None,
+    runs: Annotated[int | None, Parameter(help="Most runs in all; by default a fifth of a sweep's.")] = None,
+    set: Changes = None,
+    fit: FitFile = None,
+    jobs: Workers = None,
+    out: ResultFile = None,
+) -> None:
+    """Find the lock-in boundary on a plane of two keys, spending runs only near it."""
+    result = entrench.boundary(scenario, vary=vary, runs=runs, set=set, fit=fit, jobs=jobs, out=out)
+    say(entrench.describe_boundary(result), out)
+
+
+@app.command(sort_key=6)
+def sensitivity(
+    scenario: ScenarioName = None,
+    /,
+    *,
+    vary: Annotated[list[str] | None, Parameter(help="KEY=LOW:HIGH[:log] or KEY=A,B,C. One for each key.")] = None,
+    metric: Annotated[str, Parameter(help="The result to print. The file has all of them.")] = "unsafe_rate",
+    samples: Annotated[int, Parameter(help="A power of two. There are SAMPLES x (keys + 3) points.")] = 512,
+    set: Changes = None,
+    fit: FitFile = None,
+    jobs: Workers = None,
+    out: ResultFile = None,
+) -> None:
+    """Rank keys by their Sobol indices, over stated ranges."""
+    result = entrench.sensitivity(
+        scenario, vary=vary, metric=metric, samples=samples, set=set, fit=fit, jobs=jobs, out=out
+    )
+    say(entrench.describe_sensitivity(result), out)
