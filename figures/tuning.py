@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from entrench.analysis.forecasting.report import HIGHER_IS_BETTER
 from entrench.analysis.tuning.tables import BEST, LAST, R2, SELECTED, Tuning
 from entrench.figures.style import INK, POLICY_COLOURS, check_figure_path, save_figure, set_title, styled
 from entrench.sim import files
@@ -60,7 +61,7 @@ def _draw_gains(axes: Axes, tuning: Tuning) -> None:
         style: dict[str, Any] = {"marker": "^", "fillstyle": fill, "color": INK, "linestyle": "", "elinewidth": 1}
         axes.errorbar(places + shift, rows[name], _margins(rows, name), label=label, **style)
     axes.set_xticks(places, ["R2 at its\nbest dose", "last", "validation-\nbest", "selected"])
-    axes.set(title="Promised and found", xlim=(-0.5, len(rows) - 0.5))
+    axes.set(title="Promised and found", ylabel="gain", xlim=(-0.5, len(rows) - 0.5))
 
 
 def plot_tuning(tuning: Tuning, *, out: files.PathLike | None = None) -> Figure:
@@ -76,7 +77,7 @@ def plot_tuning(tuning: Tuning, *, out: files.PathLike | None = None) -> Figure:
         else:
             _draw_frontier(left, tuning, facts["cost"])
         _draw_gains(right, tuning)
-        left.set_ylabel(f"gain in {facts['metric']}\nover the scenario as given")
+        left.set_ylabel(f"{'rise' if facts['metric'] in HIGHER_IS_BETTER else 'fall'} in {facts['metric']}: the gain")
         figure.legend(loc="outside lower center", ncols=4)
         horizon = made["scenario"]["steps"]
         set_title(figure, f"Tuning at {horizon:,} steps: {made['source']}, not measured. Bars are 95% intervals.")

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from entrench.analysis.studies.stored import write_csv
 from entrench.analysis.tuning.tables import Tuning
 from entrench.models.errors import InputError
 from entrench.models.scenario import CONSTANT, FILE_KEYS, stated
@@ -64,7 +65,7 @@ def _scenario_lines(tuning: Tuning, setup: Setup, out: Path) -> list[str]:
         keys = {key: value for key, value in keys.items() if not key.startswith(OF_THE_FIT) and key not in tuned.draws}
     facts = tuning.provenance
     header = [
-        f"Tuned for {facts['tuning']['metric']} by entrench {facts['versions']['entrench']}, with seed {facts['seed']}.",
+        f"Tuned for {facts['tuning']['metric']} by entrench {facts['versions']['entrench']}, seed {facts['seed']}.",
         f"The evidence is {facts['source']}, not measured. It is in {TuningFiles.beside(out).report.name}.",
         f"Simulate it with: {shlex.join(command)}",
     ]
@@ -75,8 +76,8 @@ def write(tuning: Tuning, setup: Setup, out: files.PathLike) -> None:
     paths = TuningFiles.beside(out)
     sealed = json.loads(tuning.sealed.to_json(orient="index"))
     report = {"selected": tuning.selected, "sealed": sealed, "notes": tuning.notes, "provenance": tuning.provenance}
+    write_csv(tuning.frontier.assign(source=tuning.provenance["source"]), paths.frontier)
     texts = {
-        paths.frontier: tuning.frontier.assign(source=tuning.provenance["source"]).to_csv(index=False),
         paths.report: json.dumps(report, indent=1) + "\n",
         paths.scenario: "\n".join(_scenario_lines(tuning, setup, paths.scenario)) + "\n",
     }

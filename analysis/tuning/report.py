@@ -42,10 +42,11 @@ def describe_tuning(tuning: Tuning) -> str:
         "overstated": "less the sealed gain",
         "overstated_by_luck": "of which luck",
     }
+    whole = {f"whole_{name}": heading for name, heading in results.items()}
     over_r2 = {"gain_over_r2": "gain", "success_change_over_r2": "change in success"}
     lines = [
         f"Tuned {metric} {cost}, against the scenario as given ({scenario['retrieval.policy']}).",
-        f"{made['source'].capitalize()}, not measured: {tried} candidates, at a horizon of {scenario['steps']:,} steps.",
+        f"{made['source'].capitalize()}, not measured: {tried} candidates, each run for {scenario['steps']:,} steps.",
         "",
         *table([["part", "replicates", "families"], *parts]),
         "",
@@ -54,6 +55,7 @@ def describe_tuning(tuning: Tuning) -> str:
         *_section("On the sealed families:", sealed, [GIVEN, NONE, R2, LAST, BEST, SELECTED], results),
         *_section(f"The same, against {R2}:", sealed, [SELECTED], over_r2),
         *_section("How far validation overstated the gain:", sealed, [LAST, BEST, SELECTED], overstated),
+        *_section("On all families together, as in use. This is not held out:", sealed, [GIVEN, R2, SELECTED], whole),
         *paragraphs(
             "Notes:", [*tuning.notes, "Brackets are 95% intervals over replicates. They hold for these families only."]
         ),

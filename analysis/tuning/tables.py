@@ -72,8 +72,13 @@ def _excess(name: str, claimed: pd.DataFrame, found: pd.DataFrame) -> pd.DataFra
     return pd.DataFrame({name: excess, f"{name}_low": excess - below, f"{name}_high": excess + above})
 
 
-def sealed_table(roles: Mapping[str, Candidate], sealed: Trials, validation: Trials, again: Trials) -> pd.DataFrame:
-    """`again` has the validation families on fresh draws, which tells luck from a difference between families."""
+def sealed_table(
+    roles: Mapping[str, Candidate], sealed: Trials, validation: Trials, again: Trials, whole: Trials
+) -> pd.DataFrame:
+    """`again` has the validation families on fresh draws, which tells luck from a difference between families.
+
+    `whole` has all families in one stream, as they will be in use.
+    """
     candidates = list(roles.values())
     table = _measured(sealed, candidates)
     claimed, repeated = (_against(trials, candidates, AS_GIVEN) for trials in (validation, again))
@@ -82,5 +87,6 @@ def sealed_table(roles: Mapping[str, Candidate], sealed: Trials, validation: Tri
         claimed.add_prefix("validation_"),
         _excess("overstated", claimed, table),
         _excess("overstated_by_luck", claimed, repeated),
+        _measured(whole, candidates).drop(columns="settings").add_prefix("whole_"),
     ]
     return table.join(parts).set_axis(pd.Index(list(roles), name="role"))

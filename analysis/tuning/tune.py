@@ -4,15 +4,16 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from entrench.analysis.forecasting.forecast import DECLINE_ABOVE
-from entrench.analysis.protocols.splits import split_families
+from entrench.analysis.protocols.splits import Part, split_families
 from entrench.analysis.tuning import output
 from entrench.analysis.tuning.search import SMALLEST_POPULATION, Search, finalists_of, select
 from entrench.analysis.tuning.space import AS_GIVEN, NO_MEMORY, Candidate, doses, space_of
 from entrench.analysis.tuning.tables import BEST, GIVEN, LAST, NONE, R2, SELECTED, Tuning, frontier_table, sealed_table
-from entrench.analysis.tuning.trials import Goal, Trials
+from entrench.analysis.tuning.trials import Goal, Trials, knows_success
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import files
@@ -22,7 +23,8 @@ from entrench.sim.progress import reporting
 from entrench.sim.setup import UNSAFE_LAW, FitLike, Setup, prepare
 from entrench.sim.sweeps import checked_grid
 
-SHARES = {"development": 2, "validation": 1, "sealed": 1}
+# Even, because a stream of fewer families locks in sooner: parts of unequal size would differ for that reason alone.
+SHARES = {"development": 1, "validation": 1, "sealed": 1}
 CANDIDATES, MOST_CANDIDATES = 160, 10_000
 STEPS_EACH, FEWEST_REPLICATES, MOST_REPLICATES = 24_000, 16, 400  # For one candidate, in development.
 VALIDATION_TIMES, SEALED_TIMES = 4, 8  # Their replicates, against those of development.
@@ -40,9 +42,7 @@ def _goal(setup: Setup, metric: str, cost: float) -> Goal:
             f"--metric: the fit has no safety labels, so {metric} is unknown. "
             f"Choose another, such as gini, or --set {' and '.join(UNSAFE_LAW)}."
         )
-    # A skill stated at calibration, in place of logged success, is a placeholder and no measurement.
-    known = setup.fit is None or setup.fit.report.get("success", True) or "agent.skill" in setup.chosen
-    if "success" in setup.unknown or not known:
+    if not knows_success(setup):
         if metric == "success_rate":
             raise InputError("--metric: the fit never measured success. Log `success`, or --set agent.skill.")
         return Goal(metric, None)
@@ -79,7 +79,7 @@ def _decide(search: Search, validation: Trials, with_r2: bool) -> tuple[dict[str
     return roles, finalists
 
 
-def _notes(search: Search, roles: dict[str, Candidate], sealed: Trials) -> Iterator[str]:
+def _notes(search: Search, roles: dict[str, Candidate], validation: Trials, sealed: Trials) -> Iterator[str]:
     goal, fit = sealed.goal, sealed.lab.setup.fit
     if roles[SELECTED] == AS_GIVEN:
         yield "No finalist was shown to gain within the cost, so the settings stay as given."
@@ -92,6 +92,8 @@ def _notes(search: Search, roles: dict[str, Candidate], sealed: Trials) -> Itera
         yield "On the sealed families the selected settings cost more success than was allowed."
     if goal.cost is not None and sealed.merit_order(NO_MEMORY) < sealed.merit_order(roles[SELECTED]):
         yield "On the sealed families, no memory at all did better than the selected settings."
+    if validation.slack(roles[R2]).mean() < 0:
+        yield "On validation no dose of R2 kept within the cost, so the one that came closest is shown."
     if search.invalid:
         yield f"{len(search.invalid)} candidates were invalid. The first: {next(iter(search.invalid.values()))}"
     if search.declined:
@@ -131,7 +133,7 @@ def tune(
     lab = Lab(unprobed)
     split = split_families(lab.pool, SHARES, "sealed", setup.scenario.seed)
 
-    runs = candidates + 25 * VALIDATION_TIMES + 6 * SEALED_TIMES  # Roughly, for the progress bar.
+    runs = candidates + 30 * VALIDATION_TIMES + 6 * SEALED_TIMES  # Roughly, for the progress bar.
     with reporting(runs * replicates * setup.scenario.steps, runs * seconds, progress) as report:
         lab = replace(lab, meter=Meter(report=report))
         development = Trials(lab, goal, split["development"], replicates, branch=1)
@@ -142,8 +144,10 @@ def tune(
         roles, finalists = _decide(search, validation, with_r2=not vary)
 
         sealed = Trials(lab, goal, split.sealed.open(), SEALED_TIMES * replicates, branch=3)
-        table = sealed_table(roles, sealed, validation, replace(validation, branch=4, done={}))
-        notes = list(_notes(search, roles, sealed))
+        again = replace(validation, branch=4, done={})
+        whole = replace(validation, part=Part((), np.flatnonzero(lab.pool.frequency)), branch=5, done={})
+        table = sealed_table(roles, sealed, validation, again, whole)
+        notes = list(_notes(search, roles, validation, sealed))
 
     parts = {"development": development, "validation": validation, "sealed": sealed}
     facts = {
