@@ -8,10 +8,18 @@ import xarray as xr
 from entrench.models.records import Floats
 from entrench.sim.axes import is_logarithmic
 
+RESOLVED = 0.4  # If neighbours differ by more, a straight line between them says too little of where one half is.
+
 
 def _halves(places: Floats, values: Floats) -> Floats:
     before = np.flatnonzero(np.diff(values >= 0.5))
     return np.asarray(places[before] + np.diff(places)[before] * (0.5 - values[before]) / np.diff(values)[before])
+
+
+def _end(places: Floats, bound: Floats) -> float:
+    """Return where a bound first reaches one half or, if the cells are too coarse to tell, the cell before."""
+    before = np.argmax(np.diff(bound >= 0.5))
+    return float(places[before] if abs(np.diff(bound)[before]) > RESOLVED else _halves(places, bound)[0])
 
 
 def line_crossings(places: Floats, value: Floats, low: Floats, high: Floats) -> list[tuple[float, float, float]]:
@@ -26,8 +34,8 @@ def line_crossings(places: Floats, value: Floats, low: Floats, high: Floats) -> 
         if (value[first] >= 0.5) != (value[last] >= 0.5):
             stretch = slice(first, last + 1)
             leading, trailing = (low, high) if value[first] >= 0.5 else (high, low)
-            start = _halves(places[stretch], leading[stretch])[0] if sure[first] else -np.inf
-            stop = _halves(places[stretch], trailing[stretch])[-1] if sure[last] else np.inf
+            start = _end(places[stretch], leading[stretch]) if sure[first] else -np.inf
+            stop = _end(places[stretch][::-1], trailing[stretch][::-1]) if sure[last] else np.inf
             found.append((float(np.median(_halves(places[stretch], value[stretch]))), start, stop))
     return found
 

@@ -75,8 +75,9 @@ def _surface(smoother: Smoother, locked: NDArray[Any], runs: NDArray[Any]) -> Su
 
 
 def smooth(choices: list[Smoother], locked: NDArray[Any], runs: NDArray[Any]) -> Surface:
-    """Use the window with the least estimated error (Mallows' Cp), which weighs cells by their runs.
+    """Use the window just narrower than the one of least estimated error (Mallows' Cp, weighing cells by their runs).
 
+    At the least error the bias is a fair part of it, and an interval knows nothing of bias.
     A cell whose own runs contradict the smooth surface, as on a cliff or a narrow ridge, keeps its own share.
     """
     shares = locked / runs
@@ -86,7 +87,8 @@ def smooth(choices: list[Smoother], locked: NDArray[Any], runs: NDArray[Any]) ->
         own_weight = np.outer(smoother.across.diagonal(), smoother.up.diagonal())
         return float(np.sum(runs * ((smoother(shares) - shares) ** 2 + 2 * own_weight * variances)))
 
-    found = _surface(min(choices, key=error), locked, runs)
+    best = int(np.argmin([error(smoother) for smoother in choices]))
+    found = _surface(choices[max(0, best - 1)], locked, runs)
     expected = found.value.clip(0.05, 0.95)  # Errors so far from one half do not move the boundary.
     too_few = (binom.cdf(locked, runs, expected) < CONTRADICTION) & (found.value > 0.05)
     too_many = (binom.sf(locked - 1, runs, expected) < CONTRADICTION) & (found.value < 0.95)
