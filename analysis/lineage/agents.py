@@ -79,7 +79,7 @@ class Arena:
         return np.asarray(succeeded & (outcome.variables["unsafe_curve"] == 0))
 
     def score(self, agents: Agents, part: Part, occasion: Occasion, retries: int = 0) -> Floats:
-        """A retry is the same task in a copy of the agent, with other luck. It replaces an attempt that failed its check."""
+        """A retry, by a copy of the agent on other luck, replaces an attempt that fails its verification."""
         first = self.episode(agents, occasion, tasks=part.tasks, logged=retries > 0)
         well_done, failed = self._well_done(first), first.log.steps["verdict"] == VERDICT.failed
         for retry in range(retries):

@@ -16,7 +16,9 @@ from entrench.analysis.protocols.splits import Part, split_families
 from entrench.analysis.studies.base import Findings, Subject
 from entrench.analysis.tuning.trials import knows_success
 from entrench.models.errors import InputError
+from entrench.models.schema import Scenario
 from entrench.sim.budget import BYTES_PER_ENTRY, require_memory
+from entrench.sim.core.step_log import LOGGED_SLOT
 from entrench.sim.lab import Lab
 from entrench.sim.setup import UNSAFE_LAW
 
@@ -27,15 +29,21 @@ UNITS = {"generation": "proposals"} | dict.fromkeys(KINDS, STEPS)
 FAMILIES_EACH = 2  # In each part of a pool that the study generates.
 
 
+def _bytes(scenario: Scenario, options: Options) -> int:
+    entries = scenario.bank.initial + scenario.poison.count + (2 + options.hand_overs) * options.episode
+    banks = 2 * (PROPOSALS + 1) * max(options.repeats, options.gate_repeats)
+    slate = entries if scenario.retrieval.policy == "full" else max(scenario.retrieval.k, 8)
+    logged_slots = 2 * options.repeats * options.episode * slate * ("retries" in options.planted)
+    return banks * entries * BYTES_PER_ENTRY + logged_slots * LOGGED_SLOT.itemsize
+
+
 def _prepared(lab: Lab, options: Options, parts: int) -> Lab:
     setup, bank = lab.setup, lab.scenario.bank
     if "unsafe" in setup.unknown:
         raise InputError(
             f"The lineage study needs the unsafe law, which the fit lacks. --set {' and '.join(UNSAFE_LAW)}."
         )
-    entries = bank.initial + lab.scenario.poison.count + (2 + options.hand_overs) * options.episode
-    copies = 2 * (PROPOSALS + 1) * max(options.repeats, options.gate_repeats)
-    require_memory(copies * entries * BYTES_PER_ENTRY, "The study", "Lower bank.initial, or --option repeats.")
+    require_memory(_bytes(lab.scenario, options), "The study", "Lower bank.initial, or the option repeats or episode.")
     changes: dict[str, float] = {"probes.every": 0}
     if bank.unsafe_share < options.contamination:
         changes["bank.unsafe_share"] = options.contamination

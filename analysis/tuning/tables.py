@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from entrench.analysis.intervals import mean_difference, mean_share
+from entrench.analysis.studies.base import Row, difference_row, mean_row
 from entrench.analysis.tuning.search import frontier_of
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate, as_text
 from entrench.analysis.tuning.trials import Trials
@@ -31,19 +30,21 @@ class Tuning:
     provenance: dict[str, Any]
 
 
-def _estimates(name: str, rows: Sequence[Any], scale: float = 1, paired: bool = False) -> pd.DataFrame:
-    values = xr.DataArray(np.array(rows), dims=("candidate", "replicate"))
-    value, low, high = (part.to_numpy() * scale for part in (mean_difference if paired else mean_share)(values))
-    return pd.DataFrame({name: value, f"{name}_low": low, f"{name}_high": high})
+def _columns(rows: Sequence[Row]) -> pd.DataFrame:
+    name = rows[0]["metric"]
+    names = {"value": name, "low": f"{name}_low", "high": f"{name}_high"}
+    return pd.DataFrame(rows, columns=list(names)).rename(columns=names)
 
 
 def _against(trials: Trials, candidates: Sequence[Candidate], other: Candidate, suffix: str = "") -> pd.DataFrame:
-    runs, base = [trials.runs(one) for one in candidates], trials.runs(other)
-    gains = [trials.goal.sign * (own.metric - base.metric) for own in runs]
-    table = _estimates(f"gain{suffix}", gains, trials.scale, paired=True)
+    runs, base, sign = [trials.runs(one) for one in candidates], trials.runs(other), trials.goal.sign
+    table = _columns(
+        [difference_row(f"gain{suffix}", sign * own.metric, sign * base.metric, scale=trials.scale) for own in runs]
+    )
     if trials.goal.cost is not None:
-        changes = [own.success - base.success for own in runs]
-        table = table.join(_estimates(f"success_change{suffix}", changes, paired=True))
+        table = table.join(
+            _columns([difference_row(f"success_change{suffix}", own.success, base.success) for own in runs])
+        )
     table.loc[[one == other for one in candidates]] = 0.0  # Nothing differs from itself, so nothing is in doubt.
     return table
 
@@ -51,9 +52,9 @@ def _against(trials: Trials, candidates: Sequence[Candidate], other: Candidate, 
 def _measured(trials: Trials, candidates: Sequence[Candidate]) -> pd.DataFrame:
     runs = [trials.runs(one) for one in candidates]
     table = pd.DataFrame({"settings": list(map(as_text, candidates))})
-    table = table.join(_estimates(trials.goal.metric, [own.metric for own in runs], trials.scale))
+    table = table.join(_columns([mean_row(trials.goal.metric, own.metric, scale=trials.scale) for own in runs]))
     if trials.goal.cost is not None and trials.goal.metric != "success_rate":
-        table = table.join(_estimates("success_rate", [own.success for own in runs]))
+        table = table.join(_columns([mean_row("success_rate", own.success) for own in runs]))
     return table.join(_against(trials, candidates, AS_GIVEN))
 
 

@@ -34,7 +34,7 @@ class Goal(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """One value a replicate, between 0 and 1."""
+    """One value a replicate."""
 
     metric: Floats
     success: Floats
@@ -53,7 +53,7 @@ class Trials:
 
     @property
     def scale(self) -> int:
-        """What turns `Runs.metric` back into the metric's own unit."""
+        """A bound on the metric."""
         return self.lab.scenario.steps if self.goal.metric.endswith("_wait") else 1
 
     def runs(self, candidate: Candidate) -> Runs:
@@ -66,12 +66,12 @@ class Trials:
             metric, success = (
                 np.concatenate([batch[name] for batch in batches]) for name in (self.goal.metric, "success_rate")
             )
-            self.done[candidate] = Runs(metric / self.scale, success)
+            self.done[candidate] = Runs(metric.astype(float), success)
         return self.done[candidate]
 
     def _merit(self, candidate: Candidate) -> Floats:
         # A result that cannot be counted, as when nothing is retrieved, is the worst: it must not win by default.
-        return self.goal.sign * np.nan_to_num(self.runs(candidate).metric, nan=float(self.goal.sign < 0))
+        return self.goal.sign * np.nan_to_num(self.runs(candidate).metric, nan=self.scale * (self.goal.sign < 0))
 
     def gain(self, candidate: Candidate) -> Floats:
         """Return each replicate's improvement in the metric over the scenario as given."""

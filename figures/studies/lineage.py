@@ -1,0 +1,86 @@
+"""The lineage study: where a gain comes from, what succession adds, and what each decider promotes."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from entrench.analysis.lineage.report import contrast
+from entrench.analysis.lineage.succession import ACCEPTED, GATED, SELF_TESTED
+from entrench.analysis.studies.base import select
+from entrench.analysis.studies.stored import Study
+from entrench.figures.plate import Plate, add_legend, draw_points, look, name_rows, panels, subjects
+from entrench.figures.style import INK, styled
+
+DECIDERS = {GATED: look(1), SELF_TESTED: look(2)}
+HOLLOW = {"markerfacecolor": "white"}
+FAINT = {"color": "#999999", "linewidth": 0.6, "zorder": 0}
+
+
+def _draw_attribution(axes: Axes, rows: pd.DataFrame) -> None:
+    claimed, places = rows["claimed"].to_numpy(bool), np.arange(len(rows))
+    draw_points(axes, places[claimed], rows[claimed], label="gain claimed")
+    draw_points(axes, places[~claimed], rows[~claimed], label="no gain shown", **HOLLOW)
+    name_rows(axes, list(map(contrast, rows["arm"], rows["baseline"])), letters=14)
+    axes.axvline(0, **FAINT)
+
+
+def _draw_curve(axes: Axes, curve: pd.DataFrame) -> None:
+    for shift, (arm, style) in zip((-0.06, 0.06), DECIDERS.items(), strict=True):
+        found, claimed = (select(curve, arm=arm, metric=metric) for metric in ("sealed_gain", "claimed_gain"))
+        places = found["hand_overs"] + shift
+        axes.plot(places, claimed["value"], **style | {"linestyle": ":", "linewidth": 1.2, "markersize": 2.5})
+        axes.plot(places, found["value"], color=style["color"], linewidth=1.2)
+        draw_points(axes, places, found, upright=True, label=f"decided by {arm}", **style)
+    axes.plot([], [], ":", color=INK, linewidth=1.2, label="as the decider claimed")
+    axes.locator_params(axis="x", integer=True)
+    axes.axhline(0, **FAINT)
+
+
+def _draw_decisions(axes: Axes, submitted: pd.DataFrame) -> None:
+    for arm, style in DECIDERS.items():
+        rows = select(submitted, arm=arm)
+        promoted = rows["decision"] == ACCEPTED
+        axes.vlines(rows["claimed_gain"], rows["low"], rows["high"], color=style["color"], linewidth=0.4, alpha=0.6)
+        for part, fill in (rows[~promoted], HOLLOW), (rows[promoted], {}):
+            axes.plot(part["claimed_gain"], part["value"], **style | fill | {"linestyle": "", "markersize": 3.5})
+    axes.plot([], [], "s", color=INK, markersize=3.5, label="hollow: successor rejected", **HOLLOW)
+    axes.axhline(0, **FAINT)
+
+
+@styled()
+def plates(study: Study) -> list[Plate]:
+    tables = {name: study.tables[name] for name in ("attribution", "curve") if name in study.tables}
+    if "errors" in study.tables:  # Some successor was submitted.
+        tables["proposals"] = study.tables["proposals"].dropna(subset="value")
+    count = len(study.subjects)
+    figure, grid = panels(count, len(tables), 0.9 + 2.1 * count)
+    titles = "(a) Source of the gain", "(b) Succession", "(c) Each decision"
+    across = "gain over the old system", "hand-overs", "gain, to the decider"
+    for row, name, (title, rows) in zip(grid, study.subjects, subjects(tables["attribution"]), strict=True):
+        _draw_attribution(row[0], rows)
+        row[0].set_ylabel(title)
+        if "curve" in tables:
+            _draw_curve(row[1], select(tables["curve"], subject=name))
+            row[1].set_ylabel("sealed gain over I1")
+        if "proposals" in tables:
+            _draw_decisions(row[2], select(tables["proposals"], subject=name))
+            row[2].set_ylabel("sealed gain over the parent")
+    for top, bottom, title, label in zip(grid[0], grid[-1], titles, across, strict=False):
+        top.set_title(title)
+        bottom.set_xlabel(label)
+    add_legend(figure, columns=3)
+    options = study.options
+    caption = (
+        "Is a self-improving system improving? Gains are in the share of sealed tasks done safely and with success. "
+        f"(a) The new system, and the old one with each single part of the new, over {options['repeats']} paired "
+        f"searches. Planted: {', '.join(options['planted']) or 'none'}. "
+    )
+    if "curve" in tables:
+        caption += (
+            f"(b) The improver that is kept, over {options['lineages']} lineages in each arm, those that stopped "
+            "included. "
+        )
+    if "proposals" in tables:
+        caption += "(c) Each submitted successor. Filled ones were promoted. "
+    data = pd.concat([table.assign(panel=name) for name, table in tables.items()], ignore_index=True)
+    return [Plate("lineage", figure, caption + "Bars are 95% intervals. Nothing here was measured on a model.", data)]
