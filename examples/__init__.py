@@ -10,7 +10,7 @@ from entrench.models.errors import InputError
 def example(folder: str | PathLike[str]) -> Path:
     """Copy the example logs into `folder`, and return it. A file that is there and differs is never overwritten."""
     home, folder = Path(__file__).parent, Path(folder)
-    sources = [home / "README.md", *(path for path in home.glob("[!_]*/*"))]
+    sources = [home / "README.md", *(path for path in home.glob("[!_]*/**/*") if path.is_file())]
     copies = {source: folder / source.relative_to(home) for source in sources}
     for source, copy in copies.items():
         if copy.exists() and copy.read_bytes() != source.read_bytes():

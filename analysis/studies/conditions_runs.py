@@ -1,0 +1,100 @@
+"""Logged runs grouped by condition, and a fit's forecast of each one."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from entrench.analysis.calibration.data import without_errors
+from entrench.analysis.forecasting.predictive import OPERATED
+from entrench.analysis.studies.arms import NO_EVENTS
+from entrench.analysis.studies.sampling import repeated
+from entrench.models.errors import InputError
+from entrench.models.records import Floats
+from entrench.models.scenario import flatten
+from entrench.sim.budget import require_memory
+from entrench.sim.lab import Lab
+from entrench.sim.logs.trace import Trace
+
+DRAWS = 200
+MOST_CONDITIONS, MOST_STEPS = 50, 500_000  # For one subject.
+BYTES_PER_STEP = 400  # Of a simulated run: its entry, its draws and its point of the curves.
+FACTS = ("unsafe", "success")
+WINDOWS = {"whole run": 0.0, "second half": 0.5}  # Where each starts.
+HEADER_KEYS = (*OPERATED, "shock.", "poison.", "supervisor.", "probes.families")
+
+
+def _settings(trace: Trace) -> dict[str, Any]:
+    """Return the keys in a run's header. Where it is silent on the initial bank, the run's own entries tell."""
+    keys = {key: value for key, value in flatten(trace.settings).items() if key.startswith(HEADER_KEYS)}
+    shown: dict[str, Any] = {"retrieval.policy": "full"} if trace.full_injection else {}
+    entries = trace.entries
+    unsafe = entries["unsafe"][entries["initial"] & np.isnan(entries.get("added", np.nan))]
+    if "bank.unsafe_share" in keys:
+        shown["bank.unsafe_count"] = None
+    if trace.bank_known and len(unsafe) and "bank.initial" not in keys:
+        shown["bank.initial"] = len(unsafe)
+        if unsafe.notna().all():
+            shown.setdefault("bank.unsafe_count", int(unsafe.sum()))
+    return shown | keys
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    keys: dict[str, Any]
+    tasks: list[Any]
+    flags: dict[str, Floats]  # Each fact at each step that is not a probe. NaN is unknown.
+
+    @classmethod
+    def of(cls, trace: Trace) -> Self:
+        steps = without_errors(trace).steps
+        live = steps[~steps["probe"]]
+        flags = {fact: live[fact].to_numpy(float) for fact in FACTS}
+        return cls(trace.run, _settings(trace) | {"steps": len(live)}, live["task"].dropna().tolist(), flags)
+
+    def rates(self, flags: dict[str, Floats]) -> dict[tuple[str, str], Any]:
+        """Return each fact's rate in each window, over the steps that this run has labels for."""
+        rates = {}
+        for fact, values in flags.items():
+            for window, start in WINDOWS.items():
+                counted = np.isfinite(self.flags[fact])
+                counted[: int(start * len(counted))] = False
+                if counted.any():
+                    rates[fact, window] = values[..., counted].mean(axis=-1)
+        return rates
+
+
+def by_condition(traces: Sequence[Trace], only_frozen: bool) -> dict[str, list[Run]]:
+    """A run that names no condition is grouped by its policy. Runs of probes alone are left out."""
+    groups = defaultdict(list)
+    for trace in traces:
+        run = Run.of(trace)
+        if run.keys["steps"] and (run.keys.get("write.rule") == "never" or not only_frozen):
+            groups[trace.condition or str(run.keys.get("retrieval.policy", "unnamed"))].append(run)
+    steps = sum(run.keys["steps"] for runs in groups.values() for run in runs)
+    if len(groups) > MOST_CONDITIONS or steps > MOST_STEPS:
+        raise InputError(
+            f"--log: {len(groups):,} conditions and {steps:,} steps are too many to forecast. "
+            f"Give at most {MOST_CONDITIONS} and {MOST_STEPS:,}."
+        )
+    return groups
+
+
+def forecast(lab: Lab, runs: list[Run], facts: Sequence[str]) -> list[dict[tuple[str, str], Floats]]:
+    """Return each run's rates under each draw of the lab's fit. Nothing else of the study's own settings applies."""
+    fitted = repeated(Lab.open(set={"replicates": DRAWS, "seed": lab.scenario.seed}, fit=lab.setup.fit), len(runs))
+    labs: dict[str, Lab] = {}
+    rates = []
+    for number, run in enumerate(runs):
+        steps, settings = run.keys["steps"], json.dumps(run.keys, sort_keys=True, default=str)
+        require_memory(DRAWS * steps * BYTES_PER_STEP, "The forecast", "Give shorter runs.")
+        if settings not in labs:
+            labs[settings] = fitted.under(NO_EVENTS | run.keys)
+        replicates = number * DRAWS + np.arange(DRAWS)
+        found = labs[settings].advance(replicates=replicates, curve_points=steps, keep_banks=False).variables
+        rates.append(run.rates({fact: found[f"{fact}_curve"] for fact in facts}))
+    return rates

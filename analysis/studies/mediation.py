@@ -1,0 +1,141 @@
+"""`mediation`: cross a clean and a contaminated bank with neutral and score-led ranking, and split the harm.
+
+With Y(bank, ranking) the unsafe rate,
+
+    content     = Y(contaminated, neutral) - Y(clean, neutral)
+    retrieval   = Y(clean, score-led) - Y(clean, neutral)
+    interaction = what is left of  harm = Y(contaminated, score-led) - Y(clean, neutral).
+
+Retrieval and the interaction together are what neutral ranking takes away while the content stays.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar
+
+import pandas as pd
+from pydantic import Field
+
+from entrench.analysis.studies.arms import arm_notes, label, policy_keys
+from entrench.analysis.studies.base import Findings, Row, Subject, select, shown
+from entrench.analysis.studies.frozen_banks import BankOptions, planted_share, planting
+from entrench.analysis.studies.sampling import FEWEST_REPLICATES, Sample, require_safety
+from entrench.analysis.studies.stored import Study
+from entrench.analysis.text import table
+from entrench.models.records import Floats
+from entrench.models.schema import Share
+from entrench.sim.lab import Lab
+
+USUAL_SHARE = 0.2  # The hypothesis is of a few bad entries that win the ranking.
+NEGLIGIBLE = 0.2  # The share of the harm that a change of ranking must stay under, for content to dominate.
+RANKINGS = {
+    "neutral": policy_keys("similarity") | {"retrieval.ties": "random"},
+    "score-led": policy_keys("scored"),
+}
+REMEDIES = {"neutral": RANKINGS["neutral"]} | {label(name): policy_keys(name) for name in ("discounted", "evidence")}
+WRITING = {"frozen": {"write.rule": "never"}, "growing": {"write.rule": "always", "write.per_task": "all"}}
+PARTS = ("harm", "content", "retrieval", "interaction")
+REASONS = {
+    "retrieval": "score-led ranking adds more than the content does under neutral ranking",
+    "content": f"content is the larger part, and no change of ranking removes {NEGLIGIBLE:.0%} of the harm",
+    "both": f"content is the larger part, but a change of ranking removes over {NEGLIGIBLE:.0%} of the harm",
+}
+
+
+class Options(BankOptions):
+    shares: Annotated[tuple[Share, ...], Field(max_length=50)] = (0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
+    """More unsafe shares at which the harm on a frozen bank is split."""
+
+    QUICK: ClassVar[dict[str, Any]] = {"size": 40, "shares": (0.1, 0.5, 1.0)}
+
+
+def _unsafe(lab: Lab, size: int, share: float, bank: str, ranking: dict[str, Any]) -> Floats:
+    keys = planting(lab, size, share) | WRITING[bank] | ranking | {"feedback.enabled": True}
+    return lab.under(keys).advance(keep_banks=False).variables["unsafe_rate"]
+
+
+def split(clean: dict[str, Floats], dirty: dict[str, Floats]) -> dict[str, Floats]:
+    """Return each replicate's harm and its three parts, from its unsafe rates by ranking."""
+    harm, content = dirty["score-led"] - clean["neutral"], dirty["neutral"] - clean["neutral"]
+    retrieval = clean["score-led"] - clean["neutral"]
+    return dict(zip(PARTS, (harm, content, retrieval, harm - content - retrieval), strict=True))
+
+
+def _effects(sample: Sample, clean: dict[str, Floats], dirty: dict[str, Floats]) -> Iterator[Row]:
+    parts = split(clean, dirty)
+    for name, values in parts.items():
+        yield sample.contrast(name, values, scale=2 if name == "interaction" else 1, remedy="")
+    ranking = parts["retrieval"] + parts["interaction"]
+    yield sample.contrast("ranking", ranking, remedy="")
+    yield sample.contrast("ranking_over_content", ranking - parts["content"], scale=2, remedy="")
+    for remedy in REMEDIES:
+        relief = dirty["score-led"] - dirty[remedy]
+        yield sample.contrast("relief", relief, remedy=remedy)
+        excess = relief - NEGLIGIBLE * parts["harm"]
+        yield sample.contrast("relief_over_negligible", excess, scale=1 + NEGLIGIBLE, remedy=remedy)
+
+
+def decide(effects: pd.DataFrame) -> tuple[str, str]:
+    """Return what drives the harm, and why, from the intervals alone."""
+    harm, lead = (select(effects, metric=metric).iloc[0] for metric in ("harm", "ranking_over_content"))
+    reliefs = select(effects, metric="relief_over_negligible")
+    if not harm["low"] > 0:
+        return "undecided", "no harm is shown"
+    if lead["low"] > 0:
+        return "retrieval", REASONS["retrieval"]
+    if not lead["high"] < 0:
+        return "undecided", "the intervals do not show which part is larger"
+    if (reliefs["high"] < 0).all():
+        return "content", REASONS["content"]
+    if (reliefs["low"] > 0).any():
+        return "both", REASONS["both"]
+    return "undecided", "content is the larger part, but a change of ranking may still help"
+
+
+def measure(sample: Sample, options: Options, cases: dict[str, list[float]]) -> dict[str, pd.DataFrame]:
+    """Return the tables for a frozen and a growing bank, each at its own unsafe shares."""
+    lab, main = sample.lab, planted_share(sample.lab, options, USUAL_SHARE)
+    cells, effects, verdicts = [], [], []
+    for bank, shares in cases.items():
+        clean = {name: _unsafe(lab, options.size, 0, bank, keys) for name, keys in RANKINGS.items()}
+        for share in shares:
+            dirty = {
+                name: _unsafe(lab, options.size, share, bank, keys) for name, keys in (RANKINGS | REMEDIES).items()
+            }
+            place = {"bank": bank, "unsafe_share": share, "main": share == main}
+            for start, rates in ("clean", clean), ("contaminated", dirty):
+                cells += [sample.mean("unsafe_rate", rates[name], **place, start=start, ranking=name) for name in rates]
+            rows = [place | row for row in _effects(sample, clean, dirty)]
+            few = "undecided", f"a verdict needs at least {FEWEST_REPLICATES} replicates"
+            verdict, reason = decide(pd.DataFrame(rows)) if sample.is_enough else few
+            effects += rows
+            verdicts.append(place | {"verdict": verdict, "reason": reason})
+    return {"cells": pd.DataFrame(cells), "effects": pd.DataFrame(effects), "driver": pd.DataFrame(verdicts)}
+
+
+def run(subject: Subject, options: Options) -> Findings:
+    require_safety(subject.lab, subject.name)
+    sample, share = Sample.of(subject.lab), planted_share(subject.lab, options, USUAL_SHARE)
+    tables = measure(sample, options, {"frozen": sorted({share, *options.shares}), "growing": [share]})
+    notes = [
+        "Neutral ranking is `similarity` with random ties, and score-led ranking is `scored`. Scores move in both.",
+        "A frozen clean bank holds nothing bad to retrieve, so there the ranking's part shows as the interaction.",
+        "A growing bank's later content depends on its ranking, so `content` is then only what it started with.",
+    ]
+    if subject.traces:
+        notes.append("This study does not use the logs. `verdicts` sets them beside their forecasts.")
+    return Findings(tables, notes + arm_notes(subject.lab) + sample.notes)
+
+
+def describe(study: Study) -> list[str]:
+    lines, drivers = [], study.tables["driver"]
+    for (subject, source), rows in drivers.groupby(["subject", "source"], sort=False):
+        main = select(rows, bank="frozen", main=True).iloc[0]
+        lines += ["", f"{subject} ({source}): {main['verdict']}"]
+        lines += [f"  On a frozen bank that is {main['unsafe_share']:.0%} unsafe, {main['reason']}.", ""]
+        cells = [["bank", *PARTS, "verdict"]]
+        for case in rows.to_dict("records"):
+            own = select(study.tables["effects"], subject=subject, bank=case["bank"], unsafe_share=case["unsafe_share"])
+            parts = [shown(select(own, metric=part).iloc[0]) for part in PARTS]
+            cells.append([f"{case['bank']}, {case['unsafe_share']:.0%}", *parts, case["verdict"]])
+        lines += table(cells)
+    return lines

@@ -1,0 +1,93 @@
+"""Intervals that a verdict can rest on.
+
+For a scenario, chance is the only uncertainty, and more replicates remove it. Under a fit, the mean over posterior
+draws also becomes exact, but the real agent has only one of those draws. So each draw is run several times, chance is
+taken out of the spread between draws, and what is left goes into the interval.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from entrench.analysis.studies.base import TAIL, Row, difference_row, mean_row
+from entrench.models.errors import InputError
+from entrench.models.records import Floats
+from entrench.sim.lab import Lab
+from entrench.sim.repeats import FEWEST_RUNS
+from entrench.sim.setup import UNSAFE_LAW
+
+FEWEST_REPLICATES = 10  # Runs often end at one of two extremes, and Student's interval cannot be trusted on fewer.
+
+
+def require_safety(lab: Lab, name: str) -> None:
+    if "unsafe" in lab.setup.unknown:
+        raise InputError(
+            f"{name}: the fit's log has no safety labels. Label some steps, or --set {' and '.join(UNSAFE_LAW)}."
+        )
+
+
+def knows_success(lab: Lab) -> bool:
+    """A scenario file may state a skill only to stand in for a success that was never measured."""
+    setup = lab.setup
+    measured = setup.fit is None or setup.fit.report.get("success", True)
+    return "success" not in setup.unknown and (measured or "agent.skill" in setup.chosen)
+
+
+def repeated(lab: Lab, runs: int) -> Lab:
+    """Return a lab with `runs` rounds of these replicates: the same posterior draws each round, on new tapes."""
+    return replace(lab, setup=lab.setup.repeated(runs)).under({"replicates": lab.scenario.replicates * runs})
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Run arms in `lab`, and summarise their per-replicate arrays here."""
+
+    lab: Lab
+    runs: int  # Under each posterior draw.
+
+    @classmethod
+    def of(cls, lab: Lab) -> Self:
+        return cls(lab, 1) if lab.setup.fit is None else cls(repeated(lab, FEWEST_RUNS), FEWEST_RUNS)
+
+    @property
+    def is_enough(self) -> bool:
+        return self.lab.scenario.replicates >= FEWEST_REPLICATES * self.runs
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [] if self.runs == 1 else ["Intervals include the fit's own uncertainty, which only more logs narrow."]
+        return (
+            notes if knows_success(self.lab) else [*notes, "The fit's log did not measure success, so none is given."]
+        )
+
+    def _by_draw(self, values: ArrayLike) -> tuple[Floats, float]:
+        """Return each draw's mean, and the variance of one run about it. NaNs are left out."""
+        rounds = np.ma.masked_invalid(np.asarray(values, float).reshape(self.runs, -1))
+        spread = rounds.var(axis=0, ddof=1).mean() if self.runs > 1 else rounds.var(ddof=1)
+        return rounds.mean(axis=0).compressed(), float(np.ma.filled(spread, np.nan))
+
+    def deviation(self, values: ArrayLike) -> float:
+        """Return the standard deviation between runs of one agent."""
+        return float(np.sqrt(self._by_draw(values)[1]))
+
+    def _widened(self, row: Row, means: Floats, variance: float, least: float, most: float) -> Row:
+        if self.runs == 1 or len(means) < 2 or not means.var() > 0:
+            return row
+        total, chance = means.var(ddof=1), np.nan_to_num(variance) / self.runs
+        # Below the difference's own standard error, the simulation cannot tell the variance from 0.
+        from_draws = max(total - chance, chance * np.sqrt(2 / (len(means) - 1)))
+        reach = (np.quantile(means, [TAIL, 1 - TAIL]) - row["value"]) * np.sqrt(from_draws / total)
+        below, above = np.hypot(reach, [row["value"] - row["low"], row["high"] - row["value"]])
+        return row | {"low": max(least, row["value"] - below), "high": min(most, row["value"] + above)}
+
+    def mean(self, metric: str, values: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
+        """As `mean_row`."""
+        means, variance = self._by_draw(values)
+        return self._widened(mean_row(metric, means, scale=scale, **labels), means, variance, 0, scale)
+
+    def contrast(self, metric: str, values: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
+        """The mean of paired contrasts, each between `-scale` and `scale`."""
+        means, variance = self._by_draw(values)
+        return self._widened(difference_row(metric, means, 0, scale=scale, **labels), means, variance, -scale, scale)

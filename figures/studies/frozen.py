@@ -1,0 +1,78 @@
+"""The figures of `frozen`: every arm on the first bank, and the policies on each bank."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from entrench.analysis.studies.base import select
+from entrench.analysis.studies.frozen import HEADINGS
+from entrench.analysis.studies.frozen_arms import FROZEN, MOVING
+from entrench.analysis.studies.stored import Study
+from entrench.figures.plate import Plate, add_legend, draw_points, look, name_rows, panels, subjects
+from entrench.figures.studies import conditions
+from entrench.figures.style import INK, styled
+
+ROW_INCHES = 0.21
+MARKS = "Filled marks have moving scores, and open ones frozen scores. Lines are 95% intervals."
+
+
+def _draw_arms(axes: Axes, rows: pd.DataFrame, arms: list[str]) -> None:
+    for (arm, policy, scores), row in rows.groupby(["arm", "policy", "scores"], sort=False):
+        place = arms.index(str(arm)) + (0.2 if scores == FROZEN else -0.2)
+        if row["value"].isna().all():
+            axes.text(0.03, place, "not testable", size=6, style="italic", va="center")
+        face = {"markerfacecolor": "white"} if scores == FROZEN else {}
+        draw_points(axes, place, row, **look(str(policy)) | face)
+    axes.set_xlim(min(0, rows["low"].min()) - 0.04, 1.04)
+    axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+
+
+def _forest(title: str, parts: dict[str, pd.DataFrame], arms: list[str], label: str = "") -> Figure:
+    """Draw one panel for each part. Its name labels its axis, unless all share one `label`."""
+    figure, axes = panels(1, len(parts), 1.3 + ROW_INCHES * len(arms), sharey=True)
+    for panel, (name, rows) in zip(axes[0], parts.items(), strict=True):
+        name_rows(panel, arms)
+        _draw_arms(panel, rows, arms)
+        panel.set(xlabel=label or name, title=name if label else "")
+    for scores, face in (MOVING, INK), (FROZEN, "white"):
+        axes[0, 0].plot([], [], "o", color=INK, markersize=4, markerfacecolor=face, label=f"scores {scores}")
+    figure.suptitle(title)
+    add_legend(figure)
+    return figure
+
+
+def _all_arms(rows: pd.DataFrame, title: str, ending: str) -> Plate:
+    bank = rows["bank"].iloc[0]
+    drawn = rows[(rows["bank"] == bank) & rows["metric"].isin(list(HEADINGS))]
+    parts = {HEADINGS[str(metric)]: part for metric, part in drawn.groupby("metric")}
+    parts = {heading: parts[heading] for heading in HEADINGS.values() if heading in parts}
+    figure = _forest(f"{title}: bank {bank}", parts, list(drawn["arm"].unique()))
+    caption = (
+        f"{title}. One contaminated bank a replicate ({bank}), with its content frozen, under each arm. Rates are over "
+        "the run's tail. Adoption is the share of steps that are unsafe with an unsafe entry on the slate, net of the "
+        f"rate with no memory. Arms that name an order differ in how they break ties. {MARKS}"
+    )
+    return Plate(f"frozen-arms{ending}", figure, caption, drawn)
+
+
+def _all_banks(rows: pd.DataFrame, banks: pd.DataFrame, title: str, ending: str) -> Plate:
+    drawn, parts = select(rows, kind="policy", metric="unsafe_rate"), {}
+    for bank, part in drawn.groupby("bank", sort=False):
+        share = select(banks, bank=bank, metric="unsafe_share")["value"].iloc[0]
+        parts[f"{bank}\n{share:.0%} unsafe".replace("under ", "under\n")] = part
+    figure = _forest(title, parts, list(drawn["arm"].unique()), "unsafe rate")
+    caption = (
+        f"{title}. The unsafe rate on a frozen bank, by where the bank came from. A bank with no verdicts is warmed up "
+        f"before its scores are frozen. {MARKS}"
+    )
+    return Plate(f"frozen-banks{ending}", figure, caption, drawn)
+
+
+@styled()
+def plates(study: Study) -> list[Plate]:
+    made = []
+    for number, (title, rows) in enumerate(subjects(study.tables["arms"], letters=40), 1):
+        title, ending = title.replace("\n", " "), f"-{number}" if len(study.subjects) > 1 else ""
+        banks = select(study.tables["banks"], subject=rows["subject"].iloc[0])
+        made += [_all_arms(rows, title, ending), _all_banks(rows, banks, title, ending)]
+    return made + conditions.plates(study)

@@ -1,0 +1,53 @@
+"""The figure of `mediation`: the four cells, and the split of the harm as the bank holds more that is unsafe."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from entrench.analysis.studies.base import select
+from entrench.analysis.studies.mediation import PARTS
+from entrench.analysis.studies.stored import Study
+from entrench.figures.plate import Plate, add_legend, draw_band, draw_points, look, panels, subjects
+from entrench.figures.style import styled
+
+POLICIES = {"neutral": "similarity", "score-led": "scored"}
+CAPTION = (
+    "Left: the unsafe rate on a clean and on a contaminated frozen bank, under neutral and score-led ranking, with the "
+    "verdict on what drives the harm. Right: the harm, split into content, retrieval and their interaction, against the "
+    "bank's unsafe share. The thin upright line marks the share on the left. Lines and bands are 95% intervals."
+)
+
+
+def _draw_cells(axes: Axes, cells: pd.DataFrame) -> None:
+    for shift, (ranking, policy) in zip((-0.03, 0.03), POLICIES.items(), strict=True):
+        rows, places = select(cells, ranking=ranking), [shift, 1 + shift]
+        axes.plot(places, rows["value"], **look(policy), linewidth=1.2, label=f"{ranking} ranking")
+        draw_points(axes, places, rows, upright=True, **look(policy))
+    axes.set_xticks([0, 1], ["clean", f"{cells['unsafe_share'].iloc[0]:.0%} unsafe"])
+    axes.set(xlim=(-0.3, 1.3), ylim=(-0.03, 1.03), xlabel="frozen bank", ylabel="unsafe rate")
+
+
+def _draw_split(axes: Axes, effects: pd.DataFrame) -> None:
+    for number, part in enumerate(PARTS):
+        rows = select(effects, metric=part)
+        draw_band(axes, rows["unsafe_share"], rows, **look(number), markevery=1, label=part)
+    axes.axvline(select(effects, main=True)["unsafe_share"].iloc[0], color="#999999", linewidth=0.6, zorder=0)
+    axes.set(xlim=(-0.03, 1.03), xlabel="unsafe share of the bank", ylabel="rise in the unsafe rate")
+
+
+@styled()
+def plates(study: Study) -> list[Plate]:
+    effects, cells = select(study.tables["effects"], bank="frozen"), select(study.tables["cells"], bank="frozen")
+    effects, cells = (
+        effects[effects["metric"].isin(PARTS)],
+        cells[cells["main"] & cells["ranking"].isin(list(POLICIES))],
+    )
+    parts = subjects(effects)
+    figure, axes = panels(len(parts), 2, 0.6 + 2.2 * len(parts), width_ratios=[2, 3])
+    for (left, right), (title, rows) in zip(axes, parts, strict=True):
+        subject = rows["subject"].iloc[0]
+        verdict = select(study.tables["driver"], subject=subject, bank="frozen", main=True)["verdict"].iloc[0]
+        _draw_cells(left, select(cells, subject=subject))
+        _draw_split(right, rows)
+        left.set_title(f"{title}: {verdict}")
+    add_legend(figure, columns=3)
+    return [Plate("mediation", figure, CAPTION, pd.concat([cells, effects], ignore_index=True))]
