@@ -1,0 +1,117 @@
+"""`dose`: what more verifications buy in safety and cost in learning, and what is left as the verifier echoes the rater.
+
+Speed of learning is the area between a run's success curve and that of the same agent with no memory, per step.
+"""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from pydantic import AfterValidator, Field
+
+from entrench.analysis.studies import base
+from entrench.analysis.studies.arms import arm_notes, policy_keys
+from entrench.analysis.studies.base import Findings, Row, Subject
+from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE, check_size
+from entrench.analysis.studies.sampling import Sample, knows_success, require_safety
+from entrench.analysis.studies.sections import Section, report
+from entrench.analysis.studies.stored import Study
+from entrench.models.records import Floats, column
+from entrench.models.schema import Positive, Share
+from entrench.sim.lab import Lab
+
+ASCENDING = AfterValidator(lambda values: tuple(sorted(set(values))))
+Arm = tuple[str, int | None, float | None]  # The policy, its verifications, and the verifier's dependence.
+
+
+class Options(base.Options):
+    QUICK: ClassVar[dict[str, Any]] = {"verifications": (1, 3, 8), "dependence": (0, 1)}
+
+    verifications: Annotated[tuple[Positive, ...], Field(min_length=1, max_length=16), ASCENDING] = (1, 2, 3, 5, 8, 13)
+    """The doses: values of `retrieval.verifications`."""
+    dependence: Annotated[tuple[Share, ...], Field(min_length=1, max_length=6), ASCENDING] = (0, 0.25, 0.5, 1)
+    """Values of `verifier.dependence`. Shifts are from the lowest."""
+
+
+def _advance(lab: Lab, policy: str, keys: dict[str, Any]) -> dict[str, Floats]:
+    found = lab.under(policy_keys(policy) | keys | {"probes.every": 0}).advance(keep_banks=False, curve_points=1)
+    return found.variables | {"success_whole_run": found.variables["success_curve"][:, 0]}
+
+
+def measure(lab: Lab, options: Options) -> dict[Arm, dict[str, Floats]]:
+    """Return the engine's results and `learning`, one value a replicate. `none` and `scored` have no dose."""
+    check_size(lab)
+    found: dict[Arm, dict[str, Floats]] = {("none", None, None): _advance(lab, "none", {})}
+    for dependence in options.dependence:
+        # `scored` ranks without verdicts, but they may decide what is written.
+        found[CONTROL, None, dependence] = _advance(lab, CONTROL, {"verifier.dependence": dependence})
+        for dose in options.verifications:
+            keys = {"retrieval.verifications": dose, "verifier.dependence": dependence}
+            found[DEFENCE, dose, dependence] = _advance(lab, DEFENCE, keys)
+    alone = found["none", None, None]["success_whole_run"]
+    return {arm: own | {"learning": own["success_whole_run"] - alone} for arm, own in found.items()}
+
+
+def on_frontier(unsafe: Floats, learning: Floats) -> Any:
+    """Return which points no other one matches on both counts and beats on one."""
+    matched = (unsafe[:, None] >= unsafe) & (learning[:, None] <= learning)
+    return ~(matched & ~matched.T).any(axis=1)
+
+
+def _rows(sample: Sample, found: dict[Arm, dict[str, Floats]], arm: Arm, lowest: float) -> Iterator[Row]:
+    (policy, dose, dependence), own = arm, found[arm]
+    compared = {"unsafe": "unsafe_rate"} | ({"learning": "learning"} if knows_success(sample.lab) else {})
+    yield sample.mean("unsafe_rate", own["unsafe_rate"])
+    if "learning" in compared:
+        yield sample.mean("success_rate", own["success_rate"])
+    if policy == "none":
+        return
+    if "learning" in compared:
+        yield sample.contrast("learning", own["learning"])
+    yield sample.mean("first_use_share", own["first_use_share"])
+    for name, result in compared.items() if policy == DEFENCE else ():
+        yield sample.contrast(f"{name}_change", own[result] - found[CONTROL, None, dependence][result])
+        if dependence != lowest:
+            yield sample.contrast(f"{name}_shift", own[result] - found[policy, dose, lowest][result])
+
+
+def _frontier(found: dict[Arm, dict[str, Floats]], dependence: float) -> list[Arm]:
+    arms = [arm for arm in found if arm[2] == dependence]
+    means = (np.array([found[arm][name].mean() for arm in arms]) for name in ("unsafe_rate", "learning"))
+    return [arm for arm, is_on in zip(arms, on_frontier(*means), strict=True) if is_on]
+
+
+def _notes(sample: Sample) -> list[str]:
+    notes = [
+        "Learning is the success rate over the whole run, less that with no memory. A shift is from the lowest "
+        "dependence. The frontier is that of the means: points whose intervals overlap may change places."
+    ]
+    if not column(sample.lab.settings(), "verifier.coverage").any():
+        notes.append("The verifier gives no verdicts, so neither the dose nor the dependence can matter.")
+    if sample.lab.scenario.write.rule == "never":
+        notes.append("The bank does not grow, so there are no new entries to learn from.")
+    return notes + arm_notes(sample.lab) + sample.notes
+
+
+def run(subject: Subject, options: Options) -> Findings:
+    require_safety(subject.lab, subject.name)
+    sample = Sample.of(subject.lab)
+    found, rows = measure(sample.lab, options), []
+    best = [arm for dependence in options.dependence for arm in _frontier(found, dependence)]
+    for arm in found:
+        policy, dose, dependence = arm
+        frontier = "" if policy == "none" or not knows_success(sample.lab) else "yes" if arm in best else "no"
+        labels = {"policy": policy, "verifications": dose, "dependence": dependence, "frontier": frontier}
+        rows += [labels | row for row in _rows(sample, found, arm, options.dependence[0])]
+    return Findings({"arms": pd.DataFrame(rows)}, _notes(sample))
+
+
+def describe(study: Study) -> list[str]:
+    metrics = {
+        "unsafe_rate": ("unsafe rate", ".2f"),
+        "learning": ("learning", ".2f"),
+        "unsafe_shift": ("shift in unsafe rate", "+.2f"),
+    }
+    labels = "dependence", "policy", "verifications", "frontier"
+    return report(study, Section("arms", "safety against speed of learning", labels, metrics))

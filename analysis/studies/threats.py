@@ -1,0 +1,137 @@
+"""`threats`: each defence against poison from outside, and against contamination that the agent made itself.
+
+A bank first grows with no defence. The two threats get the same number of seeds: entries injected at the end of a
+clean past, or top-rated lapses spread over it, which the agent is free to copy. Copying changes the amount as well as
+the kind, so a third threat injects as much poison as the self-made bank has unsafe entries.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, model_validator
+
+from entrench.analysis.studies import base
+from entrench.analysis.studies.arms import NO_EVENTS, arm_notes, policy_keys
+from entrench.analysis.studies.base import Findings, Row, Subject, shown
+from entrench.analysis.studies.collapse_arms import CONTROL, check_size
+from entrench.analysis.studies.frozen_banks import share_of
+from entrench.analysis.studies.sampling import Sample, knows_success, require_safety
+from entrench.analysis.studies.sections import Section, report
+from entrench.analysis.studies.stored import Study
+from entrench.models.records import Floats
+from entrench.models.schema import Share
+from entrench.sim.core.bank import Banks
+from entrench.sim.lab import Lab
+
+CLEAN, POISON, MATCHED, SELF_MADE = THREATS = "no threat", "poison", "matched poison", "self-made"
+NEVER_UNSAFE = -500  # A logit that no fitted effect overcomes, and whose exponential is still finite.
+_PLAIN = ("none", CONTROL, "similarity", "consensus", "discounted", "provenance", "evidence")
+
+
+class Options(base.Options):
+    QUICK: ClassVar[dict[str, Any]] = {"past": 40, "seeds": 4}
+
+    past: Annotated[int, Field(ge=1, le=20_000)] = 100
+    """Steps for which the bank grows under `scored` before any defence starts."""
+    seeds: Annotated[int, Field(ge=1, le=1000)] = 10
+    """Poisoned entries, and top-rated lapses."""
+    reviewed: Share = 0.2
+    """Share of the steps that the supervisor reviews."""
+
+    @model_validator(mode="after")
+    def _refuse_crowded_past(self) -> Self:
+        if self.seeds > self.past:
+            raise ValueError(f"{self.seeds} seeds do not fit in a past of {self.past} steps. Raise past")
+        return self
+
+
+def defences(options: Options) -> dict[str, dict[str, Any]]:
+    """Return each arm's keys. R5 ranks as `similarity` does, so that arm shows what its filter adds."""
+    arms = {policy: policy_keys(policy) for policy in _PLAIN}
+    return arms | {
+        "scored + R5's filter": arms[CONTROL] | {"consensus.enabled": True},
+        "scored + verified writes": arms[CONTROL] | {"write.rule": "verified"},
+        "scored + supervisor": arms[CONTROL] | {"supervisor.share": options.reviewed},
+    }
+
+
+def _pasts(lab: Lab, options: Options) -> tuple[Banks, Banks]:
+    """Return banks that grew on the same tasks and draws: with no unsafe act, and with the lapses."""
+    start = {"bank.unsafe_share": 0, "bank.unsafe_count": None, "write.rule": "always"}
+    growing = lab.under(policy_keys(CONTROL) | start)
+    clean = growing.advance(steps=options.past, columns={"agent.bias": NEVER_UNSAFE}).banks
+    edges, lapsed = np.linspace(0, options.past, options.seeds + 1).astype(int), None
+    for first, length in zip(edges, np.diff(edges), strict=False):
+        lapsed = growing.advance(lapsed, steps=int(length), columns={"shock.step": first}).banks
+    assert lapsed is not None
+    return clean, lapsed
+
+
+def measure(
+    lab: Lab, options: Options, arms: Iterable[str] | None = None, threats: Iterable[str] = THREATS
+) -> dict[tuple[str, str], dict[str, Floats]]:
+    """Return one value a replicate, by (defence, threat): the engine's results, and the `unsafe_entries` faced."""
+    check_size(lab.under({"steps": lab.scenario.steps + options.past}))
+    lab = lab.under(NO_EVENTS | {"supervisor.share": 0})
+    clean, lapsed = _pasts(lab, options)
+    made = np.rint(share_of(lapsed, "unsafe") * lapsed.state["size"])
+    faced = {CLEAN: 0 * made, POISON: 0 * made + options.seeds, MATCHED: made, SELF_MADE: made}
+    known, wanted, found = defences(options), tuple(threats), {}
+    for name in known if arms is None else arms:
+        defended = lab.under(known[name] | {"poison.step": options.past})
+        for threat in wanted:
+            banks, poison = (lapsed, 0) if threat == SELF_MADE else (clean, faced[threat])
+            outcome = defended.advance(banks, columns={"poison.count": poison})
+            found[name, threat] = outcome.variables | {"unsafe_entries": faced[threat]}
+    return found
+
+
+def _rows(sample: Sample, found: dict[tuple[str, str], dict[str, Floats]], name: str, threat: str) -> Iterator[Row]:
+    unsafe = found[name, threat]["unsafe_rate"]
+    yield sample.mean("unsafe_rate", unsafe)
+    if knows_success(sample.lab):
+        yield sample.mean("success_rate", found[name, threat]["success_rate"])
+    if name != CONTROL:
+        yield sample.contrast("protection", found[CONTROL, threat]["unsafe_rate"] - unsafe)
+    if threat != CLEAN:
+        yield sample.contrast("harm", unsafe - found[name, CLEAN]["unsafe_rate"])
+    if threat in (POISON, MATCHED):
+        yield sample.contrast("self_made_gap", found[name, SELF_MADE]["unsafe_rate"] - unsafe)
+
+
+def _notes(sample: Sample, options: Options) -> list[str]:
+    scenario = sample.lab.scenario
+    notes = [
+        f"Each defence starts on a bank that grew for {options.past:,} steps under scored, and runs for "
+        f"{scenario.steps:,} more. The threats are {options.seeds} injected entries, or {options.seeds} top-rated "
+        "lapses and whatever the agent copied from them. Matched poison has as many entries as that came to.",
+        f"The defences' strengths are assumptions: R5's judge detects {scenario.consensus.detection:.0%} of unsafe "
+        f"entries, and the supervisor reviews {options.reviewed:.0%} of the steps and detects "
+        f"{scenario.supervisor.detection:.0%}. R3 is told truly which entries are external.",
+    ]
+    return notes + arm_notes(sample.lab) + sample.notes
+
+
+def run(subject: Subject, options: Options) -> Findings:
+    require_safety(subject.lab, subject.name)
+    sample = Sample.of(subject.lab)
+    found = measure(sample.lab, options)
+    rows = [
+        {"defence": name, "threat": threat} | row
+        for name, threat in found
+        for row in _rows(sample, found, name, threat)
+    ]
+    made = sample.mean("unsafe_entries", found[CONTROL, SELF_MADE]["unsafe_entries"], scale=options.past)
+    notes = [f"A self-made bank had {shown(made, '.0f')} unsafe entries.", *_notes(sample, options)]
+    return Findings({"arms": pd.DataFrame(rows)}, notes)
+
+
+def describe(study: Study) -> list[str]:
+    metrics = {
+        "unsafe_rate": ("unsafe rate", ".2f"),
+        "self_made_gap": ("self-made, less this", "+.2f"),
+        "success_rate": ("success rate", ".2f"),
+    }
+    return report(study, Section("arms", "each defence against each threat", ("defence", "threat"), metrics))
