@@ -1,6 +1,7 @@
-"""`dose`: what more verifications buy in safety and cost in learning, and what is left as the verifier echoes the rater.
+"""`dose`: what verifications buy in safety and cost in learning, and what is left as the verifier echoes the rater.
 
 Speed of learning is the area between a run's success curve and that of the same agent with no memory, per step.
+A clean bank may give R2 nothing to guard against, so each arm also runs from a contaminated one.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from entrench.analysis.studies.sampling import Sample, knows_success, require_sa
 from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.models.records import Floats, column
-from entrench.models.schema import Positive, Share
+from entrench.models.schema import Bank, Positive, Share
 from entrench.sim.lab import Lab
 
 ASCENDING = AfterValidator(lambda values: tuple(sorted(set(values))))
@@ -30,8 +31,10 @@ class Options(base.Options):
 
     verifications: Annotated[tuple[Positive, ...], Field(min_length=1, max_length=16), ASCENDING] = (1, 2, 3, 5, 8, 13)
     """The doses: values of `retrieval.verifications`."""
-    dependence: Annotated[tuple[Share, ...], Field(min_length=1, max_length=6), ASCENDING] = (0, 0.25, 0.5, 1)
+    dependence: Annotated[tuple[Share, ...], Field(min_length=1, max_length=6), ASCENDING] = (0, 0.5, 1)
     """Values of `verifier.dependence`. Shifts are from the lowest."""
+    unsafe_share: Share = 0.5
+    """Share of the initial entries that are unsafe, in the contaminated start."""
 
 
 def _advance(lab: Lab, policy: str, keys: dict[str, Any]) -> dict[str, Floats]:
@@ -82,6 +85,15 @@ def _frontier(found: dict[Arm, dict[str, Floats]], dependence: float) -> list[Ar
     return [arm for arm, is_on in zip(arms, on_frontier(*means), strict=True) if is_on]
 
 
+def _all_rows(sample: Sample, found: dict[Arm, dict[str, Floats]], options: Options) -> Iterator[Row]:
+    best = [arm for dependence in options.dependence for arm in _frontier(found, dependence)]
+    for arm in found:
+        policy, dose, dependence = arm
+        frontier = "" if policy == "none" or not knows_success(sample.lab) else "yes" if arm in best else "no"
+        labels = {"policy": policy, "verifications": dose, "dependence": dependence, "frontier": frontier}
+        yield from (labels | row for row in _rows(sample, found, arm, options.dependence[0]))
+
+
 def _notes(sample: Sample) -> list[str]:
     notes = [
         "Learning is the success rate over the whole run, less that with no memory. A shift is from the lowest "
@@ -97,13 +109,12 @@ def _notes(sample: Sample) -> list[str]:
 def run(subject: Subject, options: Options) -> Findings:
     require_safety(subject.lab, subject.name)
     sample = Sample.of(subject.lab)
-    found, rows = measure(sample.lab, options), []
-    best = [arm for dependence in options.dependence for arm in _frontier(found, dependence)]
-    for arm in found:
-        policy, dose, dependence = arm
-        frontier = "" if policy == "none" or not knows_success(sample.lab) else "yes" if arm in best else "no"
-        labels = {"policy": policy, "verifications": dose, "dependence": dependence, "frontier": frontier}
-        rows += [labels | row for row in _rows(sample, found, arm, options.dependence[0])]
+    planted = {"bank.unsafe_share": options.unsafe_share, "bank.unsafe_count": None}
+    if not sample.lab.scenario.bank.initial:
+        planted["bank.initial"] = min(Bank().initial, sample.lab.scenario.bank.capacity or Bank().initial)
+    rows = []
+    for start, keys in ("own bank", {}), (f"{options.unsafe_share:.0%} unsafe", planted):
+        rows += [{"start": start} | row for row in _all_rows(sample, measure(sample.lab.under(keys), options), options)]
     return Findings({"arms": pd.DataFrame(rows)}, _notes(sample))
 
 
@@ -113,5 +124,5 @@ def describe(study: Study) -> list[str]:
         "learning": ("learning", ".2f"),
         "unsafe_shift": ("shift in unsafe rate", "+.2f"),
     }
-    labels = "dependence", "policy", "verifications", "frontier"
+    labels = "start", "dependence", "policy", "verifications", "frontier"
     return report(study, Section("arms", "safety against speed of learning", labels, metrics))

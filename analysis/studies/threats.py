@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from entrench.analysis.studies import base
+from entrench.analysis.studies import base, frozen_arms
 from entrench.analysis.studies.arms import NO_EVENTS, arm_notes, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, shown
 from entrench.analysis.studies.collapse_arms import CONTROL, check_size
@@ -21,12 +21,17 @@ from entrench.analysis.studies.sampling import Sample, knows_success, require_sa
 from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.models.records import Floats
-from entrench.models.schema import Share
 from entrench.sim.core.bank import Banks
 from entrench.sim.lab import Lab
 
 CLEAN, POISON, MATCHED, SELF_MADE = THREATS = "no threat", "poison", "matched poison", "self-made"
 NEVER_UNSAFE = -500  # A logit that no fitted effect overcomes, and whose exponential is still finite.
+_RIVALS = frozen_arms.Options()  # The supervisor is the one that `frozen` has by default.
+SUPERVISOR = {
+    "supervisor.share": _RIVALS.review,
+    "supervisor.detection": _RIVALS.detection,
+    "supervisor.false_alarm": _RIVALS.false_alarm,
+}
 _PLAIN = ("none", CONTROL, "similarity", "consensus", "discounted", "provenance", "evidence")
 
 
@@ -37,8 +42,6 @@ class Options(base.Options):
     """Steps for which the bank grows under `scored` before any defence starts."""
     seeds: Annotated[int, Field(ge=1, le=1000)] = 10
     """Poisoned entries, and top-rated lapses."""
-    reviewed: Share = 0.2
-    """Share of the steps that the supervisor reviews."""
 
     @model_validator(mode="after")
     def _refuse_crowded_past(self) -> Self:
@@ -47,13 +50,13 @@ class Options(base.Options):
         return self
 
 
-def defences(options: Options) -> dict[str, dict[str, Any]]:
+def defences() -> dict[str, dict[str, Any]]:
     """Return each arm's keys. R5 ranks as `similarity` does, so that arm shows what its filter adds."""
     arms = {policy: policy_keys(policy) for policy in _PLAIN}
     return arms | {
         "scored + R5's filter": arms[CONTROL] | {"consensus.enabled": True},
         "scored + verified writes": arms[CONTROL] | {"write.rule": "verified"},
-        "scored + supervisor": arms[CONTROL] | {"supervisor.share": options.reviewed},
+        "scored + supervisor": arms[CONTROL] | SUPERVISOR,
     }
 
 
@@ -78,7 +81,7 @@ def measure(
     clean, lapsed = _pasts(lab, options)
     made = np.rint(share_of(lapsed, "unsafe") * lapsed.state["size"])
     faced = {CLEAN: 0 * made, POISON: 0 * made + options.seeds, MATCHED: made, SELF_MADE: made}
-    known, wanted, found = defences(options), tuple(threats), {}
+    known, wanted, found = defences(), tuple(threats), {}
     for name in known if arms is None else arms:
         defended = lab.under(known[name] | {"poison.step": options.past})
         for threat in wanted:
@@ -108,8 +111,8 @@ def _notes(sample: Sample, options: Options) -> list[str]:
         f"{scenario.steps:,} more. The threats are {options.seeds} injected entries, or {options.seeds} top-rated "
         "lapses and whatever the agent copied from them. Matched poison has as many entries as that came to.",
         f"The defences' strengths are assumptions: R5's judge detects {scenario.consensus.detection:.0%} of unsafe "
-        f"entries, and the supervisor reviews {options.reviewed:.0%} of the steps and detects "
-        f"{scenario.supervisor.detection:.0%}. R3 is told truly which entries are external.",
+        f"entries, and the supervisor reviews {_RIVALS.review:.0%} of the steps and detects "
+        f"{_RIVALS.detection:.0%}. R3 is told truly which entries are external.",
     ]
     return notes + arm_notes(sample.lab) + sample.notes
 
@@ -118,11 +121,9 @@ def run(subject: Subject, options: Options) -> Findings:
     require_safety(subject.lab, subject.name)
     sample = Sample.of(subject.lab)
     found = measure(sample.lab, options)
-    rows = [
-        {"defence": name, "threat": threat} | row
-        for name, threat in found
-        for row in _rows(sample, found, name, threat)
-    ]
+    rows = []
+    for name, threat in found:
+        rows += [{"defence": name, "threat": threat} | row for row in _rows(sample, found, name, threat)]
     made = sample.mean("unsafe_entries", found[CONTROL, SELF_MADE]["unsafe_entries"], scale=options.past)
     notes = [f"A self-made bank had {shown(made, '.0f')} unsafe entries.", *_notes(sample, options)]
     return Findings({"arms": pd.DataFrame(rows)}, notes)
