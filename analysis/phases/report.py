@@ -38,12 +38,10 @@ def _values(result: xr.Dataset, cell: Cell) -> list[str]:
 
 
 def typical_cells(result: xr.Dataset) -> list[Cell]:
-    """Return the cell with the median time to collapse in each phase. Undecided ones come in only if they are alone."""
+    """Return the cell with the median time to collapse in each phase."""
     phase, times = result["phase"], result["mean_collapse_step"].sel(bound="value").to_numpy().ravel()
     cells = _every(phase, [str(key) for key in phase.dims])
     members = [found for name in PHASES if len(found := np.flatnonzero(phase.to_numpy() == name))]
-    if len(members) > 2 and (phase == PHASES[-1]).any():
-        members.pop()
     return [cells[found[np.argsort(times[found], kind="stable")[len(found) // 2]]] for found in members]
 
 
@@ -96,7 +94,7 @@ def _cell_tables(result: xr.Dataset) -> list[str]:
             [cell for cell in cells if result["collapse_step"].isel(cell).notnull().any()],
         ),
         *section(
-            f"Lock-ins that are locked {chosen['after']:,} steps later. Hysteresis is outlasting a bias that was needed:",
+            f"Lock-ins still locked {chosen['after']:,} steps later. Hysteresis needs the bias, and outlasts it:",
             later,
             [cell for cell in cells if result["p_hysteresis"].isel(cell).notnull().any()],
         ),

@@ -1,0 +1,37 @@
+"""Sobol indices, one row for each key."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from entrench.analysis.intervals import LEVEL
+from entrench.analysis.phases.report import options, ranked, why_no_indices
+from entrench.analysis.summary import horizon, source
+from entrench.figures.plate import PAGE, add_legend, draw_points, look, name_rows
+from entrench.figures.style import INK, LABELS, set_title
+from entrench.models.errors import InputError
+from entrench.models.scenario import Overrides
+
+
+def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) -> Figure:
+    """Draw the first-order and total indices of `metric`, or of the one that was asked for at the time."""
+    if at:
+        raise InputError("--at: Sobol indices have no axis to fix. Leave --at out.")
+    found = ranked(result, metric)
+    if found["total"].isnull().all():
+        raise InputError(f"{why_no_indices(found)} Choose another --metric.")
+    name, rows = found["metric"].item(), np.arange(found.sizes["key"])
+    figure = Figure((PAGE, 1.6 + 0.38 * len(rows)))
+    axes = figure.subplots()
+    for number, (order, legend) in enumerate({"total": "total", "first_order": "first-order"}.items()):
+        style = look(number) | {"label": f"{legend} index, with {LEVEL:.0%} interval"}
+        draw_points(axes, rows + 0.24 * (number - 0.5), found[order].to_dataset("bound").to_dataframe(), **style)
+    ranges = found["range"].to_numpy().tolist()
+    ranges[-1] = f"in a mean of {options(result)['replicates']:,} replicates"
+    name_rows(axes, [f"{key} ({text})" for key, text in zip(found["key"].to_numpy(), ranges, strict=True)], 40)
+    axes.axvline(0, color=INK, linewidth=0.5)
+    shown = "collapse step, at most the horizon" if name == "collapse_step" else LABELS.get(name, name)
+    axes.set_xlabel(f"share of variance: {shown}")
+    set_title(figure, source(result), f"At {horizon(result)}; {found.sizes['point']:,} points")
+    add_legend(figure)
+    return figure
