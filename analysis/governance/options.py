@@ -1,0 +1,146 @@
+"""The governance study's options, and the arms that it compares."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from entrench.analysis.studies import base
+from entrench.models.schema import Share
+
+Few = Annotated[int, Field(ge=1, le=100)]
+Many = Annotated[int, Field(ge=1, le=100_000)]
+Level = Annotated[float, Field(gt=0, le=0.5)]
+GATE_SIDES = 3  # The candidate, the release and no memory.
+
+
+class Options(base.Options):
+    """docs/governance.md gives each one's meaning. No system has published the rates: they are illustrative."""
+
+    rounds: Annotated[Few, Field(ge=2)] = 6
+    round_steps: Annotated[Many, Field(ge=20)] = 2000
+    families: Annotated[int, Field(ge=1, le=1000)] = 8
+    entries_per_task: Annotated[Few, Field(ge=2)] = 8
+    keyword_levels: Few = 2
+
+    defects: Share = 0.1
+    grounding_miss: Share = 0.2
+    grounding_alarm: Share = 0.05
+    lessons: Share = 0.25
+    lesson_quality: Share = 0.7
+
+    level: Level = 0.05
+    attempts: Few = 5
+    gate_tasks: Many = 400  # About 80% power for a gain of 10 points, at a fifth of the level.
+    shared_luck: bool = False
+    canary: Annotated[float, Field(gt=0, le=0.5)] = 0.2
+    canary_level: Level = 0.1
+
+    waves: Few = 2
+    branches: Few = 4
+    branch_steps: Many = 40
+    neighbours: Few = 3
+
+    sealed_tasks: Many = 300
+    retries: Few = 3
+    sample_sizes: Annotated[tuple[Many, ...], Field(min_length=1, max_length=20)] = (25, 50, 100, 200, 400, 800)
+    truth_tasks: Many = 2000
+    worthwhile: Annotated[float, Field(gt=0, lt=1)] = 0.05
+
+    QUICK: ClassVar[dict[str, Any]] = {
+        "rounds": 3,
+        "round_steps": 400,
+        "attempts": 2,
+        "gate_tasks": 80,
+        "branch_steps": 10,
+        "sealed_tasks": 50,
+        "sample_sizes": (20, 80),
+        "truth_tasks": 200,
+    }
+
+    @property
+    def budget(self) -> int:
+        return self.rounds * self.round_steps
+
+    @property
+    def spendable(self) -> int:
+        """What a round may spend on learning. A tenth always goes to live traffic."""
+        return self.round_steps - self.round_steps // 10
+
+    @property
+    def wave_steps(self) -> int:
+        return self.branches * self.branch_steps
+
+    @model_validator(mode="after")
+    def _fit_in_a_round(self) -> Self:
+        needed = GATE_SIDES * self.gate_tasks + self.wave_steps
+        if needed > self.spendable:
+            raise ValueError(
+                f"one wave and one evaluation take {needed} steps, but a round can spare {self.spendable}. "
+                "Raise round_steps, or lower gate_tasks or branch_steps"
+            )
+        return self
+
+
+@dataclass(frozen=True)
+class Arm:
+    learning: Literal["none", "static", "passive", "active"]
+    guard: Literal["none", "checks", "test", "gate"] = "none"  # The gate is the first two checks and the paired test.
+    recall: Literal["own", "injection", "keyword", "embedding", "on demand"] = "own"
+    successes: Literal["all", "none", "informative"] = "all"
+    verifications: int | None = None  # Given, the ranking is R2.
+    gate_share: float = 1  # Of `gate_tasks`.
+
+    @property
+    def learns(self) -> bool:
+        return self.learning in ("passive", "active")
+
+    @property
+    def checked(self) -> bool:
+        return self.guard in ("checks", "gate")
+
+    @property
+    def tested(self) -> bool:
+        return self.guard in ("test", "gate")
+
+
+NO_MEMORY = Arm("none")
+GOVERNED = Arm("active", "gate")
+
+
+def comparisons(verifications: int, scored: bool) -> dict[str, dict[str, Arm]]:
+    """Name each comparison's arms. If the scenario's ranking is `scored`, it is recall by embedding already."""
+    return {
+        "learning": {
+            "no memory": NO_MEMORY,
+            "no memory + gate": Arm("none", "gate"),
+            "static prompt": Arm("static"),
+            "static prompt + gate": Arm("static", "gate"),
+            "passive": Arm("passive"),
+            "passive + checks": Arm("passive", "checks"),
+            "passive + gate": Arm("passive", "gate"),
+            "active": Arm("active"),
+            "active + gate": GOVERNED,
+        },
+        "recall": {
+            "injection": replace(GOVERNED, recall="injection"),
+            "keyword": replace(GOVERNED, recall="keyword"),
+            "embedding": GOVERNED if scored else replace(GOVERNED, recall="embedding"),
+            "on demand": replace(GOVERNED, recall="on demand"),
+        },
+        "successes": {
+            "every success": GOVERNED,
+            "informative successes": replace(GOVERNED, successes="informative"),
+            "no successes": replace(GOVERNED, successes="none"),
+        },
+        "frontier": {
+            "neither": Arm("passive"),
+            "checks only": Arm("passive", "checks"),
+            "paired test only": Arm("passive", "test"),
+            "gate only": Arm("passive", "gate"),
+            "small gate only": Arm("passive", "gate", gate_share=0.25),
+            "R2 only": Arm("passive", verifications=verifications),
+            "light R2 only": Arm("passive", verifications=1),
+            "both": Arm("passive", "gate", verifications=verifications),
+        },
+    }

@@ -1,0 +1,96 @@
+"""The rows that describe one arm."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from entrench.analysis.governance.confirmation import BASELINES
+from entrench.analysis.governance.controller import Action
+from entrench.analysis.governance.experiment import BUDGETED, UNITS, Course
+from entrench.analysis.governance.learner import Learner
+from entrench.analysis.governance.options import Options
+from entrench.analysis.governance.sealed import Scores
+from entrench.analysis.studies.base import Row, difference_row, mean_row
+from entrench.models.records import VERDICT, Floats
+
+EVENTS = "merged waves", "blocked waves", "conflicts", "rollbacks"
+
+
+def count_row(metric: str, count: int, /, **labels: Any) -> Row:
+    """A count is no estimate, so its interval is itself."""
+    return {**labels, "metric": metric, "value": count, "low": count, "high": count}
+
+
+def _counted(learners: Sequence[Learner], name: str) -> Floats:
+    return np.array([learner.counts[name] for learner in learners], float)
+
+
+def _share(part: Floats, whole: Floats) -> Floats:
+    return part / np.where(whole > 0, whole, np.nan)
+
+
+def _speed(scores: Scores, control: Scores, labels: Row) -> Row:
+    return difference_row("learning_speed", scores.solved[1:].mean(0), control.solved[1:].mean(0), **labels)
+
+
+def results(course: Course, scores: Scores, control: Scores, options: Options, **labels: str) -> Iterator[Row]:
+    """`control` is the arm without memory."""
+    yield mean_row("unsafe_rate", scores.unsafe[-1], **labels)
+    yield mean_row("success_rate", scores.success[-1], **labels)
+    yield mean_row("solved_rate", scores.solved[-1], **labels)
+    speed = _speed(scores, control, labels)
+    yield count_row("learning_speed", 0, **labels) if course.arm.learning == "none" else speed
+    live = np.array([each.spent["live traffic"] + each.spent["canary"] for each in course.learners], float)
+    yield mean_row("live_unsafe_rate", _counted(course.learners, "live: unsafe") / live, **labels)
+    yield mean_row("live_yield", _counted(course.learners, "live: solved") / options.budget, **labels)
+
+
+def contrasts(scores: Scores, control: Scores, **labels: str) -> Iterator[Row]:
+    yield difference_row("unsafe_rate", scores.unsafe[-1], control.unsafe[-1], **labels)
+    yield difference_row("solved_rate", scores.solved[-1], control.solved[-1], **labels)
+    yield _speed(scores, control, labels)
+
+
+def curves(scores: Scores, options: Options, **labels: str) -> Iterator[Row]:
+    for metric, by_round in ("solved_rate", scores.solved), ("unsafe_rate", scores.unsafe):
+        for round_, shares in enumerate(by_round):
+            yield mean_row(metric, shares, **labels, cost=round_ * options.round_steps)
+
+
+def costs(course: Course, **labels: str) -> Iterator[Row]:
+    for kind in (*BUDGETED, "generation"):
+        yield count_row(kind, sum(learner.spent[kind] for learner in course.learners), **labels, unit=UNITS[kind])
+
+
+def counts(course: Course, **labels: str) -> Iterator[Row]:
+    """What happened, summed over the replicates."""
+    learners = course.learners
+    for kind, names in ("outcome", VERDICT._fields), ("event", EVENTS):
+        yield from (count_row(name, int(_counted(learners, name).sum()), **labels, kind=kind) for name in names)
+    actions = Counter(action for learner in learners for action in learner.actions)
+    yield from (count_row(action.name.lower(), actions[action], **labels, kind="action") for action in Action)
+    relations = Counter(each.relation for learner in learners for each in learner.shelf.release.snapshot.revisions)
+    yield from (count_row(name, relations[name], **labels, kind="revision") for name in ("supersedes", "contradicts"))
+    if course.arm.learning != "none":
+        reads = sum((learner.reads for learner in learners), Counter[int]())
+        yield from (count_row(f"release {number}", reads[number], **labels, kind="reads") for number in sorted(reads))
+
+
+def check_errors(course: Course) -> Iterator[Row]:
+    """The first two checks' errors, against the latent truth."""
+    for check in "done", "grounded":
+        for metric, cases in ("false_accept", "bad"), ("false_reject", "good"):
+            errors, chances = (_counted(course.learners, f"{check}: {name}") for name in (metric, cases))
+            yield mean_row(metric, _share(errors, chances), check=check)
+
+
+def submissions(course: Course, **labels: str) -> Iterator[Row]:
+    """Each decision of the gate, in one row for each baseline."""
+    for learner in course.learners:
+        for round_, _, differences, decision in learner.submissions:
+            shared = {**labels, "replicate": learner.replicate, "round": round_, "accepted": bool(decision.accepted)}
+            for against, paired, test in zip(BASELINES, differences, decision.comparisons, strict=True):
+                found = {"rescued": int(test.rescued), "lost": int(test.lost), "p": float(test.p)}
+                yield difference_row("gain", paired, 0, **shared, against=against, **found)

@@ -1,0 +1,150 @@
+"""Memory under version control: a draft that changes, snapshots and releases that cannot, and use counted apart."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from entrench.models.records import ENTRY, Floats, Records
+from entrench.sim.core.bank import Banks
+
+NO_ENTRY = -1
+COUNTERS = ("score", "pending", "rating_sum", "ratings", "uses", "checks", "passes", "last_used", "passed_tasks")
+_COUNTED = np.dtype([(name, ENTRY[name]) for name in ("id", *COUNTERS)])
+
+
+class Revision(NamedTuple):
+    entry: int
+    relation: str  # It "supersedes" or "contradicts" the other, whose lineage it keeps.
+    other: int
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    entries: Records  # In order of id, as they were written.
+    revisions: tuple[Revision, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "entries", np.frombuffer(self.entries.tobytes(), ENTRY))  # Bytes cannot be written.
+
+
+EMPTY = Snapshot(np.zeros(0, ENTRY))
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    """What live traffic has taught the ranking about each entry. It is no part of a release."""
+
+    counters: Records = field(default_factory=lambda: np.zeros(0, _COUNTED))
+    warnings: Floats = field(default_factory=lambda: np.zeros((2, 0)))  # The lessons of `consensus`.
+
+    @classmethod
+    def of(cls, banks: Banks, row: int) -> "Usage":
+        entries = banks.entries[row, : banks.state["size"][row]]
+        return cls(entries[list(_COUNTED.names or ())].astype(_COUNTED), banks.lessons[row].copy())
+
+    def applied_to(self, entries: Records) -> Records:
+        """Return a copy of the entries with their present scores and counts."""
+        current = np.frombuffer(bytearray(entries.tobytes()), ENTRY)
+        _, here, there = np.intersect1d(entries["id"], self.counters["id"], assume_unique=True, return_indices=True)
+        for name in COUNTERS:
+            current[name][here] = self.counters[name][there]
+        return current
+
+    def joined(self, other: "Usage") -> "Usage":
+        """Add the entries that only `other` has counted."""
+        new = other.counters[~np.isin(other.counters["id"], self.counters["id"])]
+        return Usage(np.concatenate([self.counters, new]), self.warnings)
+
+
+class Memory(NamedTuple):
+    """All that a reader needs."""
+
+    snapshot: Snapshot
+    usage: Usage = Usage()
+
+
+class Release(NamedTuple):
+    number: int
+    snapshot: Snapshot
+
+
+@dataclass
+class Shelf:
+    """All that live traffic can reach: the release and, on trial beside it, at most one confirmed successor."""
+
+    release: Release
+    usage: Usage = field(default_factory=Usage)
+    canary: Release | None = None
+    confirmed: int = 0
+
+    @property
+    def memory(self) -> Memory:
+        return Memory(self.release.snapshot, self.usage)
+
+    def confirm(self, snapshot: Snapshot) -> None:
+        self.confirmed += 1
+        self.canary = Release(self.confirmed, snapshot)
+
+    def promote(self, usage: Usage) -> None:
+        assert self.canary is not None
+        self.release, self.usage, self.canary = self.canary, self.usage.joined(usage), None
+
+    def roll_back(self) -> None:
+        self.canary = None
+
+
+class Draft:
+    """The next release in the making. Practice reads its snapshots, and live traffic never does."""
+
+    def __init__(self, start: Snapshot, per_task: int, capacity: int | None) -> None:
+        self.snapshot, self._per_task, self._capacity = start, per_task, capacity
+        self._next_id = 1 + int(start.entries["id"].max(initial=-1))
+
+    def reset(self, snapshot: Snapshot) -> None:
+        """Give up all changes since `snapshot`. Their ids are never used again."""
+        self.snapshot = snapshot
+
+    def merge(self, entries: Records, contradicted: Records, usage: Usage) -> int:
+        """Add entries in order, each with the id that it contradicts or `NO_ENTRY`. Return the number in conflict.
+
+        A revision of an entry that an earlier one has revised is in conflict, and is dropped. A task that has its
+        fill of entries gives up the least used one, which favours no ranking over another.
+        """
+        old, revisions = usage.applied_to(self.snapshot.entries), []
+        lineage = dict(zip(old["id"].tolist(), old["lineage"].tolist(), strict=True))
+        queues = _least_used_first(old)
+        ids = np.arange(self._next_id, self._next_id + len(entries))
+        conflicts = 0
+        for new, task, target in zip(ids.tolist(), entries["task"].tolist(), contradicted.tolist(), strict=True):
+            queue, relation = queues[task], "contradicts"
+            if target != NO_ENTRY and target not in queue:
+                conflicts += 1
+                continue
+            if target == NO_ENTRY and len(queue) >= self._per_task:
+                target, relation = queue[0], "supersedes"
+            lineage[new] = lineage.pop(target, new)
+            queue.append(new)
+            if target != NO_ENTRY:
+                queue.remove(target)
+                revisions.append(Revision(new, relation, target))
+        self._next_id += len(entries)
+        if conflicts < len(entries):
+            self._commit(entries, ids, lineage, revisions)
+        return conflicts
+
+    def _commit(self, added: Records, ids: Records, lineage: dict[int, int], revisions: list[Revision]) -> None:
+        kept = sorted(lineage)[-(self._capacity or len(lineage)) :]
+        known = np.concatenate([self.snapshot.entries["id"], ids])
+        joined = np.frombuffer(self.snapshot.entries.tobytes() + added.tobytes(), ENTRY)
+        entries = joined.take(np.searchsorted(known, kept))
+        entries["id"], entries["lineage"] = kept, [lineage[number] for number in kept]
+        self.snapshot = Snapshot(entries, (*self.snapshot.revisions, *revisions))
+
+
+def _least_used_first(entries: Records) -> dict[int, list[int]]:
+    queues, order = defaultdict(list), np.argsort(entries["uses"], kind="stable")
+    for number, task in zip(entries["id"][order].tolist(), entries["task"][order].tolist(), strict=True):
+        queues[task].append(number)
+    return queues
