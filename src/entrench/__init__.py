@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from entrench.analysis.studies.study import describe_study as describe_study
     from entrench.analysis.studies.study import study as study
     from entrench.analysis.summary import describe_result as describe_result
+    from entrench.analysis.theory.predict import theory as theory
+    from entrench.analysis.theory.report import describe_theory as describe_theory
     from entrench.analysis.tuning.report import describe_tuning as describe_tuning
     from entrench.analysis.tuning.tune import tune as tune
     from entrench.examples import example as example
@@ -74,6 +76,7 @@ _HOMES = {
     "describe_result": "analysis.summary",
     "describe_sensitivity": "analysis.phases.report",
     "describe_study": "analysis.studies.study",
+    "describe_theory": "analysis.theory.report",
     "describe_tuning": "analysis.tuning.report",
     "estimate": "analysis.intervals",
     "example": "examples",
@@ -93,6 +96,7 @@ _HOMES = {
     "sensitivity": "analysis.phases.sobol",
     "study": "analysis.studies.study",
     "sweep": "sim.sweeps",
+    "theory": "analysis.theory.predict",
     "tune": "analysis.tuning.tune",
     "uncertainty": "analysis.forecast_spread",
 }

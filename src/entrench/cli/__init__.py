@@ -12,6 +12,7 @@ from entrench.cli import logs as logs
 from entrench.cli import phases as phases
 from entrench.cli import simulate as simulate
 from entrench.cli import studies as studies
+from entrench.cli import theory as theory
 from entrench.cli import tune as tune
 from entrench.cli.shared import app, plain
 from entrench.models.errors import InputError

@@ -1,0 +1,1 @@
+"""What can be worked out without simulating: exact laws, and an approximation for ranked retrieval."""
