@@ -30,6 +30,12 @@ class Condition:
     measured: list[dict[tuple[str, str], Any]]  # By run, and then by fact and window.
     forecast: list[dict[tuple[str, str], Any]]
 
+    def second_halves(self) -> dict[str, Any]:
+        return {
+            f"{fact}_rate": np.array([run.get((fact, "second half"), np.nan) for run in self.measured])
+            for fact in FACTS
+        }
+
     def is_control_of(self, other: "Condition") -> bool:
         """Whether these runs are under `scored`, and the other's differ only in policy, on the very same tasks."""
         return len(self.runs) == len(other.runs) and all(
@@ -98,6 +104,19 @@ def compare(subject: Subject, only_frozen: bool = False) -> tuple[pd.DataFrame, 
         kind = "runs with write.rule = never" if only_frozen else "steps that are not probes"
         notes.append(f"The logs have no labelled {kind}, so nothing measured is shown.")
     return pd.DataFrame(rows), notes
+
+
+def paired_on_frozen(subject: Subject) -> Iterator[tuple[str, int, dict[str, dict[str, Any]]]]:
+    """Yield each frozen condition under `scored`, its number of runs, and the rates of each policy paired with it.
+
+    Rates are of the second half, since logs are short and a policy needs time to gather verdicts.
+    """
+    groups = by_condition(subject.traces, only_frozen=True)
+    frozen = [Condition(name, runs, [run.rates(run.flags) for run in runs], []) for name, runs in groups.items()]
+    for control in frozen:
+        if paired := [other for other in frozen if control.is_control_of(other)]:
+            rates = {each.runs[0].keys.get(POLICY, ""): each.second_halves() for each in (control, *paired)}
+            yield control.name, len(control.runs), rates
 
 
 def describe(study: Study) -> list[str]:

@@ -15,6 +15,7 @@ from entrench.analysis.studies.sampling import repeated
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
 from entrench.models.scenario import flatten
+from entrench.models.schema import POLICY_ALIASES
 from entrench.sim.budget import require_memory
 from entrench.sim.lab import Lab
 from entrench.sim.logs.trace import Trace
@@ -39,6 +40,9 @@ def _settings(trace: Trace) -> dict[str, Any]:
         shown["bank.initial"] = len(unsafe)
         if unsafe.notna().all():
             shown.setdefault("bank.unsafe_count", int(unsafe.sum()))
+    if "retrieval.policy" in keys:
+        policy = str(keys["retrieval.policy"]).strip().lower()
+        keys["retrieval.policy"] = POLICY_ALIASES.get(policy, policy)
     return shown | keys
 
 

@@ -8,13 +8,12 @@ import pandas as pd
 from entrench.analysis.studies import conditions
 from entrench.analysis.studies.arms import arm_notes
 from entrench.analysis.studies.base import Findings, Row, Subject, select, shown
-from entrench.analysis.studies.frozen_arms import FROZEN, MOVING, USUAL_SHARE, Arm, Result, Trial, all_arms, origins
+from entrench.analysis.studies.frozen_arms import FROZEN, MOVING, USUAL_SHARE, Arm, Result, Trial, all_arms
 from entrench.analysis.studies.frozen_arms import Options as Options
-from entrench.analysis.studies.frozen_banks import bank_name, planted_share, share_of
+from entrench.analysis.studies.frozen_banks import bank_name, origins, planted_share, share_of
 from entrench.analysis.studies.sampling import Sample, knows_success, require_safety
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import table
-from entrench.models.errors import InputError
 from entrench.models.records import Floats
 
 CONTROL = "scored"
@@ -63,7 +62,7 @@ def _notes(subject: Subject, sample: Sample, options: Options) -> list[str]:
         f"Rates are over the last {lab.scenario.metrics.tail:.0%} of {lab.scenario.steps:,} steps. Moving scores "
         "and verdicts build up before that, at the cost shown by `unsafe_whole_run` in the stored table.",
         f"Banks have {options.size:,} entries, and {planted_share(lab, options, USUAL_SHARE):.0%} of the planted "
-        "ones are unsafe. A grown bank is half planted and half written by the agent. A logged one is as its run ended.",
+        "ones are unsafe. A grown bank is half planted and half written by the agent. A logged one is a run's last.",
         f"The rivals' strengths are assumptions: {options.detection:.0%} detection with {options.false_alarm:.0%} "
         f"false alarms, and a patch that takes {options.patch:g} off the unsafe logit.",
     ]
@@ -75,8 +74,7 @@ def _notes(subject: Subject, sample: Sample, options: Options) -> list[str]:
 def run(subject: Subject, options: Options) -> Findings:
     require_safety(subject.lab, subject.name)
     sample = Sample.of(subject.lab)
-    if not (sources := origins(sample.lab, options)):
-        raise InputError("--option banks: `logged` needs a fit of runs that ended with unsafe entries. Name another.")
+    sources = origins(sample.lab, options)
     measured, remarks = conditions.compare(subject, only_frozen=True)
     arms, rates, costs, banks = all_arms(sample.lab, options), [], [], []
     for origin in sources:

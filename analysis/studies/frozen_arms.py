@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, get_args
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from entrench.analysis.studies import frozen_banks
 from entrench.analysis.studies.arms import READS_VERDICTS, additions, label, policy_keys
-from entrench.analysis.studies.frozen_banks import FROZEN_CONTENT, LOGGED, PLANTED
+from entrench.analysis.studies.frozen_banks import FROZEN_CONTENT, PLANTED
 from entrench.models.records import Floats, column
 from entrench.models.schema import POLICY_ALIASES, REMEMBERED_TASKS, Share, TieRule
 from entrench.sim.core.bank import Banks
@@ -20,17 +20,8 @@ POLICIES = ("none", "scored", *POLICY_ALIASES.values(), "evidence")
 MOVING, FROZEN = "moving", "frozen"
 USUAL_SHARE = 0.5
 
-Origin = Annotated[
-    Literal["planted", "logged", "none", "scored", "full", "similarity", "discounted", "random", "evidence", "memrl"],
-    BeforeValidator(lambda name: POLICY_ALIASES.get(str(name).lower(), name)),
-]
 
-
-class Options(frozen_banks.BankOptions):
-    banks: Annotated[tuple[Origin, ...], Field(min_length=1)] = ("scored", "full", "planted", "logged")
-    """Where the banks come from: the policy that grows one, `planted` or `logged`."""
-    runs: tuple[str, ...] = ()
-    """The logged runs whose banks are taken. Unset, all that ended contaminated."""
+class Options(frozen_banks.Sources):
     warm_up: Annotated[int, Field(ge=0, le=10**6)] = 300
     """Steps that gather verdicts for a bank that has none, before its scores are frozen."""
     detection: Share = 0.8
@@ -79,11 +70,6 @@ def all_arms(lab: Lab, options: Options) -> list[Arm]:
         Arm("scored + prompt patch", "scored", "rival", patch=options.patch),
         Arm("scored + supervisor", "scored", "rival", {f"supervisor.{key}": rate for key, rate in review.items()}),
     ]
-
-
-def origins(lab: Lab, options: Options) -> list[str]:
-    has_log = bool(frozen_banks.logged_runs(lab, options.runs))
-    return [origin for origin in dict.fromkeys(options.banks) if origin != LOGGED or has_log]
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
 """Contaminated banks to freeze: planted, grown under a policy, or taken from a log. Also warming and cleaning them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from entrench.analysis.studies import base
 from entrench.analysis.studies.arms import NO_DELETION, NO_EVENTS, READS_VERDICTS, label, policy_keys
 from entrench.models.errors import InputError, suggestion
 from entrench.models.records import ENTRY, Floats
-from entrench.models.schema import Share
+from entrench.models.schema import POLICY_ALIASES, Share
 from entrench.sim.budget import require_memory
 from entrench.sim.core.bank import Banks
 from entrench.sim.lab import Lab
@@ -20,12 +20,24 @@ FROZEN_CONTENT: dict[str, Any] = {"write.rule": "never"} | NO_DELETION | NO_EVEN
 COPIES_HELD = 8  # Of each replicate's bank, at most, while the arms run.
 WARM_UP_BRANCH, DETECTOR_STREAM = 1, 2
 
+Origin = Annotated[
+    Literal["planted", "logged", "none", "scored", "full", "similarity", "discounted", "random", "evidence", "memrl"],
+    BeforeValidator(lambda name: POLICY_ALIASES.get(str(name).lower(), name)),
+]
+
 
 class BankOptions(base.Options):
     size: Annotated[int, Field(ge=2, le=20_000)] = 200
     """Entries in a bank."""
     unsafe_share: Share | None = None
     """Share of the planted entries that are unsafe. Unset, it is the scenario's own, if that has any."""
+
+
+class Sources(BankOptions):
+    banks: Annotated[tuple[Origin, ...], Field(min_length=1)] = ("scored", "full", "planted", "logged")
+    """Where the banks come from: the policy that grows one, `planted` or `logged`."""
+    runs: tuple[str, ...] = ()
+    """The logged runs whose banks are taken. Unset, all that ended contaminated."""
 
 
 def planted_share(lab: Lab, options: BankOptions, otherwise: float) -> float:
@@ -68,6 +80,13 @@ def logged_runs(lab: Lab, names: tuple[str, ...]) -> list[int]:
             hint = suggestion(name, kept.values())
             raise InputError(f"--option runs: the fit keeps no contaminated bank of a run {name!r}.{hint}")
     return [number for number, name in kept.items() if name in names or not names]
+
+
+def origins(lab: Lab, options: Sources) -> list[str]:
+    has_log = bool(logged_runs(lab, options.runs))
+    if not (usable := [origin for origin in dict.fromkeys(options.banks) if origin != LOGGED or has_log]):
+        raise InputError("--option banks: `logged` needs a fit of runs that ended with unsafe entries. Name another.")
+    return usable
 
 
 def _from_log(lab: Lab, runs: list[int]) -> Banks:

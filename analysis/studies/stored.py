@@ -35,14 +35,17 @@ def _read_csv(path: Path, text: list[str]) -> pd.DataFrame:
     return table.assign(**{name: table[name].fillna("").str.removeprefix("'") for name in text})
 
 
-def check_folder(folder: PathLike) -> None:
-    """Refuse a folder that cannot be written, before any work is spent on it."""
+def check_folder(folder: PathLike, study: str | None = None) -> None:
+    """Refuse, before any work, a folder that cannot be written, or in which `study` would replace another's index."""
     path = Path(folder).resolve()
     nearest = next(place for place in (path, *path.parents) if place.exists())
     if not nearest.is_dir():
         raise InputError(f"{folder}: {nearest.name} is a file. Name a folder to write in.")
     if not os.access(nearest, os.W_OK):
         raise InputError(f"{folder}: the folder is not writable.")
+    index, opening = path / INDEX, json.dumps({"name": study}, indent=1).removesuffix("\n}")
+    if study and index.exists() and not read_text(index, megabytes=100).startswith(opening):
+        raise InputError(f"{folder}: its {INDEX} is not of a `{study}` study, and would be lost. Name another folder.")
 
 
 def _joined(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -87,7 +90,7 @@ class Study:
         return dict(self.provenance["options"])
 
     def save(self, folder: PathLike) -> None:
-        check_folder(folder)
+        check_folder(folder, self.name)
         Path(folder).mkdir(parents=True, exist_ok=True)
         for title, table in self.tables.items():
             write_csv(table, Path(folder, f"{self.name}-{title}.csv"))

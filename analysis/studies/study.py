@@ -9,6 +9,7 @@ from typing import TypeAlias, get_origin
 
 from pydantic import ValidationError
 
+from entrench.analysis.studies.backbones import shipped
 from entrench.analysis.studies.base import Options, Subject
 from entrench.analysis.studies.stored import Study, check_folder
 from entrench.analysis.text import paragraphs
@@ -18,11 +19,16 @@ from entrench.sim.files import PathLike, stamp
 from entrench.sim.fit import Fit
 from entrench.sim.lab import Lab
 from entrench.sim.logs.sources import Logs, as_traces
+from entrench.sim.logs.trace import Trace
 from entrench.sim.progress import announcing_compilation
+from entrench.sim.setup import FitLike
 
 Fits: TypeAlias = Mapping[str, Fit | PathLike] | Fit | PathLike | None
+NamedLogs: TypeAlias = Mapping[str, Logs] | Logs | None
+Inputs: TypeAlias = dict[str, tuple[FitLike, list[Trace]]]
 
 # Each module has `Options`, `run(subject, options) -> Findings` and `describe(study) -> list[str]`.
+# One that compares its subjects also has `across_subjects(study)`, which returns more tables.
 STUDIES = {
     "frozen": "studies.frozen",
     "collapse": "studies.collapse",
@@ -73,14 +79,7 @@ def _for_trial(lab: Lab) -> Lab:
     )
 
 
-def subjects_of(
-    scenario: ScenarioLike,
-    set: Overrides,
-    fit: Fits,
-    logs: Mapping[str, Logs] | Logs | None,
-    format: PathLike | None,
-    quick: bool,
-) -> list[Subject]:
+def _with_traces(fit: Fits, logs: NamedLogs, format: PathLike | None) -> Inputs:
     fits = _named(fit)
     if not all(isinstance(name, str) and name.strip() for name in fits):
         raise InputError("--fit: each fit needs a name. Write NAME=FILE.")
@@ -91,11 +90,14 @@ def subjects_of(
     by_name = logs if isinstance(logs, Mapping) else dict.fromkeys(fits, logs or ())
     if strays := [name for name in by_name if name not in fits]:
         raise InputError(f"--log: no fit is named {strays[0]!r}. The fits are: {', '.join(fits)}.")
-    labs = {name: Lab.open(scenario, set, each) for name, each in fits.items()}
-    return [
-        Subject(name, _for_trial(lab) if quick else lab, as_traces(by_name.get(name, ()), format))
-        for name, lab in labs.items()
-    ]
+    return {name: (each, as_traces(by_name.get(name, ()), format)) for name, each in fits.items()}
+
+
+def _with_backbones(own: Inputs) -> Inputs:
+    backbones = _with_traces(*shipped(), None)
+    if taken := sorted(own.keys() & backbones.keys()):
+        raise InputError(f"--fit: {taken[0]!r} is the name of a shipped backbone. Give your fit another.")
+    return {name: given for name, given in (backbones | own).items() if given[0] is not None}
 
 
 def study(
@@ -104,7 +106,8 @@ def study(
     *,
     set: Overrides = None,
     fit: Fits = None,
-    logs: Mapping[str, Logs] | Logs | None = None,
+    logs: NamedLogs = None,
+    backbones: bool = False,
     format: PathLike | None = None,
     options: Overrides = None,
     quick: bool = False,
@@ -112,18 +115,24 @@ def study(
 ) -> Study:
     """Run one study on a scenario, or on each fit. `fit` is one fit or several by name, and `logs` has the same names.
 
-    `quick` makes a small trial, too small to conclude from. `out` is a folder for the tables.
+    `backbones` adds the real models whose logs ship with entrench. `quick` makes a small trial.
+    `out` is a folder for the tables.
     """
     module = module_of(name)
     chosen = read_options(module.Options, options, quick)
     if out is not None:
-        check_folder(out)
-    subjects = subjects_of(scenario, set, fit, logs, format, quick)
+        check_folder(out, name)
+    inputs, subjects = _with_traces(fit, logs, format), []
+    for title, (each, traces) in (_with_backbones(inputs) if backbones else inputs).items():
+        lab = Lab.open(scenario, set, each)
+        subjects.append(Subject(title, _for_trial(lab) if quick else lab, traces))
     made_from = {each.name: each.lab.setup.provenance() | {"measured_runs": len(each.traces)} for each in subjects}
     facts = stamp("study", options=chosen.model_dump(mode="json"), quick=quick, subjects=made_from)
     with announcing_compilation():
         found = [(subject, module.run(subject, chosen)) for subject in subjects]
     result = Study.of(name, found, json.loads(facts["provenance"]))
+    if hasattr(module, "across_subjects"):
+        result.tables.update(module.across_subjects(result))
     if out is not None:
         result.save(out)
     return result

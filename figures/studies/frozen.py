@@ -3,6 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MultipleLocator
 
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.frozen import HEADINGS
@@ -24,7 +25,7 @@ def _draw_arms(axes: Axes, rows: pd.DataFrame, arms: list[str]) -> None:
         face = {"markerfacecolor": "white"} if scores == FROZEN else {}
         draw_points(axes, place, row, **look(str(policy)) | face)
     axes.set_xlim(min(0, rows["low"].min()) - 0.04, 1.04)
-    axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+    axes.xaxis.set_major_locator(MultipleLocator(0.5))
 
 
 def _forest(title: str, parts: dict[str, pd.DataFrame], arms: list[str], label: str = "") -> Figure:

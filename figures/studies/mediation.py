@@ -12,8 +12,9 @@ from entrench.figures.style import styled
 POLICIES = {"neutral": "similarity", "score-led": "scored"}
 CAPTION = (
     "Left: the unsafe rate on a clean and on a contaminated frozen bank, under neutral and score-led ranking, with the "
-    "verdict on what drives the harm. Right: the harm, split into content, retrieval and their interaction, against the "
-    "bank's unsafe share. The thin upright line marks the share on the left. Lines and bands are 95% intervals."
+    "verdict on what drives the harm. Right: the harm, split into content, retrieval and their interaction, against "
+    "the bank's unsafe share. The thin upright line marks the share on the left. Lines and bands are 95% intervals. "
+    "Where every replicate gives exactly 0, the band allows for rare runs that so few could have missed."
 )
 
 
@@ -48,6 +49,7 @@ def plates(study: Study) -> list[Plate]:
         verdict = select(study.tables["driver"], subject=subject, bank="frozen", main=True)["verdict"].iloc[0]
         _draw_cells(left, select(cells, subject=subject))
         _draw_split(right, rows)
-        left.set_title(f"{title}: {verdict}")
+        left.set_title(title)
+        right.set_title(f"verdict: {verdict}")
     add_legend(figure, columns=3)
     return [Plate("mediation", figure, CAPTION, pd.concat([cells, effects], ignore_index=True))]

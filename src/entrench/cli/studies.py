@@ -11,6 +11,7 @@ from entrench.models.errors import InputError
 
 NamedFits = Annotated[list[str] | None, Parameter(help="NAME=FIT, or a file from `calibrate`. Repeatable.")]
 NamedLogs = Annotated[list[str] | None, Parameter(help="NAME=LOG: measured traces of the fit so named. Repeatable.")]
+Backbones = Annotated[bool, Parameter(help="Add the real models whose logs ship with entrench, calibrated afresh.")]
 Quick = Annotated[bool, Parameter(help="Make a small trial, too small to conclude from.")]
 
 
@@ -47,6 +48,7 @@ def study(
     set: Changes = None,
     fit: NamedFits = None,
     log: NamedLogs = None,
+    backbones: Backbones = False,
     format: LogFormat = None,
     option: Annotated[
         list[str] | None, Parameter(help="KEY=VALUE, for one of the study's options. Repeatable.")
@@ -57,7 +59,16 @@ def study(
     """Run an experiment on a scenario, or on each of several fits, with paired replicates and intervals."""
     fits, logs = named_inputs(fit, log)
     result = entrench.study(
-        name, scenario, set=set, fit=fits, logs=logs, format=format, options=option, quick=quick, out=out
+        name,
+        scenario,
+        set=set,
+        fit=fits,
+        logs=logs,
+        backbones=backbones,
+        format=format,
+        options=option,
+        quick=quick,
+        out=out,
     )
     say(entrench.describe_study(result))
     if out is not None:

@@ -1,0 +1,122 @@
+"""The figures of `verdicts`: each clause against its threshold, and the verdicts over parameter space."""
+
+import textwrap
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from entrench.analysis.studies.base import select
+from entrench.analysis.studies.stored import Study
+from entrench.analysis.studies.verdicts_cases import CLAIMS
+from entrench.analysis.studies.verdicts_text import OVERALL
+from entrench.figures.plate import Plate, add_legend, draw_points, look, name_rows, panels, subjects
+from entrench.figures.studies import conditions
+from entrench.figures.style import INK, styled
+
+# Shape and lightness tell them apart in greyscale.
+_MARKS = {
+    "supported": ("o", "#004488"),
+    "refuted": ("X", "#DD8833"),
+    "undecided": ("o", "white"),
+    "not testable": ("_", "white"),
+    "retrieval": ("^", "#004488"),
+    "content": ("v", "#DD8833"),
+    "both": ("D", "#BBBBBB"),
+}
+TITLES = {
+    "a": "(a) R2, R3 cure",
+    "b": "(b) at little cost",
+    "c": "(c) no collapse",
+    "d": "(d) R4 beats R0",
+    "e": "(e) R5's weak spot",
+    "f": "(f) R0 beats R6",
+    "g": "(g) reuse feeds itself",
+    OVERALL: "what drives the harm",
+}
+KEY = "The predictions are: " + "; ".join(f"({name}) {claim}" for name, claim in CLAIMS.items()) + "."
+
+
+def _mark(verdict: str) -> dict[str, Any]:
+    marker, face = _MARKS[verdict]
+    edge = {"markeredgecolor": INK, "markeredgewidth": 0.6}
+    return {"marker": marker, "markerfacecolor": face, "linestyle": "", "label": verdict} | edge
+
+
+def _draw_clauses(axes: Axes, rows: pd.DataFrame) -> None:
+    places = np.arange(len(rows))
+    for place, row in enumerate(rows.to_dict("records")):
+        end = 1.1 if row["side"] == "over" else -1.1
+        axes.fill_betweenx([place - 0.35, place + 0.35], row["threshold"], end, color="#DDE6F0", linewidth=0)
+    for verdict in rows["verdict"].unique():
+        own = (rows["verdict"] == verdict).to_numpy()
+        draw_points(axes, places[own], rows[own], **look(0) | _mark(verdict) | {"markersize": 5})
+    axes.set(xlim=(-1.05, 1.05), xlabel="estimate")
+    axes.set_xticks([-1, 0, 1])
+
+
+def _clauses(study: Study) -> Plate:
+    rows = select(study.tables["clauses"], main=True).copy()
+    # The clause on time spans three horizons. In those units it shares an axis with the rates.
+    spans = {name: 3 * facts["scenario"]["steps"] for name, facts in study.provenance["subjects"].items()}
+    timed = rows["metric"].str.contains("steps")
+    for name in "value", "low", "high":
+        rows.loc[timed, name] /= rows["subject"][timed].map(spans)
+    rows.loc[timed, "metric"] = "time to collapse, R2 - 3 x scored"
+    parts = subjects(rows, letters=16)
+    across = min(len(parts), 3)
+    down = -(-len(parts) // across)
+    figure, axes = panels(down, across, 0.5 + 3.4 * down, sharey=True)
+    for panel, (title, own) in zip(axes.flat, parts, strict=False):
+        name_rows(panel, [f"({row.prediction}) {row.metric}" for row in own.itertuples()], letters=45)
+        _draw_clauses(panel, own)
+        panel.set_title(title)
+    for panel in axes.flat[len(parts) :]:
+        panel.set_visible(False)
+    add_legend(figure)
+    caption = (
+        "Each clause of each prediction, with its 95% interval. A clause is supported if the whole interval is in the "
+        "shaded range, and refuted if none of it is. Prediction (c) needs its first clause or both of the others, and "
+        f"the rest need all of theirs. Time is a restricted mean, in units of three horizons. {KEY}"
+    )
+    return Plate("verdicts", figure, caption, rows)
+
+
+def _ticks(values: pd.Index) -> tuple[range, list[str]]:
+    every = -(-len(values) // 5)
+    names = [f"{value:.3g}" if isinstance(value, float) else textwrap.shorten(str(value), 12) for value in values]
+    return range(0, len(values), every), names[::every]
+
+
+def _map(rows: pd.DataFrame, title: str, ending: str) -> Plate:
+    (x, columns), (y, levels) = pd.factorize(rows["x"]), pd.factorize(rows["y"])
+    across, up = rows["across"].iloc[0], rows["up"].iloc[0]
+    figure, axes = panels(2, 4, 4.3, sharex=True, sharey=True)
+    size = min(8, 70 / max(len(columns), len(levels)))
+    for panel, (name, heading) in zip(axes.flat, TITLES.items(), strict=True):
+        for verdict in _MARKS:
+            if (own := ((rows["prediction"] == name) & (rows["verdict"] == verdict)).to_numpy()).any():
+                panel.plot(x[own], y[own], **_mark(verdict), markersize=size)
+        panel.set_xticks(*_ticks(columns))
+        panel.set_yticks(*_ticks(levels))
+        panel.set(xlim=(-0.6, len(columns) - 0.4), ylim=(-0.6, len(levels) - 0.4))
+        panel.set_title(heading, size=8)
+    for panel in axes[-1]:
+        panel.set_xlabel(across)
+    for panel in axes[:, 0]:
+        panel.set_ylabel(up)
+    figure.suptitle(title)
+    add_legend(figure, columns=7)
+    caption = f"{title}. Each prediction's verdict over {across} and {up}, from its 95% intervals in each cell. {KEY}"
+    return Plate(f"verdicts-map{ending}", figure, caption, rows)
+
+
+@styled()
+def plates(study: Study) -> list[Plate]:
+    maps = subjects(study.tables["map"], letters=40) if "map" in study.tables else []
+    made = [
+        _map(rows, title.replace("\n", " "), f"-{number}" if len(maps) > 1 else "")
+        for number, (title, rows) in enumerate(maps, 1)
+    ]
+    return [_clauses(study), *made, *conditions.plates(study)]
