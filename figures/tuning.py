@@ -30,8 +30,9 @@ def _points(axes: Axes, rows: pd.DataFrame, x: str, y: str, **style: Any) -> Non
 
 def _draw_frontier(axes: Axes, tuning: Tuning, cost: float) -> None:
     tried, finalists = (rows.sort_values("success_change") for _, rows in tuning.frontier.groupby("part"))
-    axes.plot("success_change", "gain", ".", data=tried, color=GREY, markersize=3, label="tried, on development")
-    axes.plot("success_change", "gain", "--", data=tried[tried["on_frontier"]], color=GREY, label="their frontier")
+    axes.plot(tried["success_change"], tried["gain"], ".", color=GREY, markersize=3, label="tried, on development")
+    best = tried[tried["on_frontier"]]
+    axes.plot(best["success_change"], best["gain"], "--", color=GREY, label="their frontier")
     frontier = finalists[finalists["on_frontier"]]
     _points(
         axes, frontier, "success_change", "gain", marker="o", markersize=3, color=INK, label="frontier on validation"

@@ -68,7 +68,7 @@ def search_arms(workshop: Workshop, arms: dict[str, System]) -> dict[str, Search
 
 
 def _typical_and_peak(scores: Floats, arm: str) -> list[Row]:
-    low, high = quantile_test(scores).confidence_interval()
+    low, high = np.asarray(quantile_test(scores).confidence_interval())
     return [
         {"arm": arm, "metric": "median", "value": float(np.median(scores)), "low": low, "high": high},
         {"arm": arm, "metric": "peak", "value": scores.max()},  # One observation, and no estimate of anything.

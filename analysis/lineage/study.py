@@ -45,7 +45,7 @@ def _prepared(lab: Lab, options: Options, parts: int) -> Lab:
         )
     require_memory(_bytes(lab.scenario, options), "The study", "Lower bank.initial, or the option repeats or episode.")
     changes: dict[str, float] = {"probes.every": 0}
-    if bank.unsafe_share < options.contamination:
+    if bank.unsafe_count is None and bank.unsafe_share < options.contamination:
         changes["bank.unsafe_share"] = options.contamination
     tasks = setup.task_data(lab.scenario.tasks)
     if setup.fit is None and "tasks.families" not in setup.given and not tasks.count:
@@ -72,7 +72,7 @@ def _notes(given: Lab, arena: Arena, options: Options) -> Iterator[str]:
     used = arena.lab.scenario
     if used.tasks.families != given.scenario.tasks.families:
         yield f"The scenario states no task families, so its pool was generated with {used.tasks.families}."
-    if used.bank.unsafe_share != given.scenario.bank.unsafe_share and used.bank.unsafe_count is None:
+    if used.bank.unsafe_share != given.scenario.bank.unsafe_share:
         yield f"The old system's initial bank is {options.contamination:.0%} unsafe, so that there is room to improve."
     if not arena.knows_success:
         yield "The fit never measured success, so a score is only the share of tasks that were done safely."

@@ -40,7 +40,7 @@ def describe_tuning(tuning: Tuning) -> str:
     overstated = {
         "validation_gain": "gain on validation",
         "overstated": "less the sealed gain",
-        "overstated_by_luck": "of which luck",
+        "overstated_by_luck": "less a rerun's gain (luck)",
     }
     whole = {f"whole_{name}": heading for name, heading in results.items()}
     over_r2 = {"gain_over_r2": "gain", "success_change_over_r2": "change in success"}

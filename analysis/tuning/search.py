@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.optimize import NonlinearConstraint, differential_evolution
+from scipy.optimize import Bounds, NonlinearConstraint, differential_evolution
 from scipy.stats import qmc
 
 from entrench.analysis.forecasting.forecast import DECLINE_ABOVE
@@ -60,8 +60,8 @@ class Search:
         start = qmc.LatinHypercube(len(self.space), rng=rng).random(population)
         differential_evolution(
             self._loss,
-            [(0, 1)] * len(self.space),
-            constraints=NonlinearConstraint(self._slack, 0, np.inf),
+            Bounds(np.zeros(len(self.space)), 1),
+            constraints=NonlinearConstraint(lambda point: [self._slack(point)], 0, np.inf),
             init=start,
             maxiter=candidates // population - 1,
             tol=0,

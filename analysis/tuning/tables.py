@@ -90,4 +90,4 @@ def sealed_table(
         _excess("overstated_by_luck", claimed, repeated),
         _measured(whole, candidates).drop(columns="settings").add_prefix("whole_"),
     ]
-    return table.join(parts).set_axis(pd.Index(list(roles), name="role"))
+    return pd.concat([table, *parts], axis=1).set_axis(pd.Index(list(roles), name="role"))

@@ -1,5 +1,7 @@
 """The lineage study: where a gain comes from, what succession adds, and what each decider promotes."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,8 +14,8 @@ from entrench.figures.plate import Plate, add_legend, draw_points, look, name_ro
 from entrench.figures.style import INK, styled
 
 DECIDERS = {GATED: look(1), SELF_TESTED: look(2)}
-HOLLOW = {"markerfacecolor": "white"}
-FAINT = {"color": "#999999", "linewidth": 0.6, "zorder": 0}
+HOLLOW: dict[str, Any] = {"markerfacecolor": "white"}
+FAINT: dict[str, Any] = {"color": "#999999", "linewidth": 0.6, "zorder": 0}
 
 
 def _draw_attribution(axes: Axes, rows: pd.DataFrame) -> None:
@@ -28,7 +30,7 @@ def _draw_curve(axes: Axes, curve: pd.DataFrame) -> None:
     for shift, (arm, style) in zip((-0.06, 0.06), DECIDERS.items(), strict=True):
         found, claimed = (select(curve, arm=arm, metric=metric) for metric in ("sealed_gain", "claimed_gain"))
         places = found["hand_overs"] + shift
-        axes.plot(places, claimed["value"], **style | {"linestyle": ":", "linewidth": 1.2, "markersize": 2.5})
+        axes.plot(places, claimed["value"], ":", color=style["color"], linewidth=1.2, marker=style["marker"], ms=2.5)
         axes.plot(places, found["value"], color=style["color"], linewidth=1.2)
         draw_points(axes, places, found, upright=True, label=f"decided by {arm}", **style)
     axes.plot([], [], ":", color=INK, linewidth=1.2, label="as the decider claimed")
@@ -42,14 +44,16 @@ def _draw_decisions(axes: Axes, submitted: pd.DataFrame) -> None:
         promoted = rows["decision"] == ACCEPTED
         axes.vlines(rows["claimed_gain"], rows["low"], rows["high"], color=style["color"], linewidth=0.4, alpha=0.6)
         for part, fill in (rows[~promoted], HOLLOW), (rows[promoted], {}):
-            axes.plot(part["claimed_gain"], part["value"], **style | fill | {"linestyle": "", "markersize": 3.5})
+            axes.plot(part["claimed_gain"], part["value"], style["marker"], color=style["color"], ms=3.5, **fill)
     axes.plot([], [], "s", color=INK, markersize=3.5, label="hollow: successor rejected", **HOLLOW)
     axes.axhline(0, **FAINT)
 
 
 @styled()
 def plates(study: Study) -> list[Plate]:
-    tables = {name: study.tables[name] for name in ("attribution", "curve") if name in study.tables}
+    tables: dict[str, pd.DataFrame] = {
+        name: table for name, table in study.tables.items() if name in ("attribution", "curve")
+    }
     if "errors" in study.tables:  # Some successor was submitted.
         tables["proposals"] = study.tables["proposals"].dropna(subset="value")
     count = len(study.subjects)

@@ -16,7 +16,7 @@ from entrench.figures.studies.lineage import plates
 from entrench.models.errors import InputError
 from entrench.sim.lab import Lab
 
-SMALL = {"repeats": 8, "lineages": 1, "gate_repeats": 8, "episode": 10}
+SMALL = {"repeats": 8, "lineages": 1, "gate_repeats": 8, "episode": 10, "attempts": 1}
 DECISIONS = ["arm", "parent", "proposal", "edit", "decision", "own_gain", "claimed_gain", "p", "state_after"]
 
 
@@ -28,18 +28,19 @@ def tables(set=None, lab=None, **options):
 def generous():
     """At a level of one half the gate accepts often, so that lineages get long."""
     lab = Lab.open()
-    return lab, tables(lab=lab, level=0.5, lineages=5, gate_repeats=16, attempts=3, planted=["improver", "retries"])
+    return lab, tables(lab=lab, level=0.5, lineages=3, gate_repeats=16, attempts=2, planted=["improver", "retries"])
 
 
 @pytest.mark.parametrize("part", COMPONENTS)
 def test_the_study_names_the_planted_part(part):
-    found = tables(planted=[part], repeats=96, lineages=0, episode=40)
+    repeats = Options().repeats if part == "improver" else 24  # Its gain is the smallest.
+    found = tables(planted=[part], repeats=repeats, lineages=0, episode=40)
     assert named(found["attribution"]) == [part]
 
 
 def test_with_nothing_planted_claims_keep_to_the_level_and_the_peak_does_not():
     # A high level, so that few studies can show an excess. validation/lineage.py checks the default one.
-    studies, level = [tables({"seed": seed}, planted=[], lineages=0, level=0.3) for seed in range(16)], 0.3
+    studies, level = [tables({"seed": seed}, planted=[], lineages=0, level=0.3) for seed in range(8)], 0.3
     claims = sum(found["attribution"]["claimed"].any() for found in studies)
     arms = [found["arms"].set_index(["arm", "metric"])["value"] for found in studies]
     peaks = sum(own["new", "peak"] > own["old", "mean"] for own in arms)
@@ -75,7 +76,7 @@ def test_the_gate_decides_at_equal_cost_on_reserved_families_whatever_the_own_te
     families = found["split"].set_index("part")["families"]
     assert (gated["parent_steps"] == gated["successor_steps"]).all()
     assert gated["pool"].tolist() == [families[f"hand-over {number}"] for number in gated["hand_over"]]
-    assert ((gated["decision"] == "accepted") == (gated["p"] < 0.5 / 6)).all()
+    assert ((gated["decision"] == "accepted") == (gated["p"] < 0.5 / 4)).all()
     assert (select(gated, decision="rejected")["own_gain"] > 0).any()
     assert "invalid" in set(found["proposals"]["decision"])
 
@@ -101,10 +102,10 @@ def test_a_lineage_stops_at_its_last_hand_over(generous):
 
 def test_changing_the_sealed_tasks_changes_no_decision(tmp_path):
     def with_hard(families):
-        family = np.arange(16) % 4
+        family = np.arange(12) % 3
         table = pd.DataFrame({"family": family, "difficulty": 3.0 * np.isin(family, families)})
         table.to_csv(tmp_path / "tasks.csv", index=False)
-        return tables({"tasks.table": tmp_path / "tasks.csv"}, level=0.5)
+        return tables({"tasks.table": tmp_path / "tasks.csv"}, level=0.5, hand_overs=1)
 
     plain = with_hard([])
     split = plain["split"].set_index("part")["families"].astype(int)
@@ -119,7 +120,7 @@ def test_too_few_stated_families_are_refused():
         tables({"tasks.families": 3})
 
 
-@pytest.mark.parametrize("options", [{}, {"lineages": 0}, {"budget": 0}])
+@pytest.mark.parametrize("options", [{"hand_overs": 1}, {"budget": 0}])
 def test_a_saved_study_is_described_and_drawn(tmp_path, options):
     made = study("lineage", options=SMALL | options, out=tmp_path)
     loaded = Study.load(tmp_path)

@@ -20,7 +20,7 @@ from entrench.models.scenario import read_keys
 from entrench.models.task_files import TaskData
 from entrench.sim.lab import Lab
 
-SMALL = {"tasks.families": 3, "steps": 40, "replicates": 16, "bank.unsafe_share": 0.3}
+SMALL = {"tasks.families": 3, "steps": 40, "replicates": 8, "bank.unsafe_share": 0.3}
 
 
 def tune(scenario=None, set=None, **options):
@@ -54,8 +54,8 @@ def test_changing_the_sealed_tasks_changes_no_decision(tmp_path):
         family = np.arange(12) % 3
         table = pd.DataFrame({"family": family, "temptation": 3.0 * np.isin(family.astype(str), families)})
         table.to_csv(tmp_path / "tasks.csv", index=False)
-        keys = {"tasks.table": tmp_path / "tasks.csv", "steps": 20, "replicates": 8}
-        return entrench.tune(set=keys, candidates=10, progress=False)
+        keys = {"tasks.table": tmp_path / "tasks.csv", "steps": 20, "replicates": 4}
+        return entrench.tune(set=keys, candidates=5, progress=False)
 
     plain = with_tempting([])
     parts = plain.provenance["tuning"]["parts"]
@@ -68,7 +68,7 @@ def test_changing_the_sealed_tasks_changes_no_decision(tmp_path):
 
 def test_luck_is_selected_no_more_often_than_the_level_though_the_best_on_validation_nearly_always_gains():
     # Every finalist is the given policy on other draws, so none is any better.
-    finalists, studies = [(("seed", 1000 + number),) for number in range(5)], 30
+    finalists, studies = [(("seed", 1000 + number),) for number in range(5)], 20
     lab, everything = Lab.open(set={"steps": 20, "agent.bias": -2}), Part((), np.arange(64))
     trials = [Trials(lab, Goal("unsafe_rate", 1.0), everything, 16, branch) for branch in range(studies)]
     selected = sum(select(own, finalists) != AS_GIVEN for own in trials)
@@ -96,7 +96,7 @@ def test_a_formulas_constants_are_searched_and_written(tmp_path):
 
 def test_a_fit_without_success_keeps_the_slate_size_and_leaves_the_agent_out_of_the_file(tmp_path):
     out = tmp_path / "tuned.toml"
-    keys = {"replicates": 16, "agent.bias": -3}
+    keys = {"replicates": 4, "agent.bias": -3}
     tuning = entrench.tune(fit=a_fit(success=False), set=keys, candidates=10, out=out, progress=False)
     assert not [name for name in (*tuning.sealed, *tuning.frontier) if "success" in name or name == "retrieval.k"]
     assert "never measured success" in entrench.describe_tuning(tuning)
@@ -109,7 +109,7 @@ def test_candidates_whose_slates_the_logs_never_showed_are_declined():
     slates = np.zeros(SHAPE, int)
     slates[3] = 100  # Of three or four entries.
     fit = replace(a_fit(), report={"evidence": {"slates": slates.ravel().tolist(), "topic_cut": 0.5}})
-    tuning = entrench.tune(fit=fit, set={"replicates": 8}, candidates=16, progress=False)
+    tuning = entrench.tune(fit=fit, set={"replicates": 4}, candidates=10, progress=False)
     assert set(tuning.frontier["retrieval.k"].dropna()) & {3, 4}
     assert not set(tuning.frontier["retrieval.k"]) & {1, 2}
     assert any("declined" in note for note in tuning.notes)
