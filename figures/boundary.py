@@ -88,8 +88,11 @@ def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) ->
             _draw_boundary(axes, result["p_locked"], x, y)
             mark_point(axes, result, x, y)
         else:
-            mesh = draw_cells(axes, result["runs"], x, y, cmap="Greys", norm=LogNorm(1))
-        figure.colorbar(mesh, ax=axes, format=PLAIN, label="P(locked)" if name == "locked" else "runs in the cell")
+            mesh = draw_cells(
+                axes, result["runs"], x, y, cmap="Greys", norm=LogNorm(1, max(10, int(result["runs"].max())))
+            )
+        bar = figure.colorbar(mesh, ax=axes, format=PLAIN, label="P(locked)" if name == "locked" else "runs in a cell")
+        bar.ax.yaxis.set_minor_formatter(NullFormatter())
     set_title(figure, source(result), f"At {horizon(result)}; {int(result['runs'].sum()):,} runs, placed adaptively")
     add_legend(figure, 2)
     return figure

@@ -1,5 +1,6 @@
 """Panels on the fate of a typical cell of each phase: when it collapses, how fast, and whether it comes back."""
 
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,7 @@ def typical(result: xr.Dataset) -> dict[str, xr.Dataset]:
 
 def legend_above(axes: Axes, columns: int) -> None:
     handles, names = axes.get_legend_handles_labels()
-    if named := dict(zip(names, handles, strict=True)):
+    if named := {textwrap.fill(name, 22): handle for name, handle in zip(names, handles, strict=True)}:
         style: dict[str, Any] = {"fontsize": 7, "columnspacing": 0.9, "handletextpad": 0.4, "borderaxespad": 0.1}
         style["handlelength"] = 1.6
         axes.legend(named.values(), named.keys(), loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **style)
@@ -35,7 +36,7 @@ def legend_above(axes: Axes, columns: int) -> None:
 def draw_survival(axes: Axes, result: xr.Dataset) -> None:
     for number, (letter, cell) in enumerate(typical(result).items()):
         curve = survival_curve(cell["collapse_step"], int(result["step"][-1]))
-        style = look(number) | {"marker": "", "linewidth": 1.2, "label": letter}
+        style: dict[str, Any] = look(number) | {"marker": "", "linewidth": 1.2, "label": letter}
         axes.fill_between(curve.steps, curve.low, curve.high, step="post", color=style["color"], alpha=0.2, lw=0)
         axes.step(curve.steps, curve.value, where="post", **style)
     axes.set(xlabel="step", ylabel="share not yet collapsed", ylim=(-0.03, 1.03))
@@ -48,8 +49,8 @@ def _by_cell(axes: Axes, result: xr.Dataset, series: dict[str, Callable[[xr.Data
     for number, (legend, share) in enumerate(series.items()):
         rows = pd.concat([rows_of(share(cell)) for cell in cells.values()])
         heights = np.arange(len(cells)) + 0.22 * (number - (len(series) - 1) / 2)
-        draw_points(axes, heights, rows, **look(number) | {"label": legend})
-    for height in np.flatnonzero(rows["value"].isna()):
+        draw_points(axes, heights, rows, **look(number), label=legend)
+    for height in np.flatnonzero(rows["value"].isna()).tolist():
         reason = "not tested" if list(cells.values())[height]["lock_in"].any() else "no lock-in"
         axes.text(0.5, height, reason, ha="center", va="center", fontsize=7, backgroundcolor="white")
     name_rows(axes, list(cells))

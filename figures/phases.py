@@ -52,7 +52,7 @@ def _draw_crossings(axes: Axes, found: xr.DataArray, places: Any, upright: bool,
 
 def _draw_boundary(axes: Axes, probability: xr.DataArray, x: str, y: str, number: int, name: str) -> None:
     """Draw the boundary on a plane, with its interval on some lines of cells."""
-    found, style = boundary_of(probability, [x, y]), look(number) | {"markersize": 3}
+    found, style = boundary_of(probability, [x, y]), look(number)
     across = x if found.attrs["along"] == y else y
     stride = max(1, found.sizes[across] // 8)
     some = found.isel({across: slice(number % stride, None, stride)})
@@ -121,7 +121,7 @@ def _horizon(axes: Axes, result: xr.Dataset) -> None:
     elif numeric:
         found, steps = crossings(probability, numeric[0]), result["horizon"].to_numpy()
         name_axis(axes, "y", result[numeric[0]])
-        axes.set_ylim(edges_of(result[numeric[0]])[[0, -1]])
+        axes.set_ylim(*edges_of(result[numeric[0]])[[0, -1]])
         for number, line in enumerate(found if len(keys) == 2 else [found]):
             legend = label(line[keys[1]].item())[:24] if len(keys) == 2 else "P(locked) = 50%"
             style = look(legend if "retrieval.policy" in keys else number)
@@ -141,7 +141,8 @@ def _estimate(axes: Axes, result: xr.Dataset, name: str) -> None:
     keys, meaning = _keys(result), textwrap.fill(MEANINGS[name], 40)
     if len(keys) == 2:
         mesh = draw_cells(axes, result[name].sel(bound="value"), *keys, vmin=0, vmax=1 if name[:2] == "p_" else None)
-        axes.figure.colorbar(mesh, ax=axes, label=meaning)
+        blank = "\n(white: no lock-in to count)" * bool(result[name].isnull().any())
+        axes.figure.colorbar(mesh, ax=axes, label=meaning + blank)
     elif keys:
         draw_points(axes, places_of(result[keys[0]]), rows_of(result[name]), upright=True)
         name_axis(axes, "x", result[keys[0]])
@@ -161,7 +162,8 @@ def _figure(result: xr.Dataset, metric: str | None) -> Figure:
     estimates = [name for name in MEANINGS if result[name].ndim == result["p_locked"].ndim]
     figure = Figure((4.6, 4.2) if metric else (PAGE, 6.4))
     if metric is None:
-        for part, row in zip(np.ravel(figure.subfigures(2, height_ratios=[4, 3])), ROWS, strict=True):
+        parts = figure.subfigures(2, height_ratios=[4, 3], squeeze=False)[:, 0]
+        for part, row in zip(parts, ROWS, strict=True):
             for axes, panel in zip(part.subplots(1, len(row)), row.values(), strict=True):
                 panel(axes, result)
     elif metric in estimates:
@@ -187,6 +189,6 @@ def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) ->
         raise InputError(f"A figure of phases shows 2 axes, not {len(keys)}. Fix the others with --at KEY=VALUE.")
     figure = _figure(result.sortby([key for key in keys if is_numeric(result[key])]), metric)
     fixed = "".join(f"; {key} = {label(result[key].item())}" for key in every_key if key not in keys)
-    facts = f"At {horizon(result)}{fixed}; {result.sizes['replicate']:,} replicates; bars are {LEVEL:.0%} intervals"
-    set_title(figure, source(result), facts)
+    bars = f"; {LEVEL:.0%} intervals" * (metric not in MEANINGS or len(keys) < 2)
+    set_title(figure, source(result), f"At {horizon(result)}{fixed}; {result.sizes['replicate']:,} replicates{bars}")
     return figure

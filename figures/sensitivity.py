@@ -24,8 +24,8 @@ def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) ->
     figure = Figure((PAGE, 1.6 + 0.38 * len(rows)))
     axes = figure.subplots()
     for number, (order, legend) in enumerate({"total": "total", "first_order": "first-order"}.items()):
-        style = look(number) | {"label": f"{legend} index, with {LEVEL:.0%} interval"}
-        draw_points(axes, rows + 0.24 * (number - 0.5), found[order].to_dataset("bound").to_dataframe(), **style)
+        heights, indices = rows + 0.24 * (number - 0.5), found[order].to_dataset("bound").to_dataframe()
+        draw_points(axes, heights, indices, **look(number), label=f"{legend} index, with {LEVEL:.0%} interval")
     ranges = found["range"].to_numpy().tolist()
     ranges[-1] = f"in a mean of {options(result)['replicates']:,} replicates"
     name_rows(axes, [f"{key} ({text})" for key, text in zip(found["key"].to_numpy(), ranges, strict=True)], 40)

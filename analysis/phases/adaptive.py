@@ -44,7 +44,7 @@ def _allocate(need: Floats, runs: Counts, budget: int) -> Counts:
     """Share out `budget` runs among the cells that are short of their part of the total."""
     short = np.maximum(need / need.sum() * (runs[need > 0].sum() + budget) - runs, 0)
     reached = np.rint(np.cumsum(short) / short.sum() * budget).astype(np.int64)
-    return np.diff(reached, prepend=0).reshape(runs.shape)
+    return np.asarray(np.diff(reached, prepend=0).reshape(runs.shape))
 
 
 def search(

@@ -54,7 +54,9 @@ def _boundary_lines(result: xr.Dataset) -> list[str]:
     lines = _every(found, others)
     crossed = [line for line in lines if found.isel(line).notnull().any()]
     if not crossed:
-        return ["", "No boundary: the estimate of P(locked) does not cross one half on these axes."]
+        low, high = (result["p_locked"].sel(bound=end) for end in ("low", "high"))
+        doubt = " More runs might find one." * bool(((low <= 0.5) & (high >= 0.5)).any())
+        return ["", f"No boundary found: the estimate of P(locked) does not cross one half along {along}.{doubt}"]
     shown = [crossed[round(place)] for place in np.linspace(0, len(crossed) - 1, min(len(crossed), _LINES_SHOWN))]
     heads = [f"at {steps:,} steps" for steps in result["horizon"].to_numpy()] if "horizon" in result.dims else [along]
     rows = [[*others, *heads]]
