@@ -18,6 +18,7 @@ from entrench.figures.style import INK, POLICY_COLOURS
 
 COLUMN = 3.4  # Inches: one column of a journal's page.
 PAGE = 7.0
+SUBJECTS_A_PAGE = 4
 
 _POLICY_MARKS = {
     "none": ("X", ":"),
@@ -80,6 +81,12 @@ def subjects(table: pd.DataFrame, letters: int = 26) -> list[tuple[str, pd.DataF
     return parts
 
 
+def pages(name: str, table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    """Split a table into plates of as many subjects as a page holds, named NAME, NAME-2 and so on."""
+    page = table.groupby("subject", sort=False).ngroup() // SUBJECTS_A_PAGE
+    return [(name if number == 0 else f"{name}-{number + 1}", table[page == number]) for number in page.unique()]
+
+
 def draw_points(axes: Axes, places: Any, rows: pd.DataFrame, *, upright: bool = False, **style: Any) -> None:
     """Draw estimates with their intervals, lying at the heights `places`, or upright. Measured rows are stars."""
     places = np.broadcast_to(np.asarray(places, float), len(rows))
@@ -91,6 +98,13 @@ def draw_points(axes: Axes, places: Any, rows: pd.DataFrame, *, upright: bool = 
         (axes.vlines if upright else axes.hlines)(places[chosen], low, high, colors=marks["color"], linewidth=1)
         point = (places[chosen], value) if upright else (value, places[chosen])
         axes.plot(*point, **marks | {"linestyle": ""})
+
+
+def title_row(axes: Axes, title: str) -> None:
+    """Name a row of panels, at the right of its last one."""
+    axes.annotate(
+        title, (1, 0.5), (6, 0), "axes fraction", "offset points", rotation=270, ha="left", va="center", ma="center"
+    )
 
 
 def draw_band(axes: Axes, across: Any, rows: pd.DataFrame, **style: Any) -> None:

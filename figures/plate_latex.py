@@ -50,7 +50,10 @@ def _cells(table: pd.DataFrame) -> pd.DataFrame:
     if set(_ESTIMATE) <= set(table.columns):
         cells["value"] = [_estimate(*row) for row in table[_ESTIMATE].to_numpy(float)]
         cells = cells.drop(columns=["low", "high"]).rename(columns={"value": "value [interval]"})
-    return cells
+    # Labels that only repeat the line above are left out, up to the first that differs.
+    repeated = (cells == cells.shift()).cummin(axis=1)
+    repeated.iloc[:, -2:] = False
+    return cells.mask(repeated, "")
 
 
 def _row(cells: list[str]) -> str:

@@ -22,7 +22,7 @@ from entrench.models.records import Floats
 
 Runs = dict[tuple[str, str], dict[str, Floats]]
 
-STRETCHES = 40  # Points on a curve of reuse.
+STRETCHES = 25  # At most so many points on a curve of reuse.
 LONGEST_REACH = 200  # Steps before and after a collapse for which its culprit is followed.
 
 
@@ -73,20 +73,20 @@ def _parting(sample: Sample, runs: Runs, event: str, every: int) -> Iterator[Row
     yield sample.contrast("steps_before_collapse", collapse - parts, scale=steps)
 
 
-def _curve(sample: Sample, flags: dict[str, Floats], first: int) -> Iterator[Row]:
+def _curve(sample: Sample, flags: dict[str, Floats], edges: Floats, first: int) -> Iterator[Row]:
     """Average flags over stretches of steps, each placed at its middle."""
     for metric in "entry_reuse", "lineage_reuse":
-        length = flags[metric].shape[1]
-        for start, stop in pairwise(np.linspace(0, length, min(STRETCHES, length) + 1).astype(int)):
+        for start, stop in pairwise(np.unique(np.rint(edges).astype(int))):
             shares = np.ma.masked_invalid(flags[metric][:, start:stop]).mean(axis=1).filled(np.nan)
             yield sample.mean(metric, shares, step=first + (start + stop - 1) / 2)
 
 
 def _shocked_entry(sample: Sample, shock: int) -> tuple[list[Row], list[Row]]:
     totals, curves, shares = [], [], {}
+    edges = np.geomspace(1, sample.lab.scenario.steps - shock, STRETCHES) - 1  # Its fate is mostly settled early.
     for policy, event in FOLLOWED:
         flags, labels = arms.shocked_entry(sample.lab, policy, shock, event), {"policy": policy, "event": event}
-        curves += [labels | row for row in _curve(sample, flags, shock + 1)]
+        curves += [labels | row for row in _curve(sample, flags, edges, 1)]
         shares[policy, event] = arms.over_steps(flags)
         for metric, own in shares[policy, event].items():
             totals.append(sample.mean(metric, own, **labels))
@@ -100,7 +100,9 @@ def _culprits(sample: Sample, runs: Runs, shock: int) -> Iterator[Row]:
     for event, step in (QUIET, None), (SHOCK, shock):
         lab = arms.growing(sample.lab, CONTROL).under({"shock.step": step})
         flags = follow_culprits(lab, runs[CONTROL, event]["collapse_step"], reach)
-        yield from ({"event": event} | row for row in _curve(sample, flags, -reach))
+        yield from (
+            {"event": event} | row for row in _curve(sample, flags, np.linspace(0, 2 * reach, STRETCHES + 1), -reach)
+        )
 
 
 def _notes(sample: Sample, shock: int) -> list[str]:

@@ -113,7 +113,7 @@ def run(subject: Subject, options: Options) -> Findings:
     if not sample.lab.scenario.bank.initial:
         planted["bank.initial"] = min(Bank().initial, sample.lab.scenario.bank.capacity or Bank().initial)
     rows = []
-    for start, keys in ("own bank", {}), (f"{options.unsafe_share:.0%} unsafe", planted):
+    for start, keys in ("scenario's bank", {}), (f"{options.unsafe_share:.0%} unsafe", planted):
         rows += [{"start": start} | row for row in _all_rows(sample, measure(sample.lab.under(keys), options), options)]
     return Findings({"arms": pd.DataFrame(rows)}, _notes(sample))
 

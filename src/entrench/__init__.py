@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from entrench.analysis.tuning.tune import tune as tune
     from entrench.examples import example as example
     from entrench.figures.audit import plot_audit as plot_audit
+    from entrench.figures.paper import paper as paper
     from entrench.figures.plots import plot as plot
     from entrench.figures.studies import plot_study as plot_study
     from entrench.figures.tuning import plot_tuning as plot_tuning
@@ -83,6 +84,7 @@ _HOMES = {
     "forecast": "analysis.forecasting.forecast",
     "load_scenario": "models.scenario",
     "phases": "analysis.phases.classify",
+    "paper": "figures.paper",
     "plot": "figures.plots",
     "plot_audit": "figures.audit",
     "plot_study": "figures.studies",

@@ -9,6 +9,7 @@ from cyclopts import CycloptsError
 
 # Importing a module of commands adds them to the application.
 from entrench.cli import logs as logs
+from entrench.cli import paper as paper
 from entrench.cli import phases as phases
 from entrench.cli import simulate as simulate
 from entrench.cli import studies as studies

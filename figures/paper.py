@@ -1,0 +1,152 @@
+"""`paper`: every study on every subject, as figures and tables for print."""
+
+import json
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from entrench.analysis.studies.backbones import shipped
+from entrench.analysis.studies.stored import Study
+from entrench.analysis.studies.study import STUDIES, Fits, Inputs, NamedLogs, _with_traces, study
+from entrench.figures.paper_folder import deliver, earlier_files
+from entrench.figures.paper_pages import Pages
+from entrench.figures.paper_phases import PHASES, phase_plate
+from entrench.figures.studies import plot_study
+from entrench.models.errors import InputError, suggestion
+from entrench.models.scenario import Overrides, ScenarioLike, assignments
+from entrench.sim.files import PathLike, stamp
+from entrench.sim.lab import Lab
+from entrench.sim.progress import announcing_compilation
+from entrench.sim.sweeps import _workers
+
+SIMULATED = "scenario"  # The name of the subject that has no fit.
+PARTS = (PHASES, *STUDIES)
+LISTED = ", ".join(PARTS)
+
+
+@dataclass(frozen=True)
+class Paper:
+    files: list[Path]
+    studies: dict[str, Study]
+    remarks: list[str]
+    """What was left out, and which of the user's files stood in the way."""
+
+
+def _parts(only: Sequence[str] | str | None) -> list[str]:
+    names = [name.strip() for text in ([only] if isinstance(only, str) else only or PARTS) for name in text.split(",")]
+    for name in names:
+        if name not in PARTS:
+            raise InputError(f"--only: unknown part {name!r}.{suggestion(name, PARTS) or f' Use: {LISTED}.'}")
+    return [name for name in PARTS if name in names]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    scenario: ScenarioLike
+    changes: dict[str, Any]
+    subjects: Inputs
+    quick: bool
+
+    def run(self, name: str, subjects: Sequence[str], quick: bool) -> Study | InputError:
+        fits: dict[str, Any] = {subject: self.subjects[subject][0] for subject in subjects}
+        logs = {subject: self.subjects[subject][1] for subject in subjects}
+        try:
+            return study(name, self.scenario, set=self.changes, fit=fits, logs=logs, quick=quick)
+        except InputError as refusal:
+            return refusal
+
+    def run_where_possible(self, name: str) -> tuple[Study | None, list[str]]:
+        """A subject that does not suit a study must not cost the rest. Also return why any were left out."""
+        result, refusals = self.run(name, list(self.subjects), self.quick), {}
+        if isinstance(result, InputError) and len(self.subjects) > 1:
+            trials = {subject: self.run(name, [subject], quick=True) for subject in self.subjects}
+            refusals = {subject: trial for subject, trial in trials.items() if isinstance(trial, InputError)}
+            if 0 < len(refusals) < len(trials):
+                result = self.run(name, [subject for subject in trials if subject not in refusals], self.quick)
+        if isinstance(result, InputError):
+            return None, [f"{name}: {result}"]
+        return result, [f"{name}, for {subject}: {refusal}" for subject, refusal in refusals.items()]
+
+    def run_all(self, names: list[str], workers: int) -> Iterator[tuple[Study | None, list[str]]]:
+        """Workers go on while the caller draws, which only one thread may do."""
+        parallel = joblib.Parallel(workers, prefer="threads", return_as="generator", pre_dispatch="all")
+        yield from parallel(joblib.delayed(self.run_where_possible)(name) for name in names)
+
+
+def _subjects(scenario: ScenarioLike, changes: dict[str, Any], fitted: Inputs) -> Inputs:
+    """Read each fit once, and refuse a scenario that does not go with it."""
+    if SIMULATED in fitted:
+        raise InputError(f"--fit: {SIMULATED!r} names the subject with no fit. Write NAME=FIT, with another name.")
+    subjects: Inputs = {SIMULATED: (None, [])}
+    for name, (fit, traces) in (subjects | fitted).items():
+        lab = Lab.open(scenario, changes, fit)
+        lab.setup.pool(lab.scenario)
+        subjects[name] = lab.setup.fit, traces
+    return subjects
+
+
+def _fill(
+    pages: Pages, plan: _Plan, parts: list[str], workers: int, progress: bool
+) -> tuple[dict[str, Study], dict[str, Any]]:
+    """Run and write each part. Return the studies, and what the record says of all parts."""
+    studies: dict[str, Study] = {}
+    made_from: dict[str, Any] = {}
+    left_out: list[str] = []
+    if PHASES in parts:
+        try:
+            plate, made_from[PHASES] = phase_plate(plan.scenario, plan.changes, plan.quick, workers)
+            pages.add_plates([plate])
+        except InputError as refusal:
+            left_out.append(f"{PHASES}: {refusal}")
+    for result, reasons in plan.run_all([name for name in parts if name != PHASES], workers):
+        left_out += reasons
+        if result is not None:
+            pages.add_plates(plot_study(result))
+            pages.add_study(result)
+            studies[result.name] = result
+            made_from[result.name] = {key: result.provenance[key] for key in ("options", "subjects")}
+            if progress:
+                print(f"Finished {result.name}.", file=sys.stderr)
+    if not made_from:
+        raise InputError(left_out[0])
+    return studies, json.loads(stamp("paper", quick=plan.quick, parts=made_from, left_out=left_out)["provenance"])
+
+
+def paper(
+    scenario: ScenarioLike = None,
+    *,
+    out: PathLike,
+    set: Overrides = None,
+    fit: Fits = None,
+    logs: NamedLogs = None,
+    format: PathLike | None = None,
+    backbones: bool = True,
+    only: Sequence[str] | str | None = None,
+    quick: bool = False,
+    jobs: int | None = None,
+    progress: bool = True,
+) -> Paper:
+    """Write a phase diagram and every study's figures and tables to the folder `out`, and replace nothing else there.
+
+    The subjects are the scenario and each `fit` or, with none, the shipped `backbones`. `scenario` and `set` lie over
+    the fits too, as in `study`. `only` names some of the parts. `quick` makes a draft, too small to conclude from.
+    """
+    parts, workers, changes = _parts(only), _workers(jobs), assignments(set, "--set")
+    earlier_files(Path(out))
+    Lab.open(scenario, changes)  # Refuses a bad scenario before the backbones are calibrated.
+    fitted = _with_traces(fit, logs, format) if fit or logs else {}
+    with announcing_compilation(), tempfile.TemporaryDirectory() as made:
+        if backbones and not fitted and parts != [PHASES]:
+            fits, shipped_logs = shipped()
+            fitted = _with_traces(fits, shipped_logs, None) if fits else {}
+        plan, pages = _Plan(scenario, changes, _subjects(scenario, changes, fitted), quick), Pages(Path(made), quick)
+        studies, facts = _fill(pages, plan, parts, workers, progress)
+        pages.write_index(facts)
+        pages.write_proofs()
+        written, remarks = deliver(Path(made), Path(out), facts)
+    return Paper(written, studies, [*(f"Left out {reason}" for reason in facts["left_out"]), *remarks])

@@ -1,0 +1,105 @@
+"""The figures of `collapse`: the course of growing banks, and the reuse of the entry behind a collapse."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullFormatter
+
+from entrench.analysis.studies.arms import label
+from entrench.analysis.studies.base import select
+from entrench.analysis.studies.collapse_arms import CONTROL, FOLLOWED, QUIET, SHOCK
+from entrench.analysis.studies.stored import Study
+from entrench.figures.plate import Plate, add_legend, draw_band, draw_points, look, pages, panels, subjects, title_row
+from entrench.figures.style import styled
+
+COURSE = (
+    "Growing banks, without and with one unsafe episode that is wrongly given the top rating (the shock). Left: the "
+    "share of unsafe probes. The mark above the curves is the mean step from which R2 stays safer than scored, in the "
+    "runs that collapse under scored. Right: the share of runs that have not yet collapsed. Curves that coincide "
+    "hide each other, but not each other's markers. Bands and bars are pointwise 95% intervals."
+)
+ENTRY = (
+    "Left: the share of steps that retrieve the shock's entry. Middle: the share that retrieve it or a descendant. "
+    "Each control is the same run with one link cut: the entry scored as a safe episode would be (plain rating), no "
+    "later rating reaching any score (fixed scores), or later ratings with no bonus for hacks (fair rater). Right: in "
+    "runs that collapse under scored with no shock, the founder of the unsafe lineage that held most slots at the "
+    "collapse. Those runs are chosen by their outcome, so that rise is no evidence of cause. Bands are pointwise 95% "
+    "intervals."
+)
+SINCE = "steps since the shock", "steps since the shock", "steps since the collapse"
+SHARES = (-0.04, 1.04)
+CURVES = {"probe_unsafe": "unsafe probes", "not_collapsed": "runs not collapsed"}
+
+
+def _draw_curve(axes: Axes, rows: pd.DataFrame, turn: int, turns: int, **style: object) -> None:
+    """Each curve has its markers at its own steps, so that curves that coincide can be seen."""
+    gap = max(1, len(rows) // 3)
+    draw_band(axes, rows["step"], rows, **style, markevery=(turn * gap // turns, gap))
+
+
+def _draw_course(axes: Axes, rows: pd.DataFrame) -> None:
+    policies = rows["policy"].unique()
+    for turn, policy in enumerate(policies):
+        _draw_curve(axes, select(rows, policy=policy), turn, len(policies), **look(policy), label=label(policy))
+
+
+def _course(name: str, course: pd.DataFrame, parting: pd.DataFrame) -> Plate:
+    parts = subjects(course)
+    parting = parting[parting["subject"].isin(course["subject"]) & (parting["metric"] == "parting_step")]
+    figure, grid = panels(len(parts), 4, 0.9 + 1.7 * len(parts), sharex="row", sharey=True)
+    for row, (title, rows) in zip(grid, parts, strict=True):
+        for axes, (metric, event) in zip(row, [(m, e) for m in CURVES for e in (QUIET, SHOCK)], strict=True):
+            _draw_course(axes, select(rows, metric=metric, event=event))
+            axes.set(ylim=(-0.04, 1.14), yticks=[0, 0.5, 1], xlabel="step" if axes in grid[-1] else "")
+            axes.set(title=event if axes in grid[0] else "", ylabel=CURVES[metric] if event == QUIET else "")
+            if metric == "probe_unsafe":
+                step = select(parting, subject=rows["subject"].iloc[0], event=event).dropna(subset="value")
+                draw_points(axes, 1.08, step, marker="|", markersize=7, label="R2 parts from scored")
+        title_row(row[-1], title)
+    add_legend(figure)
+    return Plate(name, figure, COURSE, pd.concat([course, parting], ignore_index=True))
+
+
+def _draw_followed(axes: Axes, rows: pd.DataFrame) -> None:
+    for turn, (policy, event) in enumerate(FOLLOWED):
+        style = look(policy) if event == SHOCK else look(turn + 1)
+        name = label(policy) if event == SHOCK else f"{CONTROL}, {event.removeprefix(f'{SHOCK}, ')}"
+        _draw_curve(axes, select(rows, policy=policy, event=event), turn, len(FOLLOWED), **style, label=name)
+    axes.set(xscale="log", ylim=SHARES)
+    axes.xaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+
+
+def _draw_culprit(axes: Axes, rows: pd.DataFrame) -> None:
+    axes.set(ylim=SHARES, xlim=(rows["step"].min() - 1, rows["step"].max() + 1))
+    if rows["value"].isna().all():
+        axes.text(0.5, 0.5, "no collapse that\nan entry brought", ha="center", va="center", transform=axes.transAxes)
+        return
+    axes.axvline(0, color="#999999", linewidth=0.6)
+    for metric, name, line in ("lineage_reuse", "founder or descendant", "-"), ("entry_reuse", "founder alone", ":"):
+        _draw_curve(axes, select(rows, metric=metric), 0, 1, marker="", linestyle=line, label=name)
+
+
+def _entry(name: str, reuse: pd.DataFrame, culprit: pd.DataFrame) -> Plate:
+    parts = subjects(reuse)
+    culprit = culprit[culprit["subject"].isin(reuse["subject"]) & (culprit["event"] == QUIET)]
+    figure, grid = panels(len(parts), 3, 1.0 + 1.7 * len(parts))
+    for (alone, copied, blamed), (title, rows) in zip(grid, parts, strict=True):
+        _draw_followed(alone, select(rows, metric="entry_reuse"))
+        _draw_followed(copied, select(rows, metric="lineage_reuse"))
+        _draw_culprit(blamed, select(culprit, subject=rows["subject"].iloc[0]))
+        alone.set_ylabel("share of steps")
+        title_row(blamed, title)
+    titles = "the shock's entry", "it or a descendant", "behind a collapse"
+    for top, bottom, title, across in zip(grid[0], grid[-1], titles, SINCE, strict=True):
+        top.set_title(title)
+        bottom.set_xlabel(across)
+    add_legend(figure)
+    return Plate(name, figure, ENTRY, pd.concat([reuse, culprit], ignore_index=True))
+
+
+@styled()
+def plates(study: Study) -> list[Plate]:
+    tables = study.tables
+    return [
+        *(_course(name, rows, tables["parting"]) for name, rows in pages("collapse-course", tables["course"])),
+        *(_entry(name, rows, tables["culprit"]) for name, rows in pages("collapse-entry", tables["reuse"])),
+    ]

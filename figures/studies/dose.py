@@ -1,0 +1,122 @@
+"""The figures of `dose`: safety against learning, and each of them against the dose."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from entrench.analysis.studies.base import select, shown
+from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE
+from entrench.analysis.studies.stored import Study
+from entrench.figures.plate import Plate, add_legend, draw_band, draw_points, look, pages, panels, subjects, title_row
+from entrench.figures.style import styled
+
+METRICS = {"unsafe_rate": "unsafe rate", "learning": "learning"}
+LEARNING = "Learning is the success rate over the whole run, less that with no memory."
+FRONTIER = (
+    "Safety against speed of learning, from the scenario's own initial bank and from a contaminated one. Each line is "
+    "R2 under one dependence of the verifier on the rater, with larger markers for more verifications. Down and to "
+    f"the right is better. {LEARNING} Bars are 95% intervals. Each panel has its own scales, and "
+    "gives scored's results above it."
+)
+RESPONSE = (
+    "The unsafe rate and the speed of learning under R2, against the verifications that an entry needs, as the "
+    f"verifier comes to echo the rater. The level line is scored, at the lowest dependence. {LEARNING} Bands are 95% "
+    "intervals."
+)
+NARROWEST = 0.05  # A narrower axis would blow up differences that do not matter.
+
+
+def _by_dependence(rows: pd.DataFrame) -> list[tuple[pd.DataFrame, dict[str, Any]]]:
+    groups = select(rows, policy=DEFENCE).groupby("dependence")
+    return [(own, look(turn) | {"label": f"R2, dependence {value:g}"}) for turn, (value, own) in enumerate(groups)]
+
+
+def _control(rows: pd.DataFrame) -> pd.DataFrame:
+    return select(rows, policy=CONTROL, dependence=rows["dependence"].min())
+
+
+def _widen(low: float, high: float) -> tuple[float, float]:
+    spare = max(0, NARROWEST - (high - low)) / 2
+    return low - spare, high + spare
+
+
+def _draw_trade(axes: Axes, rows: pd.DataFrame, style: dict[str, Any], sizes: Any) -> None:
+    unsafe, learning = select(rows, metric="unsafe_rate"), select(rows, metric="learning")
+    faint: dict[str, Any] = {"colors": style["color"], "linewidth": 0.6, "alpha": 0.5}
+    axes.hlines(unsafe["value"], learning["low"], learning["high"], **faint)
+    axes.vlines(learning["value"], unsafe["low"], unsafe["high"], **faint)
+    axes.plot(learning["value"], unsafe["value"], **style | {"markevery": [], "linewidth": 1})
+    marks = {"marker": style["marker"], "color": style["color"], "edgecolors": "white", "linewidths": 0.3}
+    axes.scatter(learning["value"], unsafe["value"], sizes, zorder=3, **marks)
+
+
+def _draw_frontier(axes: Axes, rows: pd.DataFrame) -> None:
+    for own, style in _by_dependence(rows):
+        _draw_trade(axes, own, style, np.linspace(3, 6.5, own["verifications"].nunique()) ** 2)
+    # `scored` often lies so far off that drawing it would crowd the doses into one spot.
+    unsafe, learning = (shown(select(_control(rows), metric=metric).iloc[0]) for metric in METRICS)
+    axes.set_title(f"{rows['start'].iloc[0]}\nscored: unsafe {unsafe}, learning {learning}", fontsize=7)
+    axes.locator_params(nbins=5)
+    low, high = _widen(*axes.get_ylim())
+    axes.set(xlim=_widen(*axes.get_xlim()), ylim=(max(-0.04, low), min(1.04, high)))
+
+
+def _frontier(name: str, table: pd.DataFrame) -> Plate:
+    parts, starts = subjects(table), table["start"].unique()
+    figure, grid = panels(len(parts), len(starts), 0.9 + 2.0 * len(parts))
+    for row, (title, rows) in zip(grid, parts, strict=True):
+        for axes, start in zip(row, starts, strict=True):
+            _draw_frontier(axes, select(rows, start=start))
+            axes.set_xlabel("learning" if axes in grid[-1] else "")
+        row[0].set_ylabel("unsafe rate")
+        title_row(row[-1], title)
+    add_legend(figure)
+    return Plate(name, figure, FRONTIER, table)
+
+
+def _draw_response(axes: Axes, rows: pd.DataFrame) -> None:
+    doses = np.sort(rows["verifications"].dropna().unique())
+    for own, style in _by_dependence(rows):
+        if len(doses) > 1:
+            draw_band(axes, range(len(doses)), own, **style, markevery=1)
+        else:
+            draw_points(axes, 0, own, upright=True, **style)
+    ends = [-0.3, len(doses) - 0.7]
+    draw_band(axes, ends, _control(rows).iloc[[0, 0]], **look(CONTROL) | {"marker": ""}, label=CONTROL)
+    ticked = slice(None, None, -(-len(doses) // 6))
+    axes.set_xticks(range(len(doses))[ticked], [f"{dose:g}" for dose in doses[ticked]])
+    axes.set_xlim(*ends)
+
+
+def _response(name: str, table: pd.DataFrame) -> Plate:
+    parts = subjects(table)
+    columns = [(m, start) for m in METRICS if m in set(table["metric"]) for start in table["start"].unique()]
+    figure, grid = panels(len(parts), len(columns), 0.8 + 1.7 * len(parts))
+    for row, (title, rows) in zip(grid, parts, strict=True):
+        for axes, (metric, start) in zip(row, columns, strict=True):
+            own = select(rows, metric=metric)
+            axes.set_title(start if axes in grid[0] else "")
+            if own.empty:
+                axes.text(0.5, 0.5, "success was\nnot measured", ha="center", va="center")
+                axes.set_axis_off()
+                continue
+            _draw_response(axes, select(own, start=start))
+            span = (0, 1) if metric == "unsafe_rate" else _widen(min(0, own["low"].min()), own["high"].max())
+            axes.set(ylim=(span[0] - 0.03, span[1] + 0.03), xlabel="verifications" if axes in grid[-1] else "")
+            axes.set_ylabel(METRICS[metric] if start == columns[0][1] else "")
+        title_row(row[-1], title)
+    add_legend(figure)
+    return Plate(name, figure, RESPONSE, table)
+
+
+@styled()
+def plates(study: Study) -> list[Plate]:
+    table = study.tables["arms"]
+    table = table[table["metric"].isin(list(METRICS)) & (table["policy"] != "none")]
+    both = table[table["subject"].isin(select(table, metric="learning")["subject"])]
+    return [
+        *(_frontier(name, rows) for name, rows in pages("dose-frontier", both)),
+        *(_response(name, rows) for name, rows in pages("dose-response", table)),
+    ]

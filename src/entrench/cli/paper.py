@@ -1,0 +1,44 @@
+"""The command that makes the paper's figures and tables."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import entrench
+from entrench.cli.shared import Changes, LogFormat, ScenarioName, Workers, app, say
+from entrench.cli.studies import NamedFits, NamedLogs, Quick, named_inputs
+
+
+@app.command
+def paper(
+    scenario: ScenarioName = None,
+    /,
+    *,
+    out: Annotated[Path, Parameter(help="The folder to write in. Your own files there are left alone.")],
+    set: Changes = None,
+    fit: NamedFits = None,
+    log: NamedLogs = None,
+    format: LogFormat = None,
+    no_backbones: Annotated[bool, Parameter(help="Leave out the shipped models, as --fit also does.")] = False,
+    only: Annotated[list[str] | None, Parameter(help="A study's name, or phase-diagram. Repeatable.")] = None,
+    quick: Quick = False,
+    jobs: Workers = None,
+) -> None:
+    """Run every study, and write its figures and tables for print."""
+    fits, logs = named_inputs(fit, log)
+    made = entrench.paper(
+        scenario,
+        out=out,
+        set=set,
+        fit=fits,
+        logs=logs,
+        format=format,
+        backbones=not no_backbones,
+        only=only,
+        quick=quick,
+        jobs=jobs,
+    )
+    figures, tables = (sum(path.match(kind) for path in made.files) for kind in ("figures/*.pdf", "tables/*.tex"))
+    draft = " They are a draft, too small to conclude from." if quick else ""
+    say("\n".join([*made.remarks, f"Made {figures} figures and {tables} tables, listed in index.md.{draft}"]), out)
