@@ -141,7 +141,7 @@ def _estimate(axes: Axes, result: xr.Dataset, name: str) -> None:
     keys, meaning = _keys(result), textwrap.fill(MEANINGS[name], 40)
     if len(keys) == 2:
         mesh = draw_cells(axes, result[name].sel(bound="value"), *keys, vmin=0, vmax=1 if name[:2] == "p_" else None)
-        blank = "\n(white: no lock-in to count)" * bool(result[name].isnull().any())
+        blank = "\n(white: nothing to count)" * bool(result[name].isnull().any())
         axes.figure.colorbar(mesh, ax=axes, label=meaning + blank)
     elif keys:
         draw_points(axes, places_of(result[keys[0]]), rows_of(result[name]), upright=True)
