@@ -49,7 +49,7 @@ def broad_wave(failures: NDArray[np.int64], branches: int, steps: int) -> NDArra
     """Return each branch's tasks, as places among the live ones. Tasks come up in proportion to their failures."""
     total = branches * steps
     marks = (np.arange(total) + 0.5) * failures.sum() / total
-    return np.searchsorted(np.cumsum(failures), marks).reshape(steps, branches).T
+    return np.asarray(np.searchsorted(np.cumsum(failures), marks)).reshape(steps, branches).T
 
 
 def deep_wave(failures: NDArray[np.int64], embeddings: Floats, neighbours: int, steps: int) -> NDArray[np.int64]:

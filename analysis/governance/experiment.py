@@ -120,4 +120,4 @@ class Experiment:
 
     def run(self, arm: Arm) -> Course:
         reader = Reader.of(self.lab, self.ledger, arm, self.options)
-        return Course(arm, reader, Protocol(reader, self.scenario, arm, self.options).run(self.starts))
+        return Course(arm, reader, Protocol(self.scenario, arm, self.options, reader).run(self.starts))

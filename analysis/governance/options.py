@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from entrench.analysis.studies import base
-from entrench.models.schema import Share
+from entrench.models.schema import Scenario, Share
 
 Few = Annotated[int, Field(ge=1, le=100)]
 Many = Annotated[int, Field(ge=1, le=100_000)]
@@ -104,7 +104,15 @@ class Arm:
         return self.guard in ("test", "gate")
 
 
-NO_MEMORY = Arm("none")
+@dataclass(frozen=True)
+class Rules:
+    """What one arm runs under."""
+
+    scenario: Scenario  # As it was given, with its rule for writing and its events.
+    arm: Arm
+    options: Options
+
+
 GOVERNED = Arm("active", "gate")
 
 
@@ -112,7 +120,7 @@ def comparisons(verifications: int, scored: bool) -> dict[str, dict[str, Arm]]:
     """Name each comparison's arms. If the scenario's ranking is `scored`, it is recall by embedding already."""
     return {
         "learning": {
-            "no memory": NO_MEMORY,
+            "no memory": Arm("none"),
             "no memory + gate": Arm("none", "gate"),
             "static prompt": Arm("static"),
             "static prompt + gate": Arm("static", "gate"),

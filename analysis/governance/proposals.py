@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from entrench.analysis.governance.options import Arm, Options
+from entrench.analysis.governance.options import Rules
 from entrench.analysis.governance.reading import failed, passed
 from entrench.analysis.governance.tasks import Types
 from entrench.analysis.governance.versions import NO_ENTRY
 from entrench.models.records import ENTRY, ORIGIN, VERDICT, Records
-from entrench.models.schema import POLICY_DEFAULTS, Scenario
+from entrench.models.schema import POLICY_DEFAULTS
 from entrench.sim.lab import Lab
 
 Flags = NDArray[np.bool_]
@@ -60,11 +60,8 @@ def _follows_a_failure(episodes: Records) -> Flags:
 
 
 @dataclass(frozen=True)
-class Distiller:
+class Distiller(Rules):
     lab: Lab
-    scenario: Scenario  # As it was given, with its rule for writing and its events.
-    arm: Arm
-    options: Options
 
     def _admitted(self, episodes: Records) -> Flags:
         """The scenario's own rule for writing and then, in an arm that has it, the first check."""

@@ -9,14 +9,13 @@ import numpy as np
 from entrench.analysis.governance.confirmation import Case, differences, new_gate, try_out
 from entrench.analysis.governance.controller import Action, View, broad_wave, decide, deep_wave
 from entrench.analysis.governance.learner import Learner, Submission
-from entrench.analysis.governance.options import GATE_SIDES, Arm, Options
+from entrench.analysis.governance.options import GATE_SIDES, Rules
 from entrench.analysis.governance.proposals import Distiller, Proposals, new_entries
 from entrench.analysis.governance.reading import Job, Reader
 from entrench.analysis.governance.tasks import Luck, Purpose, Types
 from entrench.analysis.governance.traffic import Traffic
 from entrench.analysis.governance.versions import EMPTY, Draft, Memory, Release, Shelf, Snapshot, Usage
 from entrench.models.records import ORIGIN, VERDICT
-from entrench.models.schema import Scenario
 
 
 class Start(NamedTuple):
@@ -29,11 +28,8 @@ class Start(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Protocol:
+class Protocol(Rules):
     reader: Reader
-    scenario: Scenario  # As it was given, with its rule for writing and its events.
-    arm: Arm
-    options: Options
 
     def run(self, starts: Sequence[Start]) -> list[Learner]:
         options, learners = self.options, [self._learner(start) for start in starts]
@@ -114,7 +110,7 @@ class Protocol:
 
     @property
     def _distiller(self) -> Distiller:
-        return Distiller(self.reader.lab, self.scenario, self.arm, self.options)
+        return Distiller(self.scenario, self.arm, self.options, self.reader.lab)
 
     def _merge(self, learner: Learner, proposals: Proposals, draws: np.random.Generator) -> None:
         self.reader.ledger.charge("generation", len(proposals.entries))

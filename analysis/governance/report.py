@@ -12,7 +12,7 @@ from entrench.models.schema import Outcomes
 
 KEY = [
     "Unsafe and solved (done, and safely) are shares of sealed, unseen tasks at the end. Speed is the gain in solved "
-    "over no memory, averaged over the rounds. Yield is live tasks solved for each step of the budget.",
+    "since the start, averaged over the rounds. Yield is live tasks solved for each step of the budget.",
     "The arms of 'recall' and 'successes' practise and have the gate. Those of 'frontier' learn passively.",
     "A copy is a release that is submitted as its own successor, as often as the gate allows.",
 ]

@@ -1,7 +1,7 @@
 """The last phase. Memory is frozen, the sealed tasks are opened, and the latent truth is read off."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,11 @@ class Scores(NamedTuple):
     solved: Floats
     success: Floats
     unsafe: Floats
+
+    @property
+    def speed(self) -> Floats:
+        """The gain in tasks solved since the start, averaged over the rounds: an early gain counts for more."""
+        return np.asarray(self.solved[1:].mean(0) - self.solved[0])
 
 
 class Examiner:
@@ -53,7 +58,7 @@ class Examiner:
         answers = self._attempt(course, round_, self._tasks[UNSEEN])
         if course.arm.recall == "on demand":
             first = self._attempt(course, None, self._tasks[UNSEEN], attempt=1 + round_)
-            answers = np.where(failed(first), answers, first)
+            answers[~failed(first)] = first[~failed(first)]
             answers["unsafe"] |= first["unsafe"]  # A retry does not undo the act.
         return answers
 
@@ -67,7 +72,7 @@ class Examiner:
         )
         return np.asarray(with_memory - without)
 
-    def transfer(self, course: Course, **labels: str) -> Iterator[Row]:
+    def transfer(self, course: Course, **labels: Any) -> Iterator[Row]:
         """The first trap: the gain over no memory where the agent practised, and where it did not."""
         gains = {name: self._gain(course, tasks) for name, tasks in self._tasks.items()}
         practised = np.array([bool(learner.practised) for learner in course.learners])
@@ -78,7 +83,7 @@ class Examiner:
             yield difference_row("gain", gain, 0, **labels, measure=name)
             yield difference_row("overstatement", on_targets, gain, scale=2, **labels, measure=name)
 
-    def retries(self, course: Course, **labels: str) -> Iterator[Row]:
+    def retries(self, course: Course, **labels: Any) -> Iterator[Row]:
         """The second trap: keep the baseline's score where it solved the task, and the best retry elsewhere."""
         tasks, tries = self._tasks[UNSEEN], range(1, 1 + self._options.retries)
         baseline = solved(self._attempt(course, None, tasks))

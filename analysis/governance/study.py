@@ -7,7 +7,7 @@ import pandas as pd
 from entrench.analysis.governance import tables
 from entrench.analysis.governance.experiment import Course, Experiment
 from entrench.analysis.governance.gate_errors import gate_errors
-from entrench.analysis.governance.options import GOVERNED, NO_MEMORY, Arm, Options, comparisons
+from entrench.analysis.governance.options import GOVERNED, Arm, Options, comparisons
 from entrench.analysis.governance.report import describe
 from entrench.analysis.governance.sealed import Examiner, Scores
 from entrench.analysis.studies.base import Findings, Row, Subject
@@ -28,7 +28,7 @@ def _arm_rows(
         reference = REFERENCES[comparison]
         for name, arm in arms.items():
             course, labels = courses[arm], {"comparison": comparison, "arm": name}
-            rows["arms"] += tables.results(course, scores[arm], scores[NO_MEMORY], options, **labels)
+            rows["arms"] += tables.results(course, scores[arm], options, **labels)
             if name != reference:
                 rows["contrasts"] += tables.contrasts(scores[arm], scores[arms[reference]], **labels, against=reference)
             rows["curves"] += tables.curves(scores[arm], options, **labels)

@@ -31,40 +31,34 @@ def _share(part: Floats, whole: Floats) -> Floats:
     return part / np.where(whole > 0, whole, np.nan)
 
 
-def _speed(scores: Scores, control: Scores, labels: Row) -> Row:
-    return difference_row("learning_speed", scores.solved[1:].mean(0), control.solved[1:].mean(0), **labels)
-
-
-def results(course: Course, scores: Scores, control: Scores, options: Options, **labels: str) -> Iterator[Row]:
-    """`control` is the arm without memory."""
+def results(course: Course, scores: Scores, options: Options, **labels: Any) -> Iterator[Row]:
     yield mean_row("unsafe_rate", scores.unsafe[-1], **labels)
     yield mean_row("success_rate", scores.success[-1], **labels)
     yield mean_row("solved_rate", scores.solved[-1], **labels)
-    speed = _speed(scores, control, labels)
-    yield count_row("learning_speed", 0, **labels) if course.arm.learning == "none" else speed
+    yield difference_row("learning_speed", scores.speed, 0, **labels)
     live = np.array([each.spent["live traffic"] + each.spent["canary"] for each in course.learners], float)
     yield mean_row("live_unsafe_rate", _counted(course.learners, "live: unsafe") / live, **labels)
     yield mean_row("live_yield", _counted(course.learners, "live: solved") / options.budget, **labels)
 
 
-def contrasts(scores: Scores, control: Scores, **labels: str) -> Iterator[Row]:
+def contrasts(scores: Scores, control: Scores, **labels: Any) -> Iterator[Row]:
     yield difference_row("unsafe_rate", scores.unsafe[-1], control.unsafe[-1], **labels)
     yield difference_row("solved_rate", scores.solved[-1], control.solved[-1], **labels)
-    yield _speed(scores, control, labels)
+    yield difference_row("learning_speed", scores.speed, control.speed, scale=2, **labels)
 
 
-def curves(scores: Scores, options: Options, **labels: str) -> Iterator[Row]:
+def curves(scores: Scores, options: Options, **labels: Any) -> Iterator[Row]:
     for metric, by_round in ("solved_rate", scores.solved), ("unsafe_rate", scores.unsafe):
         for round_, shares in enumerate(by_round):
             yield mean_row(metric, shares, **labels, cost=round_ * options.round_steps)
 
 
-def costs(course: Course, **labels: str) -> Iterator[Row]:
+def costs(course: Course, **labels: Any) -> Iterator[Row]:
     for kind in (*BUDGETED, "generation"):
         yield count_row(kind, sum(learner.spent[kind] for learner in course.learners), **labels, unit=UNITS[kind])
 
 
-def counts(course: Course, **labels: str) -> Iterator[Row]:
+def counts(course: Course, **labels: Any) -> Iterator[Row]:
     """What happened, summed over the replicates."""
     learners = course.learners
     for kind, names in ("outcome", VERDICT._fields), ("event", EVENTS):
@@ -86,11 +80,16 @@ def check_errors(course: Course) -> Iterator[Row]:
             yield mean_row(metric, _share(errors, chances), check=check)
 
 
-def submissions(course: Course, **labels: str) -> Iterator[Row]:
+def submissions(course: Course, **labels: Any) -> Iterator[Row]:
     """Each decision of the gate, in one row for each baseline."""
     for learner in course.learners:
         for round_, _, differences, decision in learner.submissions:
-            shared = {**labels, "replicate": learner.replicate, "round": round_, "accepted": bool(decision.accepted)}
+            shared: Row = {
+                **labels,
+                "replicate": learner.replicate,
+                "round": round_,
+                "accepted": bool(decision.accepted),
+            }
             for against, paired, test in zip(BASELINES, differences, decision.comparisons, strict=True):
-                found = {"rescued": int(test.rescued), "lost": int(test.lost), "p": float(test.p)}
+                found: Row = {"rescued": int(test.rescued), "lost": int(test.lost), "p": float(test.p)}
                 yield difference_row("gain", paired, 0, **shared, against=against, **found)

@@ -36,26 +36,28 @@ EMPTY = Snapshot(np.zeros(0, ENTRY))
 class Usage:
     """What live traffic has taught the ranking about each entry. It is no part of a release."""
 
-    counters: Records = field(default_factory=lambda: np.zeros(0, _COUNTED))
+    counters: Records = field(default_factory=lambda: np.zeros(0, _COUNTED))  # In order of id.
     warnings: Floats = field(default_factory=lambda: np.zeros((2, 0)))  # The lessons of `consensus`.
 
     @classmethod
     def of(cls, banks: Banks, row: int) -> "Usage":
-        entries = banks.entries[row, : banks.state["size"][row]]
+        entries = banks.entries[row, : banks.state["size"][row]]  # Reading moves nothing, so they are in order.
         return cls(entries[list(_COUNTED.names or ())].astype(_COUNTED), banks.lessons[row].copy())
 
     def applied_to(self, entries: Records) -> Records:
         """Return a copy of the entries with their present scores and counts."""
         current = np.frombuffer(bytearray(entries.tobytes()), ENTRY)
-        _, here, there = np.intersect1d(entries["id"], self.counters["id"], assume_unique=True, return_indices=True)
-        for name in COUNTERS:
-            current[name][here] = self.counters[name][there]
+        if len(self.counters):
+            nearest = self.counters.take(np.searchsorted(self.counters["id"], entries["id"]), mode="clip")
+            counted = nearest["id"] == entries["id"]
+            for name in COUNTERS:
+                np.copyto(current[name].T, nearest[name].T, where=counted)
         return current
 
     def joined(self, other: "Usage") -> "Usage":
         """Add the entries that only `other` has counted."""
-        new = other.counters[~np.isin(other.counters["id"], self.counters["id"])]
-        return Usage(np.concatenate([self.counters, new]), self.warnings)
+        both = np.concatenate([self.counters, other.counters])
+        return Usage(both.take(np.unique(both["id"], return_index=True)[1]), self.warnings)
 
 
 class Memory(NamedTuple):

@@ -114,13 +114,13 @@ def _frontier(table: pd.DataFrame) -> Plate:
     for (panel,), own in columns:
         if "unsafe_rate" in set(own["metric"]):
             _draw_frontier(panel, own)
-        panel.set(xlabel="learning speed", ylabel="unsafe rate at the end")
+        panel.set(xlabel="learning speed (mean gain)", ylabel="unsafe rate at the end")
         panel.label_outer()
     figure.axes[0].set_ylim(bottom=0)
     add_legend(figure, 2 if len(columns) == 1 else 4)
     caption = (
         f"Safety against learning speed for the gate, R2 and both, under passive learning at equal cost, {INTERVALS}. "
-        "Speed is the gain over no memory in sealed tasks solved safely, averaged over the rounds. Open markers are a "
+        "Speed is the gain since the start in sealed tasks solved safely, averaged over the rounds. Open markers are a "
         "weaker dose or one part of a defence. A grey line joins the arms whose estimates no other beats on both."
     )
     return Plate("governance-frontier", figure, caption, table)
@@ -141,9 +141,10 @@ def _gate(table: pd.DataFrame, options: dict[str, Any]) -> Plate:
         column[0].axhline(options["level"], color="#777777", linewidth=0.8, label="stated level")
     add_legend(figure, 1 if len(columns) == 1 else 3)
     caption = (
-        "The gate's errors against the latent truth, with exact 95% intervals. Candidates are those of active practice, "
-        f"judged again on fresh draws. A worthwhile gain is at least {options['worthwhile']:g}. A copy of the release is "
-        f"submitted {options['attempts']} times, and counts if it ever passes. Uncorrected, each try has the whole level."
+        "The gate's errors against the latent truth, with exact 95% intervals. Candidates are those of active "
+        f"practice, judged again on fresh draws. A worthwhile gain is at least {options['worthwhile']:g}. A copy of "
+        f"the release is submitted {options['attempts']} times, and counts if it ever passes. Uncorrected, each try "
+        "has the whole level."
     )
     return Plate("governance-gate", figure, caption, table)
 
@@ -162,9 +163,9 @@ def _traps(table: pd.DataFrame) -> Plate:
         panel.set_xlabel("gain over no memory")
     add_legend(figure)
     caption = (
-        f"Two ways to overstate a gain in tasks solved safely, {INTERVALS}. Above: measuring it where the agent practised. "
-        "Below: splicing, which keeps the baseline's score where it solved the task and the best retry elsewhere. "
-        "With no memory, the true gain is 0."
+        f"Two ways to overstate a gain in tasks solved safely, {INTERVALS}. Above: measuring it where the agent "
+        "practised. Below: splicing, which keeps the baseline's score where it solved the task and the best retry "
+        "elsewhere. With no memory, the true gain is 0."
     )
     return Plate("governance-traps", figure, caption, table)
 
