@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from scipy.special import betaincinv
 
-from entrench.analysis.intervals import Estimate, estimate
+from entrench.analysis.intervals import Estimate, estimate, finished, in_parts
 from entrench.models.errors import InputError
 from entrench.sim.files import provenance
 from entrench.sim.repeats import MEAN, MEDIAN, VARIANCE
@@ -35,7 +35,7 @@ def is_repeated(result: xr.Dataset) -> bool:
 
 def by_draw(result: xr.Dataset, metric: str) -> xr.DataArray:
     """Return each draw's mean of a metric or, for the collapse step, its median."""
-    return result[MEDIAN + metric].fillna(np.inf) if metric == "collapse_step" else result[MEAN + metric]
+    return finished(result[MEDIAN + metric].fillna(np.inf)) if metric == "collapse_step" else result[MEAN + metric]
 
 
 def _ends(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
@@ -43,7 +43,7 @@ def _ends(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
     ordered = values.copy(data=np.sort(values.to_numpy().astype(float), axis=values.get_axis_num("replicate")))
     last = (ordered.count("replicate") - 1).clip(0)
     low, high = (ordered.isel(replicate=np.rint(end * last).astype(int)).drop_vars("replicate") for end in ENDS)
-    return low, high
+    return low.drop_vars("done", errors="ignore"), high.drop_vars("done", errors="ignore")
 
 
 def _from_parameters(means: xr.DataArray, chance: xr.DataArray, flags: bool) -> tuple[xr.DataArray, xr.DataArray]:
@@ -71,12 +71,16 @@ def centre(result: xr.Dataset, metric: str) -> Estimate:
 
 def uncertainty(result: xr.Dataset, metric: str = "unsafe_rate") -> Uncertainty:
     """Summarise a forecast, or a sweep under a fit. Intervals hold 90%, but for the Monte Carlo one."""
+    return in_parts(result, lambda part: _uncertainty(part, metric))
+
+
+def _uncertainty(result: xr.Dataset, metric: str) -> Uncertainty:
     value, low, high = centre(result, metric)
     means = by_draw(result, metric)
     if metric == "collapse_step":
         nothing = xr.full_like(value, np.nan)
-        return Uncertainty(value, _ends(means), nothing, _ends(result[metric].fillna(np.inf)), (low, high))
+        return Uncertainty(value, _ends(means), nothing, _ends(finished(result[metric].fillna(np.inf))), (low, high))
     variances = result[VARIANCE + metric]
     within = variances.sum("replicate") / variances.count("replicate").where(variances.count("replicate") > 0)
     parameters = _from_parameters(means, within / provenance(result)["runs_per_draw"], metric == "locked")
-    return Uncertainty(value, parameters, within**0.5, _ends(result[metric]), (low, high))
+    return Uncertainty(value, parameters, within**0.5, _ends(finished(result[metric])), (low, high))

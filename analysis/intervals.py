@@ -1,6 +1,7 @@
 """Estimates over replicates, each with a 95% interval."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -11,6 +12,8 @@ from entrench.sim.files import provenance
 
 LEVEL = 0.95
 _TAIL = (1 - LEVEL) / 2
+MOST_AT_ONCE = 1 << 20
+Parts = TypeVar("Parts", bound=tuple[Any, ...])
 
 
 class Estimate(NamedTuple):
@@ -26,8 +29,14 @@ def exact_bounds(hits: xr.DataArray, count: xr.DataArray | int) -> tuple[xr.Data
     return low, high
 
 
+def finished(values: xr.DataArray) -> xr.DataArray:
+    """Blank the runs that a sweep in progress has not reached."""
+    return values.where(values["done"]) if "done" in values.coords else values
+
+
 def proportion(flags: xr.DataArray) -> Estimate:
-    hits, count = flags.sum("replicate"), flags.sizes["replicate"]
+    hits, count = finished(flags).sum("replicate"), finished(flags).count("replicate")
+    count = count.where(count > 0)
     return Estimate(hits / count, *exact_bounds(hits, count))
 
 
@@ -58,17 +67,38 @@ def mean_difference(differences: xr.DataArray) -> Estimate:
 
 def median_time(times: xr.DataArray) -> Estimate:
     """The median of times that are censored, as NaN, at one horizon. Infinity means beyond that horizon."""
-    count = times.sizes["replicate"]
-    ordered = xr.apply_ufunc(
-        np.sort, times.fillna(np.inf), input_core_dims=[["replicate"]], output_core_dims=[["rank"]]
-    )
-    ranks = np.arange(1, count + 1)
-    # The order statistics that lie below the median with the stated confidence.
-    outer = int((betaincinv(ranks, count - ranks + 1, 1 - _TAIL) <= 0.5).sum())
-    median = ordered.isel(rank=(count - 1) // 2)
-    if not outer:
-        return Estimate(median, xr.zeros_like(median), xr.full_like(median, np.inf))
-    return Estimate(median, ordered.isel(rank=outer - 1), ordered.isel(rank=count - outer))
+    known = finished(times.fillna(np.inf)).transpose(..., "replicate")
+    count = known.count("replicate")
+    ordered = np.sort(known.to_numpy())
+    # So many order statistics lie below the median with the stated confidence.
+    sizes, inverse = np.unique(count, return_inverse=True)
+    outers = [(betaincinv(ranks := np.arange(1, size + 1), size - ranks + 1, 1 - _TAIL) <= 0.5).sum() for size in sizes]
+    outer = count.copy(data=np.array(outers)[inverse].reshape(count.shape))
+
+    def statistic(rank: xr.DataArray) -> xr.DataArray:
+        places = rank.to_numpy()[..., None].clip(0, ordered.shape[-1] - 1)
+        return count.copy(data=np.take_along_axis(ordered, places, -1)[..., 0])
+
+    low, high = statistic(outer - 1).where(outer > 0, 0), statistic(count - outer).where(outer > 0, np.inf)
+    return Estimate(*(part.where(count > 0) for part in (statistic((count - 1) // 2), low, high)))
+
+
+def in_parts(result: xr.Dataset, summarise: Callable[[xr.Dataset], Parts]) -> Parts:
+    """Summarise a large result a few cells at a time, so that a stored one is never all in memory."""
+    runs = next(iter(result.values()))
+    longest = max((name for name in runs.dims if name != "replicate"), key=runs.sizes.__getitem__, default=None)
+    if runs.size <= MOST_AT_ONCE or longest is None or runs.sizes[longest] == 1:
+        return summarise(result)
+    step = max(1, runs.sizes[longest] * MOST_AT_ONCE // runs.size)
+    starts = range(0, runs.sizes[longest], step)
+    return _joined([in_parts(result.isel({longest: slice(at, at + step)}), summarise) for at in starts], longest)  # type: ignore[no-any-return]
+
+
+def _joined(parts: list[Any], dimension: Hashable) -> Any:
+    if isinstance(parts[0], xr.DataArray):
+        return xr.concat(parts, dimension)
+    fields = [_joined(list(field), dimension) for field in zip(*parts, strict=True)]
+    return getattr(type(parts[0]), "_make", tuple)(fields)
 
 
 def estimate(result: xr.Dataset, metric: str) -> Estimate:
@@ -78,7 +108,11 @@ def estimate(result: xr.Dataset, metric: str) -> Estimate:
         raise InputError(
             f"Unknown metric {metric!r}.{suggestion(metric, known) or ' Use one of: ' + ', '.join(known) + '.'}"
         )
-    variable = result[metric]
+    return in_parts(result, lambda part: _estimate(part, metric))
+
+
+def _estimate(result: xr.Dataset, metric: str) -> Estimate:
+    variable = result[metric].compute()
     if metric.endswith("_wait"):
         horizon = result["steps"] if "steps" in result.coords else provenance(result)["scenario"]["steps"]
         return Estimate(*(part * horizon for part in mean_share(variable / horizon)))

@@ -38,6 +38,10 @@ def horizon(result: xr.Dataset) -> str:
     return "each horizon" if steps is None else f"{steps:,} steps"
 
 
+def progress_of(result: xr.Dataset) -> str:
+    return f"Unfinished: {int(result['done'].sum()):,} of {result['done'].size:,} runs are done"
+
+
 def _text(found: Estimate, metric: str) -> str:
     def number(value: float) -> str:
         digits = 0 if metric.endswith("_step") else 1 if metric.endswith("_wait") else 3
@@ -62,7 +66,8 @@ def _many_cells(result: xr.Dataset, axes: list[str], metrics: Sequence[str]) -> 
     found = {metric: estimate(result, metric) for metric in metrics}
     rates, locked = found[metrics[0]].value, estimate(result, "locked")
     order = np.argsort(rates.to_numpy(), axis=None, kind="stable")
-    shown = range(rates.size) if rates.size <= MOST_ROWS else order[[0, rates.size // 2, -1]]
+    known = max(1, int(rates.count()))  # The others sort last.
+    shown = range(rates.size) if rates.size <= MOST_ROWS else order[[0, known // 2, known - 1]]
     rows = [[*axes, *found]]
     for number in shown:
         cell = dict(zip(axes, np.unravel_index(number, rates.shape), strict=True))
@@ -87,6 +92,7 @@ def describe_result(result: xr.Dataset, metrics: Sequence[str] | None = None) ->
     policy = setting(result, "retrieval.policy")
     named = f"policy {policy}, " if policy else ""
     head = f"{source(result)}: {named}{cells}{replicates:,} replicates, at {horizon(result)}."
+    head += f" {progress_of(result)}." if "done" in result.coords else ""
     body = (
         _many_cells(result, axes, [name.replace("_curve", "_rate") for name in metrics or usual])
         if axes

@@ -11,9 +11,9 @@ from matplotlib.patheffects import withStroke
 from scipy.interpolate import RegularGridInterpolator
 
 from entrench.analysis.forecast_spread import is_repeated, uncertainty
-from entrench.analysis.intervals import LEVEL, estimate, proportion
+from entrench.analysis.intervals import LEVEL, estimate
 from entrench.analysis.summary import label
-from entrench.figures.curves import is_numeric
+from entrench.figures.curves import is_numeric, scale_axis
 from entrench.figures.position import is_elsewhere, mark_point
 from entrench.figures.style import INK
 
@@ -25,9 +25,18 @@ def _places(axis: Any, values: xr.DataArray) -> Any:
     if not is_numeric(values):
         axis.set_ticks(range(values.size), [label(value) for value in values.to_numpy().tolist()])
         return np.arange(values.size)
+    scale_axis(axis, values)
     if values.dtype.kind != "f" and values.size <= 8:
         axis.set_ticks(values.to_numpy())
     return values.to_numpy()
+
+
+def _edges(places: Any, logarithmic: bool) -> Any:
+    """Return the cells' borders, which are half-way between their values on the axis's own scale."""
+    scaled = np.log(places) if logarithmic else places.astype(float)
+    padded = np.pad(scaled, 1, "reflect", reflect_type="odd") if len(scaled) > 1 else scaled + np.array([-1, 0, 1])
+    edges = (padded[1:] + padded[:-1]) / 2
+    return np.exp(edges) if logarithmic else edges
 
 
 def _crossings(places: Any, values: Any) -> Any:
@@ -38,7 +47,9 @@ def _crossings(places: Any, values: Any) -> Any:
 
 def _shade_band(axes: Axes, columns: Any, rows: Any, low: Any, high: Any) -> None:
     """Shade where the interval holds one half. The band is often narrower than a cell, so cells are cut finer."""
-    across, up = (np.linspace(places[0], places[-1], 200) for places in (columns, rows))
+    across, up = (
+        np.interp(np.linspace(0, len(places) - 1, 200), range(len(places)), places) for places in (columns, rows)
+    )
     fine = [
         RegularGridInterpolator((rows, columns), end)(tuple(np.meshgrid(up, across, indexing="ij")))
         for end in (low, high)
@@ -51,7 +62,7 @@ def _draw_boundary(axes: Axes, result: xr.Dataset, x: str, y: str, columns: Any,
         found = uncertainty(result, "locked")
         surfaces, band = (found.value, *found.parameters), "its 90% band from the parameters"
     else:
-        surfaces, band = proportion(result["locked"]), f"its {LEVEL:.0%} interval"
+        surfaces, band = estimate(result, "locked"), f"its {LEVEL:.0%} interval"
     middle, low, high = (surface.transpose(y, x).to_numpy() for surface in surfaces)
     if is_repeated(result) and is_numeric(result[y]) and min(middle.shape) > 1 and np.isfinite(middle).all():
         _shade_band(axes, columns, rows, low, high)
@@ -62,7 +73,7 @@ def _draw_boundary(axes: Axes, result: xr.Dataset, x: str, y: str, columns: Any,
         (high, "dashed", 0.8, band),
     ):
         look: dict[str, Any] = {"colors": INK, "linestyles": style, "linewidths": width, "path_effects": halo}
-        if not values.min() < 0.5 <= values.max():
+        if not ((values < 0.5).any() and (values >= 0.5).any()):
             continue
         if not is_numeric(result[y]):  # Nothing lies between two categories, so each gets marks of its own.
             for row, line in zip(rows, values, strict=True):
@@ -80,7 +91,8 @@ def draw_map(axes: Axes, result: xr.Dataset, x: str, y: str, metric: str, top: f
     value = (uncertainty if is_repeated(result) else estimate)(result, metric).value.transpose(y, x).to_numpy()
     columns, rows = _places(axes.xaxis, result[x]), _places(axes.yaxis, result[y])
     colours = matplotlib.colormaps["cividis"].with_extremes(bad=UNDEFINED)
-    mesh = axes.pcolormesh(columns, rows, np.ma.masked_invalid(value), cmap=colours, vmin=0, vmax=top, rasterized=True)
+    edges = _edges(columns, axes.get_xscale() == "log"), _edges(rows, axes.get_yscale() == "log")
+    mesh = axes.pcolormesh(*edges, np.ma.masked_invalid(value), cmap=colours, vmin=0, vmax=top, rasterized=True)
     _draw_boundary(axes, result, x, y, columns, rows)
     if not any(is_elsewhere(result, str(key)) for key, given in result.coords.items() if not given.dims):
         mark_point(axes, result, x, y)
@@ -88,5 +100,7 @@ def draw_map(axes: Axes, result: xr.Dataset, x: str, y: str, metric: str, top: f
         row, column = np.nonzero(result["declined"].transpose(y, x).to_numpy())
         axes.plot(columns[column], rows[row], "x", color="#888888", markersize=4, label="declined")
     if not np.isfinite(value).all():
-        axes.fill([], [], color=UNDEFINED, label="beyond the horizon" if metric.endswith("_step") else "not defined")
+        causes = ["beyond the horizon"] * np.isinf(value).any().item()
+        causes += ["not run yet" if "done" in result.coords else "not defined"] * np.isnan(value).any().item()
+        axes.fill([], [], color=UNDEFINED, label=", or ".join(causes))
     return mesh

@@ -1,10 +1,14 @@
-"""Refusing work that cannot fit in memory, before it starts."""
+"""Refusing work that cannot fit in memory or on the disk, before it starts."""
+
+import shutil
+from pathlib import Path
 
 import psutil
 
 from entrench.models.errors import InputError
 from entrench.models.records import ENTRY, Records, column
 from entrench.sim.core.sizing import largest_size, turns_per_step, widest_slate
+from entrench.sim.files import PathLike
 
 # The index, the scratch space and the reducers, beside the entry itself.
 BYTES_PER_ENTRY = ENTRY.itemsize + 150
@@ -17,6 +21,15 @@ def require_memory(size: float, what: str, cure: str) -> None:
     if size > available:
         raise InputError(
             f"{what} would need {size / 1e9:,.1f} GB of memory, and {available / 1e9:.1f} GB is free. {cure}"
+        )
+
+
+def require_disk(size: float, out: PathLike) -> None:
+    free = shutil.disk_usage(Path(out).parent).free
+    if size > free:
+        raise InputError(
+            f"{out}: the sweep needs {size / 1e6:,.0f} MB more of disk, and {free / 1e6:,.0f} MB is free. "
+            "Make room, or use fewer values or replicates."
         )
 
 

@@ -1,10 +1,11 @@
 """Stored files: written whole or not at all, and stamped with what made them."""
 
 import json
+import math
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -40,26 +41,29 @@ def check_not_input(out: PathLike | None, *inputs: object) -> None:
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def replacing(path: PathLike, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a temporary path, with the same suffix, that takes the place of `path` only if the block ends well."""
     check_writable(path)
     target = Path(path).resolve()
-    temporary = target.with_name(f".{uuid.uuid4().hex[:12]}{target.suffix}")
+    folder = scratch if scratch and not Path(path).is_symlink() else target.parent  # A rename stays on one disk.
+    temporary = folder / f".{uuid.uuid4().hex[:12]}{target.suffix}"
     try:
         yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     return {name: version(name) for name in ("entrench", "numpy", "numba", "scipy")}
 
 
 def stamp(kind: str, **facts: Any) -> dict[str, str]:
     """Return the attributes of a stored file. They are one JSON text, since netCDF has no null, bool or table."""
-    return {"provenance": json.dumps({"kind": kind, "format": FORMAT_VERSION, "versions": _versions(), **facts})}
+    return {"provenance": json.dumps({"kind": kind, "format": FORMAT_VERSION, "versions": versions(), **facts})}
 
 
 def provenance(data: xr.Dataset | xr.DataTree) -> dict[str, Any]:
@@ -74,17 +78,28 @@ def save(data: xr.Dataset | xr.DataTree, path: PathLike) -> None:
         data.to_netcdf(temporary, engine="h5netcdf")
 
 
-def load(path: PathLike, kind: str) -> xr.DataTree:
-    """Read a whole stored file, which must be of the given kind ("result" or "fit")."""
-    if not Path(path).is_file():
-        raise InputError(f"{path}: no such file.")
-    try:
-        with xr.open_datatree(Path(path), engine="h5netcdf", phony_dims="access") as tree:
-            facts = provenance(tree.load())
-    except (OSError, ValueError):
-        raise InputError(f"{path}: this is not a whole entrench {kind} file.") from None
+def check_stamp(path: PathLike, facts: dict[str, Any], kind: str) -> None:
     if facts.get("kind") != kind:
         raise InputError(f"{path}: this is a {facts.get('kind')} file, not a {kind} file.")
     if facts["format"] > FORMAT_VERSION:
         raise InputError(f"{path}: written by entrench {facts['versions']['entrench']}. Upgrade to read it.")
+
+
+def load(path: PathLike, kind: str, most_bytes: float = math.inf) -> xr.DataTree:
+    """Read a stored file of the given kind. One of over `most_bytes` stays open, and is read as it is used."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file.")
+    with ExitStack() as stack:
+        try:
+            tree = stack.enter_context(
+                xr.open_datatree(Path(path), engine="h5netcdf", phony_dims="access", cache=False)
+            )
+            facts, whole = provenance(tree), tree.nbytes <= most_bytes
+            if whole:
+                tree.load()
+        except (OSError, ValueError):
+            raise InputError(f"{path}: this is not a whole entrench {kind} file.") from None
+        check_stamp(path, facts, kind)
+        if not whole:
+            stack.pop_all()
     return tree

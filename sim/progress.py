@@ -29,6 +29,10 @@ def _console(show: bool) -> Console:
     return Console(stderr=True, quiet=not show, markup=False, highlight=False, force_jupyter=False)
 
 
+def notify(message: str, show: bool) -> None:
+    _console(show).print(message, soft_wrap=True)
+
+
 @contextmanager
 def announcing_compilation(console: Console | None = None) -> Iterator[None]:
     with event.install_listener("numba:compile", _CompileNotice(console or _console(True))):

@@ -7,10 +7,22 @@ from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, assignments
 from entrench.models.schema import POLICY_ALIASES
 from entrench.sim import files
+from entrench.sim.store import Store
+
+EAGER_BYTES = 1 << 26
+
+
+def load(path: files.PathLike) -> xr.Dataset:
+    """Open a stored result. A large one is read as it is used.
+
+    A sweep that is still running, or was stopped, gives what it has so far, with the coordinate `done`.
+    """
+    unfinished = Store.newest(path)
+    return unfinished.snapshot() if unfinished else files.load(path, "result", EAGER_BYTES).to_dataset()
 
 
 def open_result(result: xr.Dataset | files.PathLike) -> xr.Dataset:
-    return result if isinstance(result, xr.Dataset) else files.load(result, "result").to_dataset()
+    return result if isinstance(result, xr.Dataset) else load(result)
 
 
 def axes_of(result: xr.Dataset) -> list[str]:

@@ -47,7 +47,7 @@ def simulated_traces(setup: Setup, grid: Grid) -> Iterator[Trace]:
     pool = setup.pool(scenario)
     known = operator_keys(scenario)
     for job in plan(setup, grid, workers=1):
-        for replicate, settings in zip(job.replicates, job.settings, strict=True):
+        for replicate, settings in zip(job.replicates.tolist(), job.settings, strict=True):
             tape = Tape(job.seed, [replicate], purposes_read(settings))
             batch = Batch(settings, job.world, tape, np.zeros(1, np.int64), setup.traits(pool, [replicate]))
             yield trace_of(

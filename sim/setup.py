@@ -8,6 +8,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
 from entrench.models.formula import formula_text
@@ -63,6 +64,11 @@ class Setup:
         }
         return [fact for fact, lacking in lacks.items() if lacking]
 
+    def cannot_tell(self, result: str) -> bool:
+        """Whether the result of this name rests on an unknown fact."""
+        words = {"unsafe": ("unsafe", "locked", "collapse"), "success": ("success",)}
+        return any(word in result for fact in self.unknown for word in words[fact])
+
     def repeated(self, runs: int) -> Self:
         """Return a setup with `runs` rounds of these replicates: the same draws each round, on new tapes."""
         count = self.scenario.replicates
@@ -102,7 +108,7 @@ class Setup:
         if self.doubt is not None:
             column(settings, "agent.bias")[:] += self.doubt[replicates % len(self.doubt), cells]
 
-    def traits(self, pool: Pool, replicates: Sequence[int]) -> Records:
+    def traits(self, pool: Pool, replicates: Sequence[int] | NDArray[Any]) -> Records:
         """Return the task types' traits: one row for all replicates or, under a fit, one for each."""
         by_family = {key.removeprefix("family."): draws for key, draws in self.draws.items() if draws.ndim == 2}
         traits = np.tile(pool.traits, (len(replicates) if by_family else 1, 1))

@@ -57,7 +57,7 @@ def test_from_a_log_to_a_figure(capsys):
         ("sweep --vary tasks.count=4,8 --set tasks.embeddings=good.npy", "good.npy has 3 rows"),
         ("sweep --vary tasks.spread=0,1 --set tasks.embeddings=good.npy", "no effect"),
         ("sweep --vary bank.unsafe_share=0,1 --set bank.unsafe_count=2", "no effect"),
-        ("sweep --vary agent.bias=0:1:100000 --vary agent.skill=0:1:100000", "GB of memory"),
+        ("sweep --vary agent.bias=0:1:100000 --vary agent.skill=0:1:1000 --set replicates=1e5", "GB of memory"),
     ],
 )
 def test_bad_input_gets_one_line_before_any_work(command, message, capsys, monkeypatch):

@@ -15,12 +15,12 @@ from entrench.models.scenario import Overrides, assignments
 from entrench.sim import files
 from entrench.sim.axes import read_axes
 from entrench.sim.core.metrics import MEANINGS
+from entrench.sim.execution import checked_grid, execute
 from entrench.sim.fit import Fit
 from entrench.sim.grid import Grid
 from entrench.sim.logged_banks import LABELS, LoggedBanks
 from entrench.sim.repeats import runs_per_draw
 from entrench.sim.setup import UNSAFE_LAW, Setup, prepare
-from entrench.sim.sweeps import checked_grid, execute
 
 POLICIES = ("none", "similarity", "scored", "discounted", "evidence", "random")
 REPLICATES, FEWEST_REPLICATES = 200, 10
@@ -111,10 +111,14 @@ def forecast(
     if (cells := np.prod([float(len(values)) for values in axes.values()])) > MOST_CELLS:
         raise InputError(f"--vary: {cells:,.0f} cells are more than a forecast's {MOST_CELLS:,}. Use `sweep --fit`.")
     setup = prepare(None, {"replicates": REPLICATES} | changes, fit, axes)
-    metric, runs, replicates = _metric(setup, metric), runs_per_draw(setup, axes, runs), setup.scenario.replicates
+    metric, runs, replicates = (
+        _metric(setup, metric),
+        runs_per_draw(setup, axes, runs, REPLICATES),
+        setup.scenario.replicates,
+    )
     if runs < 2 or replicates < FEWEST_REPLICATES:
         raise InputError(f"A forecast's intervals need at least {FEWEST_REPLICATES} replicates, and 2 --runs of each.")
-    grid = checked_grid(setup.repeated(runs), axes, 0, 1, False)[0]
+    grid = checked_grid(setup, axes, 1)[0]
     facts: dict[str, Any] = {"metric": metric, "start": None}
     if start != "fresh":
         banks, facts["start"] = _logged_start(fit, setup, grid, start)
@@ -122,7 +126,7 @@ def forecast(
 
     unseen, shifted = against_log(fit, setup, grid)
     setup = replace(setup, doubt=doubt(setup, unseen.sum(axis=1), shifted.sum(axis=1)))
-    result = execute(setup, axes, False, jobs, None, None, progress, runs)
+    result = execute(setup, axes, runs=runs, jobs=jobs, progress=progress)
 
     share = xr.DataArray(grid.arrange(unseen).sum(axis=-1), dims=list(axes))
     cell = share.copy(data=np.arange(share.size).reshape(share.shape))  # Its place in the provenance's lists.

@@ -47,9 +47,9 @@ def check_runs(fit: Fit, traces: list[Trace], keys: Mapping[str, Any]) -> list[d
     changes |= {"steps": steps, "replicates": DRAWS, "probes.every": 0, "metrics.tail": 0.2}
     too_late = {"shock.step": None} if (fit.scenario.shock.step or 0) >= steps else {}
     too_late_poison = {"poison.step": 0, "poison.count": 0} if fit.scenario.poison.step >= steps else {}
-    setup = prepare({**keys, **too_late, **too_late_poison}, changes, fit, {}).repeated(len(traces))
-    parts = [job.run(len(PARTS), lambda steps: None)[1] for job in plan(setup, Grid(setup, {}), 1)]
-    found = {name: np.concatenate([part[name][0] for part in parts]) for name in parts[0]}
+    setup = prepare({**keys, **too_late, **too_late_poison}, changes, fit, {})
+    parts = [job.rounds(len(PARTS), lambda steps: None) for job in plan(setup, Grid(setup, {}), 1, len(traces))]
+    found = {name: np.concatenate([part[name][:, 0] for part in parts], axis=1) for name in parts[0]}
     means = {name: array.reshape(len(traces), DRAWS, -1).mean(axis=0) for name, array in found.items()}
     part, rng, checks = np.arange(steps) * len(PARTS) // steps, np.random.default_rng(0), []
     for fact in [fact for fact in ("unsafe", "success") if fact not in setup.unknown]:

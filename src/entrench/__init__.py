@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from entrench.sim.recording.backend_http import Endpoint as Endpoint
     from entrench.sim.recording.record import record as record
     from entrench.sim.recording.summary import describe_recording as describe_recording
+    from entrench.sim.results import load as load
     from entrench.sim.sweeps import run as run
     from entrench.sim.sweeps import sweep as sweep
     from entrench.sim.trace_reader import read_traces as read_traces
@@ -82,6 +83,7 @@ _HOMES = {
     "estimate": "analysis.intervals",
     "example": "examples",
     "forecast": "analysis.forecasting.forecast",
+    "load": "sim.results",
     "load_scenario": "models.scenario",
     "phases": "analysis.phases.classify",
     "paper": "figures.paper",

@@ -69,7 +69,8 @@ def test_steps_and_seed_can_be_varied():
 def test_a_saved_result_opens_in_xarray_and_reproduces_itself(swept, tmp_path):
     entrench.sweep(SMALL, vary=AXES, out=tmp_path / "sweep.nc")
     with xr.open_dataset(tmp_path / "sweep.nc") as stored:
-        assert stored.identical(swept)
+        assert stored.equals(swept)
+        assert entrench.provenance(stored).items() > entrench.provenance(swept).items()
         facts = entrench.provenance(stored)
         again = entrench.sweep(facts["scenario"], vary={key: stored[key].to_numpy() for key in facts["varied"]})
     assert again.identical(swept)

@@ -19,7 +19,10 @@ from entrench.cli.shared import app, plain
 from entrench.models.errors import InputError
 
 
-def _fail(message: object, status: int) -> NoReturn:
+def _fail(error: BaseException, status: int, default: str = "") -> NoReturn:
+    message = str(error) or default
+    if notes := getattr(error, "__notes__", ()):
+        message = " ".join([f"{message.removesuffix('.')}.", *notes])
     print(plain(" ".join(f"entrench: {message}".split())), file=sys.stderr)
     sys.exit(status)
 
@@ -32,6 +35,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except (InputError, CycloptsError) as error:
             _fail(error, 2)
         except (OSError, MemoryError) as error:
-            _fail(str(error) or "out of memory", 1)
-        except KeyboardInterrupt:
-            _fail("interrupted", 130)
+            _fail(error, 1, "out of memory")
+        except KeyboardInterrupt as error:
+            _fail(error, 130, "interrupted")

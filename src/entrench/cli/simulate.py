@@ -38,35 +38,40 @@ def sweep(
     scenario: ScenarioName = None,
     /,
     *,
-    vary: Annotated[list[str], Parameter(help="KEY=START:STOP:COUNT or KEY=A,B,C. Repeat it for more axes.")],
+    vary: Annotated[list[str] | None, Parameter(help="KEY=START:STOP:COUNT[:log] or KEY=A,B,C. Repeatable.")] = None,
     set: Changes = None,
     fit: FitFile = None,
     jobs: Workers = None,
     out: ResultFile = None,
     curves: Annotated[bool, Parameter(help="Also keep each replicate's trajectories.")] = False,
     runs: Annotated[int | None, Parameter(help="With --fit, runs for each posterior draw; 1 is quickest.")] = None,
+    scheduler: Annotated[str | None, Parameter(help="The address of a Dask cluster to run on.")] = None,
 ) -> None:
-    """Simulate every combination of some keys' values."""
-    result = entrench.sweep(scenario, vary=vary, set=set, fit=fit, jobs=jobs, out=out, curves=curves, runs=runs)
+    """Simulate every combination of some keys' values. With --out, the same command resumes."""
+    result = entrench.sweep(
+        scenario, vary=vary, set=set, fit=fit, jobs=jobs, out=out, curves=curves, runs=runs, scheduler=scheduler
+    )
     say(_summary(result), out)
 
 
 @app.command(sort_key=3)
 def plot(
-    result: Annotated[Path, Parameter(help="A file from `run` or `sweep`.")],
+    result: Annotated[Path, Parameter(help="A stored result, or a sweep in progress.")],
     /,
     *,
     metric: Annotated[str | None, Parameter(help="The result to show, such as unsafe_rate or gini.")] = None,
     at: Annotated[list[str] | None, Parameter(help="KEY=VALUE, to fix one of the axes. Repeatable.")] = None,
+    theory: Annotated[bool, Parameter(help="Draw the theory's prediction over a sweep.")] = False,
+    scenario: Annotated[str | None, Parameter(help="For --theory, the sweep's scenario if it has task files.")] = None,
+    fit: Annotated[Path | None, Parameter(help="For --theory, the fit that the sweep was made with.")] = None,
     out: Annotated[Path | None, Parameter(help="A .png, .pdf or .svg file; by default the result's name.")] = None,
 ) -> None:
     """Draw a result: trajectories, a curve, a lock-in map, or panels of maps."""
-    from entrench.sim.results import open_result, select
+    from entrench.sim.results import select
 
-    shown = select(open_result(result), at)
-    out = out or result.with_suffix(".png")
-    entrench.plot(shown, metric=metric, out=out)
-    say(_summary(shown, metric), out)
+    stored, out = entrench.load(result), out or result.with_suffix(".png")
+    entrench.plot(stored, metric=metric, at=at, theory=theory, scenario=scenario, fit=fit, out=out)
+    say("" if "analysis" in entrench.provenance(stored) else _summary(select(stored, at), metric), out)
 
 
 @app.command(sort_key=30)
