@@ -21,7 +21,6 @@ from entrench.models.scenario import Overrides, ScenarioLike, assignments, is_wh
 from entrench.sim import files
 from entrench.sim.axes import is_logarithmic, read_axes
 from entrench.sim.core.metrics import MEANINGS, PROBE_RESULTS
-from entrench.sim.repeats import without
 from entrench.sim.setup import FitLike
 
 CHANCE = "chance"
@@ -86,8 +85,7 @@ def _check_metric(metric: str, runner: Runner) -> None:
     known = MEANINGS | (PROBE_RESULTS if probed else {})
     if metric not in known:
         raise unknown_metric(metric, list(known))
-    kept = without(xr.Dataset({metric: 0.0}), runner.setup.unknown)
-    if metric not in kept or kept[metric].isnull():
+    if runner.setup.cannot_tell(metric):
         raise InputError(f"--metric: the fit's log does not tell {metric}. Choose another, such as gini.")
 
 
@@ -100,7 +98,7 @@ def _outputs(runner: Runner, design: Floats, replicates: int) -> xr.Dataset:
     horizon = runner.steps[places[:, list(ranges).index("steps")] if "steps" in ranges else 0]
     found["collapse_step"] = np.fmin(found["collapse_step"], horizon)
     means = {name: ("point", array.reshape(-1, replicates).mean(1)) for name, array in found.items()}
-    return without(xr.Dataset(means), runner.setup.unknown)
+    return xr.Dataset({name: mean for name, mean in means.items() if not runner.setup.cannot_tell(name)})
 
 
 def indices(problem: dict[str, Any], outputs: Floats, seed: int) -> Floats:

@@ -21,7 +21,7 @@ from entrench.sim.core.metrics import MEANINGS
 from entrench.sim.lab import Lab, Meter
 from entrench.sim.progress import reporting
 from entrench.sim.setup import UNSAFE_LAW, FitLike, Setup, prepare
-from entrench.sim.sweeps import checked_grid
+from entrench.sim.execution import checked_grid
 
 # Even, because a stream of fewer families locks in sooner: parts of unequal size would differ for that reason alone.
 SHARES = {"development": 1, "validation": 1, "sealed": 1}
@@ -129,7 +129,7 @@ def tune(
     goal, replicates = _goal(setup, metric, cost), _replicates(setup)
     space = space_of(setup, vary, resize=goal.cost is not None)
     unprobed = setup.changed({"probes.every": 0, "replicates": replicates}, "tune")
-    seconds = checked_grid(unprobed, {}, 0, 1, False)[1]
+    seconds = checked_grid(unprobed, {}, 1)[1] * unprobed.scenario.replicates
     lab = Lab(unprobed)
     split = split_families(lab.pool, SHARES, "sealed", setup.scenario.seed)
 
