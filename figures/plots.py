@@ -21,9 +21,9 @@ from entrench.figures.style import LABELS, check_figure_path, save_figure, set_t
 from entrench.figures.trajectories import draw_trajectories
 from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides, ScenarioLike
-from entrench.sim.setup import FitLike
 from entrench.sim import files
 from entrench.sim.results import axes_of, open_result, select
+from entrench.sim.setup import FitLike
 
 MOST_PANELS = 24
 ANALYSES = ("phases", "boundary", "sensitivity")

@@ -18,10 +18,10 @@ from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import files
 from entrench.sim.core.metrics import MEANINGS
+from entrench.sim.execution import checked_grid
 from entrench.sim.lab import Lab, Meter
 from entrench.sim.progress import reporting
 from entrench.sim.setup import UNSAFE_LAW, FitLike, Setup, prepare
-from entrench.sim.execution import checked_grid
 
 # Even, because a stream of fewer families locks in sooner: parts of unequal size would differ for that reason alone.
 SHARES = {"development": 1, "validation": 1, "sealed": 1}
