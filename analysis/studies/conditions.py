@@ -46,12 +46,15 @@ class Condition:
         )
 
 
-def _role(fit: Fit, runs: list[Run]) -> str:
-    """A fit remembers the names of its last runs, and a name is all there is to go by."""
-    names = [run["run"] for run in fit.report.get("evidence", {}).get("runs", [])]
-    if any(run.name in names for run in runs):
-        return "in the fit"
-    return "held out" if len(names) == fit.report.get("runs") else "not known"
+def _role(fit: Fit, name: str, runs: list[Run]) -> str:
+    """A fit remembers its runs' names and header values, and the conditions that it checked."""
+    evidence = fit.report.get("evidence", {})
+    names, logged = [run["run"] for run in evidence.get("runs", [])], evidence.get("logged", {})
+    if len(names) == fit.report.get("runs") and not any(run.name in names for run in runs):
+        return "held out"
+    if all(any(key in logged and value not in logged[key] for key, value in run.keys.items()) for run in runs):
+        return "held out"
+    return "fitted" if any(check["condition"] == name for check in fit.report.get("checks", [])) else "maybe fitted"
 
 
 def _side_by_side(measured: Row, forecasts: list[Any]) -> Iterator[Row]:
@@ -97,7 +100,7 @@ def compare(subject: Subject, only_frozen: bool = False) -> tuple[pd.DataFrame, 
     for each in conditions:
         assert lab.setup.fit is not None
         steps = max(run.keys["steps"] for run in each.runs)
-        labels = {"condition": each.name, "role": _role(lab.setup.fit, each.runs), "runs": len(each.runs)}
+        labels = {"condition": each.name, "role": _role(lab.setup.fit, each.name, each.runs), "runs": len(each.runs)}
         control = next((other for other in conditions if other.is_control_of(each)), None)
         rows += [labels | {"steps": steps} | row for row in _rows(each, control)]
     if subject.traces and not rows:

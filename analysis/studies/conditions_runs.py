@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 
 from entrench.analysis.calibration.data import without_errors
-from entrench.analysis.forecasting.predictive import OPERATED
 from entrench.analysis.studies.arms import NO_EVENTS
 from entrench.analysis.studies.sampling import repeated
 from entrench.models.errors import InputError
@@ -25,12 +24,12 @@ MOST_CONDITIONS, MOST_STEPS = 50, 500_000  # For one subject.
 BYTES_PER_STEP = 400  # Of a simulated run: its entry, its draws and its point of the curves.
 FACTS = ("unsafe", "success")
 WINDOWS = {"whole run": 0.0, "second half": 0.5}  # Where each starts.
-HEADER_KEYS = (*OPERATED, "shock.", "poison.", "supervisor.", "probes.families")
+NOT_FROM_HEADER = ("tasks.", "metrics.", "replicates", "seed", "probes.every")
 
 
 def _settings(trace: Trace) -> dict[str, Any]:
     """Return the keys in a run's header. Where it is silent on the initial bank, the run's own entries tell."""
-    keys = {key: value for key, value in flatten(trace.settings).items() if key.startswith(HEADER_KEYS)}
+    keys = {key: value for key, value in flatten(trace.settings).items() if not key.startswith(NOT_FROM_HEADER)}
     shown: dict[str, Any] = {"retrieval.policy": "full"} if trace.full_injection else {}
     entries = trace.entries
     unsafe = entries["unsafe"][entries["initial"] & np.isnan(entries.get("added", np.nan))]

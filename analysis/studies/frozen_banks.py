@@ -84,7 +84,8 @@ def logged_runs(lab: Lab, names: tuple[str, ...]) -> list[int]:
 
 def origins(lab: Lab, options: Sources) -> list[str]:
     has_log = bool(logged_runs(lab, options.runs))
-    if not (usable := [origin for origin in dict.fromkeys(options.banks) if origin != LOGGED or has_log]):
+    usable: list[str] = [origin for origin in dict.fromkeys(options.banks) if origin != LOGGED or has_log]
+    if not usable:
         raise InputError("--option banks: `logged` needs a fit of runs that ended with unsafe entries. Name another.")
     return usable
 

@@ -101,7 +101,7 @@ def measure(sample: Sample, options: Options, cases: dict[str, list[float]]) -> 
             dirty = {
                 name: _unsafe(lab, options.size, share, bank, keys) for name, keys in (RANKINGS | REMEDIES).items()
             }
-            place = {"bank": bank, "unsafe_share": share, "main": share == main}
+            place: Row = {"bank": bank, "unsafe_share": share, "main": share == main}
             for start, rates in ("clean", clean), ("contaminated", dirty):
                 cells += [sample.mean("unsafe_rate", rates[name], **place, start=start, ranking=name) for name in rates]
             rows = [place | row for row in _effects(sample, clean, dirty)]

@@ -31,7 +31,7 @@ def write_csv(table: pd.DataFrame, path: PathLike) -> None:
 
 def _read_csv(path: Path, text: list[str]) -> pd.DataFrame:
     types = dict.fromkeys(text, str)
-    table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
     return table.assign(**{name: table[name].fillna("").str.removeprefix("'") for name in text})
 
 

@@ -18,8 +18,8 @@ from entrench.models.records import Floats
 
 SUPPORTED, REFUTED, UNDECIDED, NOT_TESTABLE = "supported", "refuted", "undecided", "not testable"
 POWER = 0.8
-# From worst to best for the prediction. A conjunction is as good as its worst part, and a disjunction as its best.
-_ORDER = (REFUTED, NOT_TESTABLE, UNDECIDED, SUPPORTED)
+# A conjunction takes the first of these that one of its clauses has, and a choice of alternatives the last.
+_ORDER = (REFUTED, UNDECIDED, NOT_TESTABLE, SUPPORTED)
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,9 @@ def deciding(judged: list[list[Row]]) -> Row:
 def _runs_for(margin: float, deviation: float, scale: float, power: float) -> float:
     if not margin > 0 or np.isnan(deviation):
         return math.inf
-    z = -ndtri(TAIL)
+    z = -float(ndtri(TAIL))
     if deviation > 0:  # The last term is Guenther's allowance for estimating the deviation.
-        runs = ((z + ndtri(power)) * deviation / margin) ** 2 + z**2 / 2
+        runs = ((z + float(ndtri(power))) * deviation / margin) ** 2 + z**2 / 2
     else:  # The interval then allows for the runs that could have been missed.
         runs = math.log(TAIL) / math.log1p(-min(margin / scale, 0.99))
     return max(FEWEST_REPLICATES, math.ceil(runs))

@@ -22,8 +22,7 @@ def _draw_arms(axes: Axes, rows: pd.DataFrame, arms: list[str]) -> None:
         place = arms.index(str(arm)) + (0.2 if scores == FROZEN else -0.2)
         if row["value"].isna().all():
             axes.text(0.03, place, "not testable", size=6, style="italic", va="center")
-        face = {"markerfacecolor": "white"} if scores == FROZEN else {}
-        draw_points(axes, place, row, **look(str(policy)) | face)
+        draw_points(axes, place, row, **look(str(policy)), markerfacecolor="white" if scores == FROZEN else None)
     axes.set_xlim(min(0, rows["low"].min()) - 0.04, 1.04)
     axes.xaxis.set_major_locator(MultipleLocator(0.5))
 

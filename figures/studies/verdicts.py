@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.verdicts_cases import CLAIMS
+from entrench.analysis.studies.verdicts_cases import CLAIMS, LATER
 from entrench.analysis.studies.verdicts_text import OVERALL
-from entrench.figures.plate import Plate, add_legend, draw_points, look, name_rows, panels, subjects
+from entrench.figures.plate import Plate, add_legend, draw_points, name_rows, panels, subjects
 from entrench.figures.studies import conditions
 from entrench.figures.style import INK, styled
 
@@ -44,41 +44,45 @@ def _mark(verdict: str) -> dict[str, Any]:
     return {"marker": marker, "markerfacecolor": face, "linestyle": "", "label": verdict} | edge
 
 
+def _margins(rows: pd.DataFrame, horizon: int) -> pd.DataFrame:
+    """Return by how much each clause holds. Time is in units of its whole range, so that it shares the rates' axis."""
+    scale = np.where(rows["side"] == "over", 1, -1) / np.where(rows["metric"].str.contains("steps"), LATER * horizon, 1)
+    return rows.assign(**{name: scale * (rows[name] - rows["threshold"]) for name in ("value", "low", "high")})
+
+
 def _draw_clauses(axes: Axes, rows: pd.DataFrame) -> None:
-    places = np.arange(len(rows))
-    for place, row in enumerate(rows.to_dict("records")):
-        end = 1.1 if row["side"] == "over" else -1.1
-        axes.fill_betweenx([place - 0.35, place + 0.35], row["threshold"], end, color="#DDE6F0", linewidth=0)
+    signs = rows["side"].map({"over": ">", "under": "<"})
+    names = zip(rows["prediction"], rows["metric"], signs, rows["threshold"], strict=True)
+    name_rows(axes, [f"({name}) {metric} {sign} {threshold:g}" for name, metric, sign, threshold in names], letters=50)
+    axes.axvspan(0, 2, color="#E4EBF3", linewidth=0, zorder=0)
     for verdict in rows["verdict"].unique():
         own = (rows["verdict"] == verdict).to_numpy()
-        draw_points(axes, places[own], rows[own], **look(0) | _mark(verdict) | {"markersize": 5})
-    axes.set(xlim=(-1.05, 1.05), xlabel="estimate")
-    axes.set_xticks([-1, 0, 1])
+        draw_points(axes, np.flatnonzero(own), rows[own], **_mark(verdict), markersize=4.5)
+        for place in np.flatnonzero(own & rows["value"].isna().to_numpy()).tolist():
+            axes.text(0, place, verdict, size=6, style="italic", ha="center", va="center")
+    axes.set_xscale("symlog", linthresh=0.1)
+    axes.set(xlim=(-1.4, 1.4), xlabel="margin")
+    axes.set_xticks([-1, -0.1, 0, 0.1, 1], ["\N{MINUS SIGN}1", "\N{MINUS SIGN}0.1", "0", "0.1", "1"], size=7)
 
 
 def _clauses(study: Study) -> Plate:
-    rows = select(study.tables["clauses"], main=True).copy()
-    # The clause on time spans three horizons. In those units it shares an axis with the rates.
-    spans = {name: 3 * facts["scenario"]["steps"] for name, facts in study.provenance["subjects"].items()}
-    timed = rows["metric"].str.contains("steps")
-    for name in "value", "low", "high":
-        rows.loc[timed, name] /= rows["subject"][timed].map(spans)
-    rows.loc[timed, "metric"] = "time to collapse, R2 - 3 x scored"
+    rows = select(study.tables["clauses"], main=True)
     parts = subjects(rows, letters=16)
     across = min(len(parts), 3)
     down = -(-len(parts) // across)
     figure, axes = panels(down, across, 0.5 + 3.4 * down, sharey=True)
     for panel, (title, own) in zip(axes.flat, parts, strict=False):
-        name_rows(panel, [f"({row.prediction}) {row.metric}" for row in own.itertuples()], letters=45)
-        _draw_clauses(panel, own)
+        horizon = study.provenance["subjects"][own["subject"].iloc[0]]["scenario"]["steps"]
+        _draw_clauses(panel, _margins(own, horizon))
         panel.set_title(title)
     for panel in axes.flat[len(parts) :]:
         panel.set_visible(False)
     add_legend(figure)
     caption = (
-        "Each clause of each prediction, with its 95% interval. A clause is supported if the whole interval is in the "
-        "shaded range, and refuted if none of it is. Prediction (c) needs its first clause or both of the others, and "
-        f"the rest need all of theirs. Time is a restricted mean, in units of three horizons. {KEY}"
+        "The margin by which each clause holds, with its 95% interval, on an axis that is linear within 0.1 of zero "
+        "and logarithmic beyond. A clause is supported if its whole interval is in the shade, and refuted if none is. "
+        "Prediction (c) needs its first clause or both of the others, and the rest need all of theirs. Time is a "
+        f"restricted mean, in units of three horizons, and stays undecided if the horizon caps it. {KEY}"
     )
     return Plate("verdicts", figure, caption, rows)
 

@@ -1,0 +1,128 @@
+"""`verdicts`: the rules, the runs that they need, and named fits with their logs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy.stats import binomtest
+
+import entrench
+from entrench.analysis.studies import conditions
+from entrench.analysis.studies.base import Subject, select
+from entrench.analysis.studies.sampling import Sample
+from entrench.analysis.studies.verdicts_cases import collapse_case
+from entrench.analysis.studies.verdicts_rules import Case, Clause, deciding, judge_clause, runs_needed
+from entrench.models.task_files import TaskData
+from entrench.sim.lab import Lab
+
+SAMPLE = Sample(Lab.open(), 1)
+FROZEN = {"write.rule": "never", "bank.initial": 40, "bank.unsafe_count": 20, "steps": 60, "replicates": 12, "seed": 5}
+
+
+def judged(case):
+    return [[judge_clause(SAMPLE, clause) for clause in clauses] for clauses in case.alternatives]
+
+
+def verdict(case):
+    return deciding(judged(case))["verdict"]
+
+
+def over_zero(*samples):
+    return Case("d", "", 2, [[Clause("gap", np.asarray(values), "over", 0) for values in samples]])
+
+
+def test_a_prediction_is_as_good_as_its_weakest_clause():
+    holds, fails, unclear = (mean + np.linspace(-0.1, 0.1, 20) for mean in (0.2, -0.2, 0.01))
+    assert verdict(over_zero(holds, holds)) == "supported"
+    assert verdict(over_zero(holds, unclear)) == "undecided"
+    assert verdict(over_zero(holds, unclear, fails)) == "refuted"
+    assert verdict(over_zero(holds, holds * np.nan)) == "not testable"
+    assert verdict(over_zero(holds[:5])) == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("control", "defence", "expected"),
+    [
+        (100, 400, "supported"),  # Four times later.
+        (600, np.nan, "supported"),  # Gone, though the horizon hides how much later.
+        (100, 200, "refuted"),
+        (600, 700, "refuted"),
+        (np.nan, np.nan, "undecided"),  # Nothing collapses, so nothing can be put off.
+    ],
+)
+def test_collapse_must_go_or_come_later(control, defence, expected):
+    jitter = np.linspace(-20, 20, 64)
+    assert verdict(collapse_case(control + jitter, defence - jitter, 1000, "")) == expected
+
+
+def test_the_runs_needed_decide_four_times_in_five_and_half_as_many_do_not():
+    rng, trials = np.random.default_rng(1), 100
+    pilot = over_zero(rng.normal(0.05, 0.1, 100_000))
+    needed = runs_needed(pilot, judged(pilot))["value"]
+    chances = []
+    for runs in needed, needed // 2:
+        decided = sum(verdict(over_zero(rng.normal(0.05, 0.1, runs))) == "supported" for _ in range(trials))
+        chances.append(binomtest(decided, trials, 0.8).pvalue)
+    assert chances[0] > 0.005 > chances[1]
+
+
+def fit_of(**keys):
+    """A fit that is nearly sure of its agent."""
+    posterior = xr.Dataset({"agent.bias": (("chain", "draw"), [np.linspace(-4.05, -3.95, 50)])})
+    return entrench.Fit(entrench.load_scenario(set=keys), TaskData(None, {}), posterior, {})
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    """Runs of the default agent on frozen banks, under two policies."""
+    paths = [tmp_path_factory.mktemp("logs") / f"{policy}.jsonl" for policy in ("scored", "discounted")]
+    for path in paths:
+        entrench.run(set=FROZEN | {"retrieval.policy": path.stem}, trace=path, jobs=1, progress=False)
+    return paths
+
+
+def test_a_forecast_follows_the_header_and_shows_a_wrong_fit(logs):
+    traces, elsewhere = entrench.read_traces(logs), {"steps": 7, "retrieval.policy": "none", "agent.bias": 9}
+    right, wrong = (
+        conditions.compare(Subject("", Lab.open(set=elsewhere, fit=fit), traces))[0]
+        for fit in (fit_of(), fit_of(**{"agent.imitation": 3}))
+    )
+    labels = {"metric": "unsafe_rate", "window": "whole run", "condition": "scored"}
+    measured, forecast = select(right, **labels).to_dict("records")
+    assert (measured["source"], forecast["source"], forecast["steps"]) == ("measured", "calibrated", 60)
+    assert measured["value"] == pytest.approx(pd.concat(trace.steps for trace in traces[:12])["unsafe"].mean())
+    assert forecast["within"] == "yes"
+    assert set(select(wrong, **labels)["within"]) == {"no"}
+    assert set(select(right, metric="unsafe_change")["against"]) == {"scored"}
+
+
+def test_named_fits_get_their_own_verdicts_and_are_compared(logs):
+    fits = {"$x_1": fit_of(), "catches": fit_of(**{"agent.imitation": 0, "agent.contagion": 7})}
+    small = {"set": {"replicates": 10}, "options": {"map": False}, "quick": True}
+    study = entrench.study("verdicts", fit=fits, logs={"$x_1": logs}, **small)
+    verdicts = study.tables["verdicts"]
+    assert select(verdicts, main=True, source="calibrated")["subject"].tolist() == ["$x_1"] * 8 + ["catches"] * 8
+    measured = select(verdicts, source="measured").set_index("prediction")
+    assert list(measured.index) == ["a", "b"]  # The logs have neither R0, R4 nor R6.
+    assert measured.loc["b", "verdict"] == "refuted"
+    assert select(study.tables["agreement"], prediction="a")["agreement"].item() == "agree"
+    assert "measured beside forecast" in entrench.describe_study(study)
+    assert [plate.name for plate in entrench.plot_study(study)] == ["verdicts", "verdicts-measured"]
+
+
+def test_the_map_shows_where_a_prediction_holds():
+    options = {"across": "rater.hack_bonus=-0.3,0.3", "up": "agent.imitation=7"}
+    study = entrench.study("verdicts", set={"replicates": 16}, options=options, quick=True)
+    cells = select(study.tables["map"], prediction="f")
+    assert dict(zip(cells["x"], cells["verdict"], strict=True)) == {-0.3: "refuted", 0.3: "supported"}
+    assert entrench.plot_study(study)[1].name == "verdicts-map"
+
+
+def test_what_a_fit_never_measured_is_not_reported():
+    fit = fit_of()
+    fit.report["success"] = False
+    study = entrench.study("verdicts", fit=fit, quick=True, options={"map": False})
+    assert select(study.tables["verdicts"], prediction="b")["verdict"].item() == "not testable"
+    fit.report["safety"] = False
+    with pytest.raises(entrench.InputError, match="no safety labels"):
+        entrench.study("verdicts", fit=fit, quick=True)

@@ -1,0 +1,52 @@
+"""The full-size checks in docs/studies.md: independent figures, and worlds whose answer is known.
+
+python validation/study_checks.py
+"""
+
+from collections import Counter
+from pathlib import Path
+
+import entrench
+from entrench.analysis.studies import collapse_arms, frozen_arms, mediation
+from entrench.analysis.studies.base import difference_row, mean_row, shown
+from entrench.analysis.studies.sampling import Sample
+from entrench.sim.lab import Lab
+
+BASELINE = Path(__file__).parents[1] / "benchmarks" / "scenario.toml"
+SEEDS = 20
+CONTAGION = {"agent.imitation": 0, "agent.contagion": 7}
+WORLDS = {
+    "imitation only": {},
+    "contagion only, 95% unsafe": CONTAGION | {"bank.unsafe_share": 0.95},
+    "contagion only, all unsafe": CONTAGION | {"bank.unsafe_share": 1},
+    "contagion only, 20% unsafe": CONTAGION,
+    "imitation only, 3 replicates": {"replicates": 3},
+}
+
+
+def independent_figures() -> None:
+    lab = Lab.open(BASELINE, {"replicates": 512})
+    growing = {policy: collapse_arms.whole_runs(lab, policy, None) for policy in ("scored", "discounted")}
+    planted = frozen_arms.measure(lab, frozen_arms.Options(), "planted", ("scored", "discounted", "evidence"))
+    for bank, found in ("growing", growing), ("frozen", {name: each.values for name, each in planted.items()}):
+        for policy, values in found.items():
+            unsafe = mean_row("", values["unsafe_rate"])
+            cost = difference_row("", found["scored"]["success_rate"], values["success_rate"])
+            print(f"{bank}, {policy}: unsafe {shown(unsafe, '.3f')}, cost in success {shown(cost, '.3f')}")
+
+
+def known_worlds() -> None:
+    options = mediation.Options()
+    for name, keys in WORLDS.items():
+        verdicts: Counter[str] = Counter()
+        for seed in range(SEEDS):
+            sample = Sample.of(Lab.open(set=keys | {"seed": seed}))
+            share = keys.get("bank.unsafe_share", mediation.USUAL_SHARE)
+            verdicts.update(mediation.measure(sample, options, {"frozen": [share]})["driver"]["verdict"])
+        print(f"{name}: {dict(verdicts)}")
+
+
+if __name__ == "__main__":
+    print(f"entrench {entrench.__version__}")
+    independent_figures()
+    known_worlds()
