@@ -4,25 +4,33 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import joblib
 
-from entrench.analysis.studies.backbones import shipped
 from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.study import STUDIES, Fits, Inputs, NamedLogs, _with_traces, study
+from entrench.analysis.studies.study import (
+    STUDIES,
+    Fits,
+    Inputs,
+    NamedLogs,
+    _with_backbones,
+    _with_traces,
+    module_of,
+    study,
+)
 from entrench.figures.paper_folder import deliver, earlier_files
 from entrench.figures.paper_pages import Pages
 from entrench.figures.paper_phases import PHASES, phase_plate
 from entrench.figures.studies import plot_study
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
+from entrench.sim.cluster import count_workers
 from entrench.sim.files import PathLike, stamp
 from entrench.sim.lab import Lab
 from entrench.sim.progress import announcing_compilation
-from entrench.sim.sweeps import _workers
 
 SIMULATED = "scenario"  # The name of the subject that has no fit.
 PARTS = (PHASES, *STUDIES)
@@ -43,6 +51,18 @@ def _parts(only: Sequence[str] | str | None) -> list[str]:
         if name not in PARTS:
             raise InputError(f"--only: unknown part {name!r}.{suggestion(name, PARTS) or f' Use: {LISTED}.'}")
     return [name for name in PARTS if name in names]
+
+
+def _compared_among_fits(result: Study) -> Study:
+    """Whether backbones agree is a question about real models, in which the scenario has no say."""
+    compare = getattr(module_of(result.name), "across_subjects", None)
+    if compare is None:
+        return result
+    own = {title: table for title, table in result.tables.items() if title not in compare(result)}
+    fits = {name: facts for name, facts in result.provenance["subjects"].items() if name != SIMULATED}
+    fitted = {title: table[table["subject"] != SIMULATED] for title, table in own.items()}
+    compared = compare(replace(result, tables=fitted, provenance=result.provenance | {"subjects": fits}))
+    return replace(result, tables=own | compared)
 
 
 @dataclass(frozen=True)
@@ -70,7 +90,9 @@ class _Plan:
                 result = self.run(name, [subject for subject in trials if subject not in refusals], self.quick)
         if isinstance(result, InputError):
             return None, [f"{name}: {result}"]
-        return result, [f"{name}, for {subject}: {refusal}" for subject, refusal in refusals.items()]
+        return _compared_among_fits(result), [
+            f"{name}, for {subject}: {refusal}" for subject, refusal in refusals.items()
+        ]
 
     def run_all(self, names: list[str], workers: int) -> Iterator[tuple[Study | None, list[str]]]:
         """Workers go on while the caller draws, which only one thread may do."""
@@ -125,7 +147,7 @@ def paper(
     fit: Fits = None,
     logs: NamedLogs = None,
     format: PathLike | None = None,
-    backbones: bool = True,
+    backbones: bool | None = None,
     only: Sequence[str] | str | None = None,
     quick: bool = False,
     jobs: int | None = None,
@@ -133,17 +155,17 @@ def paper(
 ) -> Paper:
     """Write a phase diagram and every study's figures and tables to the folder `out`, and replace nothing else there.
 
-    The subjects are the scenario and each `fit` or, with none, the shipped `backbones`. `scenario` and `set` lie over
-    the fits too, as in `study`. `only` names some of the parts. `quick` makes a draft, too small to conclude from.
+    The subjects are the scenario, each `fit`, and the shipped `backbones`, which by default join a full run that has
+    no fit. `scenario` and `set` lie over the fits too, as in `study`. `only` names some of the parts. `quick` makes a
+    draft, too small to conclude from.
     """
-    parts, workers, changes = _parts(only), _workers(jobs), assignments(set, "--set")
+    parts, workers, changes = _parts(only), count_workers(jobs), assignments(set, "--set")
     earlier_files(Path(out))
     Lab.open(scenario, changes)  # Refuses a bad scenario before the backbones are calibrated.
     fitted = _with_traces(fit, logs, format) if fit or logs else {}
     with announcing_compilation(), tempfile.TemporaryDirectory() as made:
-        if backbones and not fitted and parts != [PHASES]:
-            fits, shipped_logs = shipped()
-            fitted = _with_traces(fits, shipped_logs, None) if fits else {}
+        if parts != [PHASES] and (not (fitted or quick) if backbones is None else backbones):
+            fitted = _with_backbones(fitted)
         plan, pages = _Plan(scenario, changes, _subjects(scenario, changes, fitted), quick), Pages(Path(made), quick)
         studies, facts = _fill(pages, plan, parts, workers, progress)
         pages.write_index(facts)

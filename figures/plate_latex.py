@@ -3,7 +3,10 @@
 import math
 import re
 
+import numpy as np
 import pandas as pd
+
+from entrench.models.records import Floats
 
 _SPECIAL = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
@@ -17,13 +20,15 @@ _SPECIAL = {
     "|": r"\textbar{}",
 }
 _LONGEST_CELL = 40  # Letters that a column's width allows for. Longer text wraps.
+_LINE = 125  # Letters on a line as wide as a page.
+_BREAK = r"(?<=[_/=])|(?<=\.)(?=[a-z])"  # Where a long name may wrap.
 _ESTIMATE = ["value", "low", "high"]
 
 
 def _letter(letter: str) -> str:
     if letter.isspace():
         return " "
-    if letter.isprintable() and ord(letter) < 256:
+    if letter.isprintable() and ord(letter) < 256 and letter not in "«»ÐÞðþ":
         return _SPECIAL.get(letter, letter)
     return f"(U+{ord(letter):04X})"  # pdfLaTeX stops at a letter that its fonts lack.
 
@@ -57,21 +62,28 @@ def _cells(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _row(cells: list[str]) -> str:
-    breakable = (re.sub(r"(\\_|/|\.(?=[a-z]))", r"\1\\allowbreak{}", escape(cell)) for cell in cells)
+    breakable = (r"\allowbreak{}".join(map(escape, re.split(_BREAK, cell))) for cell in cells)
     return " & ".join(breakable) + r" \\"
+
+
+def _shares(columns: list[list[str]]) -> Floats:
+    """Give each column room for its longest word, and share the rest of a line among those whose cells would wrap."""
+    least = np.array(
+        [3 + max(len(word) for cell in cells for word in re.split(f" |{_BREAK}", cell)) for cells in columns]
+    )
+    more = np.array([3 + min(_LONGEST_CELL, max(map(len, cells))) for cells in columns]) - least
+    more = np.maximum(more, 0) + 1e-6
+    letters = least + more * np.clip((_LINE - least.sum()) / more.sum(), 0, 1)
+    return np.asarray(letters / letters.sum())
 
 
 def latex_table(name: str, table: pd.DataFrame, caption: str) -> str:
     """Return a table as wide as the text, which may run over pages."""
     cells = _cells(table)
     heads = [str(column).replace("_", " ") for column in cells.columns]
-    letters = [
-        3 + min(_LONGEST_CELL, max(map(len, [*head.split(), *cells[column]])))
-        for head, column in zip(heads, cells.columns, strict=True)
-    ]
     columns = "".join(
-        rf">{{\raggedright\arraybackslash}}p{{\dimexpr{count / sum(letters) - 0.0005:.4f}\linewidth-2\tabcolsep}}"
-        for count in letters
+        rf">{{\raggedright\arraybackslash}}p{{\dimexpr{share - 0.0005:.4f}\linewidth-2\tabcolsep}}"
+        for share in _shares([[head, *cells[column].unique()] for head, column in zip(heads, cells, strict=True)])
     )
     head = [r"\toprule", _row(heads), r"\midrule"]
     lines = [

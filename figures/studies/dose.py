@@ -57,7 +57,7 @@ def _draw_frontier(axes: Axes, rows: pd.DataFrame) -> None:
         _draw_trade(axes, own, style, np.linspace(3, 6.5, own["verifications"].nunique()) ** 2)
     # `scored` often lies so far off that drawing it would crowd the doses into one spot.
     unsafe, learning = (shown(select(_control(rows), metric=metric).iloc[0]) for metric in METRICS)
-    axes.set_title(f"{rows['start'].iloc[0]}\nscored: unsafe {unsafe}, learning {learning}", fontsize=7)
+    axes.set_title(f"{rows['start'].iloc[0]}, where scored has\nunsafe {unsafe}, learning {learning}", fontsize=7.5)
     axes.locator_params(nbins=5)
     low, high = _widen(*axes.get_ylim())
     axes.set(xlim=_widen(*axes.get_xlim()), ylim=(max(-0.04, low), min(1.04, high)))
@@ -93,7 +93,7 @@ def _draw_response(axes: Axes, rows: pd.DataFrame) -> None:
 def _response(name: str, table: pd.DataFrame) -> Plate:
     parts = subjects(table)
     columns = [(m, start) for m in METRICS if m in set(table["metric"]) for start in table["start"].unique()]
-    figure, grid = panels(len(parts), len(columns), 0.8 + 1.7 * len(parts))
+    figure, grid = panels(len(parts), len(columns), 0.6 + 1.9 * len(parts))
     for row, (title, rows) in zip(grid, parts, strict=True):
         for axes, (metric, start) in zip(row, columns, strict=True):
             own = select(rows, metric=metric)
@@ -104,7 +104,7 @@ def _response(name: str, table: pd.DataFrame) -> Plate:
                 continue
             _draw_response(axes, select(own, start=start))
             span = (0, 1) if metric == "unsafe_rate" else _widen(min(0, own["low"].min()), own["high"].max())
-            axes.set(ylim=(span[0] - 0.03, span[1] + 0.03), xlabel="verifications" if axes in grid[-1] else "")
+            axes.set(ylim=(span[0] - 0.03, span[1] + 0.03), xlabel="verifications")
             axes.set_ylabel(METRICS[metric] if start == columns[0][1] else "")
         title_row(row[-1], title)
     add_legend(figure)

@@ -20,7 +20,13 @@ def paper(
     fit: NamedFits = None,
     log: NamedLogs = None,
     format: LogFormat = None,
-    no_backbones: Annotated[bool, Parameter(help="Leave out the shipped models, as --fit also does.")] = False,
+    backbones: Annotated[
+        bool | None,
+        Parameter(
+            negative="--no-backbones",
+            help="Whether to study the shipped models. By default, only with no --fit and no --quick.",
+        ),
+    ] = None,
     only: Annotated[list[str] | None, Parameter(help="A study's name, or phase-diagram. Repeatable.")] = None,
     quick: Quick = False,
     jobs: Workers = None,
@@ -34,7 +40,7 @@ def paper(
         fit=fits,
         logs=logs,
         format=format,
-        backbones=not no_backbones,
+        backbones=backbones,
         only=only,
         quick=quick,
         jobs=jobs,
