@@ -1,5 +1,6 @@
 """A finished study, as a value and as a folder: study.json, and one CSV file for each table."""
 
+import hashlib
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -29,7 +30,14 @@ def write_csv(table: pd.DataFrame, path: PathLike) -> None:
         escaped.to_csv(temporary, index=False, lineterminator="\r\n")
 
 
-def _read_csv(path: Path, text: list[str]) -> pd.DataFrame:
+def _digest(path: Path) -> str:
+    """Line ends are left out of it, since version control may change them."""
+    return hashlib.sha256(path.read_text(encoding="utf-8-sig").encode()).hexdigest()
+
+
+def _read_csv(path: Path, text: list[str], sha256: str) -> pd.DataFrame:
+    if _digest(path) != sha256:
+        raise ValueError("An edited table is not what the provenance describes.")
     types = dict.fromkeys(text, str)
     table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
     return table.assign(**{name: table[name].fillna("").str.removeprefix("'") for name in text})
@@ -92,9 +100,10 @@ class Study:
     def save(self, folder: PathLike) -> None:
         check_folder(folder, self.name)
         Path(folder).mkdir(parents=True, exist_ok=True)
+        tables = {}
         for title, table in self.tables.items():
-            write_csv(table, Path(folder, f"{self.name}-{title}.csv"))
-        tables = {title: {"text": _text_columns(table)} for title, table in self.tables.items()}
+            write_csv(table, path := Path(folder, f"{self.name}-{title}.csv"))
+            tables[title] = {"text": _text_columns(table), "sha256": _digest(path)}
         index = {"name": self.name, "tables": tables, "notes": self.notes, "provenance": self.provenance}
         with replacing(Path(folder, INDEX)) as temporary:
             temporary.write_text(json.dumps(index, indent=1), encoding="utf-8")
@@ -106,10 +115,10 @@ class Study:
             index = json.loads(text)
             name, newer = index["name"], index["provenance"]["format"] > FORMAT_VERSION
             files = {title: Path(folder, Path(f"{name}-{title}.csv").name) for title in index["tables"]}
-            tables = {title: _read_csv(path, index["tables"][title]["text"]) for title, path in files.items()}
+            tables = {title: _read_csv(path, **index["tables"][title]) for title, path in files.items()}
             loaded = cls(name, tables, index["notes"], index["provenance"])
         except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(f"{folder}: this is not a whole entrench study. Run the study again.") from None
+            raise InputError(f"{folder}: this is not a whole, unedited entrench study. Run it again.") from None
         if newer:
             raise InputError(f"{folder}: written by a newer entrench. Upgrade to read it.")
         return loaded

@@ -45,8 +45,8 @@ def test_a_stored_study_comes_back_whole_and_holds_no_formula(tmp_path):
     assert loaded.notes == ["a note"]
     raw = pd.read_csv(tmp_path / "frozen-arms.csv", dtype=str, keep_default_na=False)
     assert not any(cell[0] in "=+-@" for cell in [*raw["subject"], *raw["condition"]])
-    (tmp_path / "frozen-arms.csv").unlink()
-    with pytest.raises(entrench.InputError, match="not a whole"):
+    raw.assign(value=0).to_csv(tmp_path / "frozen-arms.csv", index=False)
+    with pytest.raises(entrench.InputError, match="unedited"):
         Study.load(tmp_path)
 
 
