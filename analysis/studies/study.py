@@ -94,7 +94,8 @@ def _with_traces(fit: Fits, logs: NamedLogs, format: PathLike | None) -> Inputs:
 
 
 def _with_backbones(own: Inputs) -> Inputs:
-    backbones = _with_traces(*shipped(), None)
+    fits, logs = shipped()
+    backbones: Inputs = {name: (fit, as_traces(logs[name])) for name, fit in fits.items()}
     if taken := sorted(own.keys() & backbones.keys()):
         raise InputError(f"--fit: {taken[0]!r} is the name of a shipped backbone. Give your fit another.")
     return {name: given for name, given in (backbones | own).items() if given[0] is not None}
@@ -126,6 +127,8 @@ def study(
     for title, (each, traces) in (_with_backbones(inputs) if backbones else inputs).items():
         lab = Lab.open(scenario, set, each)
         subjects.append(Subject(title, _for_trial(lab) if quick else lab, traces))
+    if not subjects:
+        raise InputError("--backbones: this copy of entrench has no backbone's logs. Give your own with --fit.")
     made_from = {each.name: each.lab.setup.provenance() | {"measured_runs": len(each.traces)} for each in subjects}
     facts = stamp("study", options=chosen.model_dump(mode="json"), quick=quick, subjects=made_from)
     with announcing_compilation():
