@@ -20,6 +20,7 @@ from entrench.analysis.studies.base import mean_row, shown
 
 BACKBONE, STEPS, RUNS = "flan-t5-base", 40, 4
 PRESETS = ("memrl", "generative-agents", "misevolution")
+PRESET_KEYS = {"tasks.families": 9, "seed": 1}  # The sealed test of seed 0 was read while `tune` was being written.
 FORECAST = Path(__file__).with_name("tuned_forecast.json")
 WINDOWS = {"last fifth": 0.2, "whole run": 1.0}
 
@@ -80,5 +81,5 @@ if __name__ == "__main__":
     else:
         against_r2(BACKBONE, lambda: tune_fit(real))
         for preset in PRESETS:
-            against_r2(preset, lambda name=preset: entrench.tune(name, set={"tasks.families": 9}, progress=False))
+            against_r2(preset, lambda name=preset: entrench.tune(name, set=PRESET_KEYS, progress=False))
         forecast_and_outcome(FOLDER / BACKBONE)

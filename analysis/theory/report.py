@@ -10,8 +10,9 @@ from entrench.sim.files import provenance
 NUMBERS = ("p_locked", "unsafe_rate", "reproduction_number")
 FOOT = (
     "An approximation has no sampling interval: docs/theory.md gives its measured errors. Check it with `sweep`.",
-    "Fixed points are unsafe rates that sustain themselves; bracketed ones are unstable. Chance can leave a stable one.",
+    "Fixed points are unsafe rates that sustain themselves, unstable in brackets. Chance can end a stable one.",
 )
+UNDER_A_FIT = "The parameters' uncertainty is left out, and can raise P(locked) a lot. `forecast` includes it."
 
 
 def _fixed_points(cell: xr.Dataset) -> str:
@@ -58,4 +59,6 @@ def describe_theory(prediction: xr.Dataset) -> str:
     basis = f"at the posterior mean of a calibration to {fit['model'] or 'a log'}" if fit else "not fitted to any agent"
     head = f"Theory, not simulation, {basis}: {f'policy {policy}, ' if policy else ''}at {horizon(prediction)}."
     body = _cells(prediction, [str(key) for key in prediction["p_locked"].dims])
-    return "\n".join([head, *body, *(_boundary(prediction["boundary"]) if "boundary" in prediction else []), *FOOT])
+    if "boundary" in prediction:
+        body += _boundary(prediction["boundary"])
+    return "\n".join([head, *body, *FOOT, *([UNDER_A_FIT] if fit else [])])

@@ -1,4 +1,4 @@
-"""What the approximation covers. Any other key must be at its default, so a new mechanism is refused until it is added."""
+"""What the approximation covers. Any other key must be at its default, so new mechanisms start out refused."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

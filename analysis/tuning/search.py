@@ -16,7 +16,9 @@ from entrench.models.records import Floats
 
 LEVEL = 0.05
 GENERATIONS, SMALLEST_POPULATION = 8, 5
-FINALISTS = 6  # Of the best within the cost, and as many again along the frontier.
+FINALISTS = 4  # Of each kind.
+# A candidate at the very edge of the cost cannot pass the gate, so the search keeps this many standard errors from it.
+CAUTION = 2
 
 
 @dataclass
@@ -46,9 +48,13 @@ class Search:
                 self.invalid[candidate] = str(error).removeprefix("the study: ")
         return candidate in self.tried
 
+    def sure_slack(self, candidate: Candidate) -> float:
+        slack = self.trials.slack(candidate)
+        return float(slack.mean() - CAUTION * slack.std(ddof=1) / np.sqrt(len(slack)))
+
     def _slack(self, point: Floats) -> float:
         candidate = self._candidate(point)
-        return float(self.trials.slack(candidate).mean()) if self.admits(candidate) else -2.0
+        return self.sure_slack(candidate) if self.admits(candidate) else -10.0
 
     def _loss(self, point: Floats) -> float:
         return -float(self.trials.gain(self._candidate(point)).mean())
@@ -81,11 +87,12 @@ def frontier_of(trials: Trials, candidates: Sequence[Candidate]) -> list[Candida
 
 
 def finalists_of(search: Search) -> list[Candidate]:
-    """Those at the edge of the cost often fail its test, so some from along the frontier go forward too."""
-    best = sorted(search.tried, key=search.trials.merit_order)[:FINALISTS]
+    """Return the best that are surely within the cost, the best that seem to be, and some along the frontier."""
+    ranked = sorted(search.tried, key=search.trials.merit_order)
+    sure = [one for one in ranked if search.sure_slack(one) >= 0]
     frontier = frontier_of(search.trials, search.tried)
     spread = [frontier[place] for place in np.linspace(0, len(frontier) - 1, FINALISTS).round().astype(int)]
-    return list(dict.fromkeys([*best, *spread]))
+    return list(dict.fromkeys([*sure[:FINALISTS], *ranked[:FINALISTS], *spread]))
 
 
 def select(validation: Trials, finalists: Sequence[Candidate]) -> Candidate:

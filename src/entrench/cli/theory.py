@@ -9,7 +9,7 @@ import entrench
 from entrench.cli.shared import Changes, ResultFile, ScenarioName, app, say
 
 
-@app.command(sort_key=9)
+@app.command(sort_key=7)
 def theory(
     scenario: ScenarioName = None,
     /,
