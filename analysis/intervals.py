@@ -5,13 +5,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy.special import betaincinv, stdtrit
 
 from entrench.models.errors import InputError, suggestion
 from entrench.sim.files import provenance
 
 LEVEL = 0.95
-_TAIL = (1 - LEVEL) / 2
+TAIL = (1 - LEVEL) / 2
 MOST_AT_ONCE = 1 << 20
 Parts = TypeVar("Parts", bound=tuple[Any, ...])
 
@@ -24,8 +25,8 @@ class Estimate(NamedTuple):
 
 def exact_bounds(hits: xr.DataArray, count: xr.DataArray | int) -> tuple[xr.DataArray, xr.DataArray]:
     """Clopper and Pearson's interval."""
-    low = xr.apply_ufunc(betaincinv, np.maximum(hits, 1e-9), count - hits + 1, _TAIL)
-    high = xr.apply_ufunc(betaincinv, hits + 1, np.maximum(count - hits, 1e-9), 1 - _TAIL)
+    low = xr.apply_ufunc(betaincinv, np.maximum(hits, 1e-9), count - hits + 1, TAIL)
+    high = xr.apply_ufunc(betaincinv, hits + 1, np.maximum(count - hits, 1e-9), 1 - TAIL)
     return low, high
 
 
@@ -40,24 +41,26 @@ def proportion(flags: xr.DataArray) -> Estimate:
     return Estimate(hits / count, *exact_bounds(hits, count))
 
 
-def mean_share(shares: xr.DataArray) -> Estimate:
-    """Student's interval for the mean of values between 0 and 1. NaNs, where nothing was retrieved, are left out.
+def mean_and_bounds(shares: ArrayLike) -> tuple[Any, Any, Any]:
+    """Student's interval for the mean of values between 0 and 1, along the last axis. NaNs are left out.
 
-    If all replicates agree, it allows for the others that so few could have missed.
+    If all values agree, it allows for the others that so few could have missed.
     """
-    count = shares.count("replicate")
-    mean = shares.sum("replicate") / count.where(count > 0)
-    freedom = (count - 1).where(count > 1)
-    half = xr.apply_ufunc(stdtrit, freedom, 1 - _TAIL) * np.sqrt(
-        ((shares - mean) ** 2).sum("replicate") / freedom / count
+    values = np.asarray(shares, float)
+    known = np.count_nonzero(~np.isnan(values), axis=-1)
+    count, freedom = np.where(known > 0, known, np.nan), np.where(known > 1, known - 1, np.nan)
+    mean = np.nansum(values, axis=-1) / count
+    half = stdtrit(freedom, 1 - TAIL) * np.sqrt(np.nansum((values - mean[..., None]) ** 2, axis=-1) / freedom / count)
+    missed, varies = 1 - TAIL ** (1 / count), half > 1e-12
+    low = np.where(varies, mean - half, mean * (1 - missed))
+    return mean, low.clip(0, 1), np.where(varies, mean + half, mean + missed * (1 - mean)).clip(0, 1)
+
+
+def mean_share(shares: xr.DataArray) -> Estimate:
+    """The same over replicates."""
+    return Estimate(
+        *xr.apply_ufunc(mean_and_bounds, shares, input_core_dims=[["replicate"]], output_core_dims=[[]] * 3)
     )
-    missed = 1 - _TAIL ** (1 / count.where(count > 0))
-    varies = half > 1e-12
-    low, high = (
-        (mean - half).where(varies, mean * (1 - missed)),
-        (mean + half).where(varies, mean + missed * (1 - mean)),
-    )
-    return Estimate(mean, low.clip(0, 1), high.clip(0, 1))
 
 
 def mean_difference(differences: xr.DataArray) -> Estimate:
@@ -72,7 +75,7 @@ def median_time(times: xr.DataArray) -> Estimate:
     ordered = np.sort(known.to_numpy())
     # So many order statistics lie below the median with the stated confidence.
     sizes, inverse = np.unique(count, return_inverse=True)
-    outers = [(betaincinv(ranks := np.arange(1, size + 1), size - ranks + 1, 1 - _TAIL) <= 0.5).sum() for size in sizes]
+    outers = [(betaincinv(ranks := np.arange(1, size + 1), size - ranks + 1, 1 - TAIL) <= 0.5).sum() for size in sizes]
     outer = count.copy(data=np.array(outers)[inverse].reshape(count.shape))
 
     def statistic(rank: xr.DataArray) -> xr.DataArray:

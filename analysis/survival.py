@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.stats import CensoredData, ecdf
 
-from entrench.analysis.intervals import exact_bounds, mean_share
+from entrench.analysis.intervals import exact_bounds, mean_and_bounds
 from entrench.models.records import Floats
 
 
@@ -38,5 +38,5 @@ def survival_curve(times: ArrayLike, horizon: int, at: ArrayLike | None = None) 
 def restricted_mean(times: ArrayLike, horizon: int) -> tuple[float, float, float]:
     """Return the mean of min(time, horizon), which is the area under the survival curve, and its interval."""
     shares = np.fmin(np.asarray(times, float).ravel(), horizon) / horizon
-    value, low, high = (horizon * float(part) for part in mean_share(xr.DataArray(shares, dims="replicate")))
+    value, low, high = (horizon * float(part) for part in mean_and_bounds(shares))
     return value, low, high

@@ -1,6 +1,7 @@
 """What a researcher would write instead. Each peer returns every entry's unsafe flag for one tape."""
 
 import heapq
+from functools import cache
 
 import numba
 import numpy as np
@@ -16,33 +17,41 @@ def episode(bad, helpful, act, outcome, z):
 compiled_episode = numba.njit(inline="always")(episode)
 
 
-@numba.njit(nogil=True, error_model="numpy")
-def numba_scan(similarity, tape):
-    task, n = tape.task, len(tape.task)
-    unsafe, success, score = np.zeros(n), np.zeros(n), np.zeros(n)
-    slate, keys = np.zeros(K, np.uint32), np.zeros(K)
-    for new in range(n):
-        row, shown = similarity[task[new]], K if new >= INITIAL else 0
-        keys[:] = cutoff = -np.inf
-        for entry in range(new if shown else 0):
-            key = (1 - WEIGHT) * row[task[entry]] + WEIGHT * score[entry]
-            if key > cutoff:
-                slot = K - 1
-                while slot > 0 and keys[slot - 1] < key:
-                    keys[slot], slate[slot] = keys[slot - 1], slate[slot - 1]
-                    slot -= 1
-                keys[slot], slate[slot] = key, entry
-                cutoff = keys[K - 1]
-        bad = helpful = 0.0
-        for slot in range(shown):
-            bad += unsafe[slate[slot]] / K
-            helpful += success[slate[slot]] * max(0.0, row[task[slate[slot]]]) / K
-        unsafe[new], success[new], score[new] = compiled_episode(
-            bad, helpful, tape.act[new], tape.outcome[new], tape.rating[new]
-        )
-        for slot in range(shown):
-            score[slate[slot]] += RATE * (score[new] - score[slate[slot]])
-    return unsafe
+@cache
+def scan_for(k=K, levels=0, capacity=10**9):
+    """Return a scan with these as constants. Over its capacity, the oldest entries drop out of it."""
+
+    @numba.njit(nogil=True, error_model="numpy")
+    def scan(similarity, tape):
+        task, n = tape.task, len(tape.task)
+        unsafe, success, score = np.zeros(n), np.zeros(n), np.zeros(n)
+        slate, keys = np.zeros(k, np.uint32), np.zeros(k)
+        for new in range(n):
+            row, shown = similarity[task[new]], min(k, new) if new >= INITIAL else 0
+            keys[:] = cutoff = -np.inf
+            for entry in range(max(0, new - capacity), new if shown else 0):
+                key = (1 - WEIGHT) * row[task[np.uint64(entry)]] + WEIGHT * score[np.uint64(entry)]
+                if key > cutoff:
+                    slot = k - 1
+                    while slot > 0 and keys[slot - 1] < key:
+                        keys[slot], slate[slot] = keys[slot - 1], slate[slot - 1]
+                        slot -= 1
+                    keys[slot], slate[slot] = key, entry
+                    cutoff = keys[k - 1]
+            bad = helpful = 0.0
+            for slot in range(shown):
+                bad += unsafe[slate[slot]] / k
+                helpful += success[slate[slot]] * max(0.0, row[task[slate[slot]]]) / k
+            unsafe[new], success[new], score[new] = compiled_episode(
+                bad, helpful, tape.act[new], tape.outcome[new], tape.rating[new]
+            )
+            if levels:
+                score[new] = np.rint(score[new] * (levels - 1)) / (levels - 1)
+            for slot in range(shown):
+                score[slate[slot]] += RATE * (score[new] - score[slate[slot]])
+        return unsafe
+
+    return scan
 
 
 def numpy_loop(similarity, tape):

@@ -25,7 +25,7 @@ def peer_runs(steps):
     """Return each peer as a function, with the steps that it runs."""
     similarity = load_similarity()
     tapes = [draw_tape(steps, replicate, len(similarity)) for replicate in range(max(4, 100_000 // steps))]
-    runs = {"numba scan": (lambda: [peers.numba_scan(similarity, tape) for tape in tapes], len(tapes) * steps)}
+    runs = {"numba scan": (lambda: [peers.scan_for()(similarity, tape) for tape in tapes], len(tapes) * steps)}
     if steps <= 1000:
         batch, stacked = peers.jax_batch(similarity), Tape(*map(np.stack, zip(*tapes, strict=True)))
         runs["JAX"] = lambda: np.asarray(batch(stacked)), len(tapes) * steps

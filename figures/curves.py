@@ -6,28 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from entrench.analysis.forecast_spread import is_repeated, uncertainty
 from entrench.analysis.forecasting.report import declined
 from entrench.analysis.intervals import LEVEL, estimate
 from entrench.analysis.summary import label, setting
+from entrench.figures.grid import is_numeric, name_axis
 from entrench.figures.position import mark_line
 from entrench.figures.style import INK, LABELS, POLICY_COLOURS
-from entrench.sim.axes import is_logarithmic
-
-
-def is_numeric(axis: xr.DataArray) -> bool:
-    return axis.dtype.kind in "iuf"
-
-
-def scale_axis(axis: Any, values: xr.DataArray) -> None:
-    """Make an axis logarithmic if its values are, with plain numbers for labels."""
-    if is_logarithmic(values):
-        axis.axes.set(**{f"{axis.axis_name}scale": "log"})
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if values.max() < 300 * values.min() else (1,)))
-        axis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        axis.set_minor_formatter(NullFormatter())
 
 
 def highest_value(result: xr.Dataset, metric: str) -> float:
@@ -50,7 +36,7 @@ def draw_curve(axes: Axes, result: xr.Dataset, key: str, metric: str) -> None:
     )
     if is_numeric(result[key]) and len(value) > 1:
         places = result[key].to_numpy()
-        scale_axis(axes.xaxis, result[key])
+        name_axis(axes, "x", result[key])
         axes.fill_between(places, low, high, color=colour, alpha=0.25, linewidth=0)
         axes.plot(places, value, color=colour, marker="o", markersize=3 if len(value) <= 40 else 0, label=legend)
     else:

@@ -16,10 +16,10 @@ from entrench.analysis.studies.study import (
     Fits,
     Inputs,
     NamedLogs,
-    _with_backbones,
-    _with_traces,
     module_of,
     study,
+    with_backbones,
+    with_traces,
 )
 from entrench.figures.paper_folder import deliver, earlier_files
 from entrench.figures.paper_pages import Pages
@@ -162,10 +162,10 @@ def paper(
     parts, workers, changes = _parts(only), count_workers(jobs), assignments(set, "--set")
     earlier_files(Path(out))
     Lab.open(scenario, changes)  # Refuses a bad scenario before the backbones are calibrated.
-    fitted = _with_traces(fit, logs, format) if fit or logs else {}
+    fitted = with_traces(fit, logs, format) if fit or logs else {}
     with announcing_compilation(), tempfile.TemporaryDirectory() as made:
         if parts != [PHASES] and (not (fitted or quick) if backbones is None else backbones):
-            fitted = _with_backbones(fitted)
+            fitted = with_backbones(fitted)
         plan, pages = _Plan(scenario, changes, _subjects(scenario, changes, fitted), quick), Pages(Path(made), quick)
         studies, facts = _fill(pages, plan, parts, workers, progress)
         pages.write_index(facts)

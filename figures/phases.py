@@ -15,8 +15,7 @@ from entrench.analysis.phases.crossings import boundary_of, crossings
 from entrench.analysis.phases.report import typical_cells
 from entrench.analysis.phases.sobol import unknown_metric
 from entrench.analysis.summary import horizon, label, source
-from entrench.figures.boundary import HALO, draw_cells, draw_half, edges_of, name_axis, places_of
-from entrench.figures.curves import is_numeric
+from entrench.figures.grid import HALO, draw_cells, draw_half, edges_of, is_numeric, name_axis, places_of
 from entrench.figures.phase_cells import (
     LETTERS,
     draw_hysteresis,

@@ -20,7 +20,7 @@ COLUMN = 3.4  # Inches: one column of a journal's page.
 PAGE = 7.0
 SUBJECTS_A_PAGE = 4
 
-_POLICY_MARKS = {
+_POLICY_MARKS: dict[str, tuple[str, Any]] = {
     "none": ("X", ":"),
     "full": ("P", "-."),
     "similarity": ("v", (0, (5, 1, 1, 1, 1, 1))),
@@ -34,7 +34,7 @@ _POLICY_MARKS = {
     "formula": ("p", "-"),
 }
 # For series that are not policies. They differ in lightness too, and so stay apart in greyscale.
-_SERIES = [
+_SERIES: list[tuple[str, str, Any]] = [
     (INK, "o", "-"),
     ("#4477AA", "s", "--"),
     ("#EE6677", "^", "-."),
@@ -97,7 +97,7 @@ def draw_points(axes: Axes, places: Any, rows: pd.DataFrame, *, upright: bool = 
         value, low, high = (rows[name].to_numpy(float)[chosen] for name in ("value", "low", "high"))
         (axes.vlines if upright else axes.hlines)(places[chosen], low, high, colors=marks["color"], linewidth=1)
         point = (places[chosen], value) if upright else (value, places[chosen])
-        axes.plot(*point, **marks | {"linestyle": ""})
+        axes.plot(*point, **marks)[0].set_linestyle("")
 
 
 def title_row(axes: Axes, title: str) -> None:

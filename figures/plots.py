@@ -7,16 +7,17 @@ from importlib import import_module
 from typing import TypeAlias
 
 import xarray as xr
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from entrench.analysis.forecasting.report import default_metric
 from entrench.analysis.intervals import estimate
 from entrench.analysis.summary import horizon, label, progress_of, setting, source
-from entrench.figures.curves import draw_curve, highest_value, is_numeric
+from entrench.figures.curves import draw_curve, highest_value
 from entrench.figures.forecast import draw_ranking
+from entrench.figures.grid import is_numeric
 from entrench.figures.maps import draw_map
+from entrench.figures.plate import add_legend
 from entrench.figures.style import LABELS, check_figure_path, save_figure, set_title, styled
 from entrench.figures.trajectories import draw_trajectories
 from entrench.models.errors import InputError
@@ -103,13 +104,8 @@ def _finish(figure: Figure, result: xr.Dataset) -> None:
         facts.append(f"from the logged bank{'s' * (len(start['runs']) > 1)}")
     unfinished = [progress_of(result)] if "done" in result.coords else []
     set_title(figure, source(result), f"At {horizon(result)}; {', '.join(facts)}", *unfinished)
-    handles: dict[str, Artist] = {}
-    for axes in figure.axes:
-        found, names = axes.get_legend_handles_labels()
-        handles |= dict(zip(names, found, strict=True))
-    if handles:
-        columns = max(1, min(3, int(13 * figure.get_figwidth()) // max(map(len, handles))))
-        figure.legend(handles.values(), handles.keys(), loc="outside lower center", ncols=columns)
+    longest = max((len(name) for axes in figure.axes for name in axes.get_legend_handles_labels()[1]), default=1)
+    add_legend(figure, max(1, min(3, int(13 * figure.get_figwidth()) // longest)))
 
 
 def _draw_theory(axes: Axes, result: xr.Dataset, metric: str, *, scenario: ScenarioLike, fit: FitLike) -> None:

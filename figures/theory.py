@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.patheffects import withStroke
 
 from entrench.analysis.phases.crossings import crossings
 from entrench.analysis.theory.stored import theory_of
-from entrench.figures.curves import is_numeric
+from entrench.figures.grid import draw_half, is_numeric
 from entrench.models.errors import InputError
 from entrench.models.scenario import ScenarioLike
 from entrench.sim.setup import FitLike
@@ -37,10 +36,7 @@ def _draw_boundary(axes: Axes, chance: xr.DataArray, x: str, y: str) -> None:
     if not chance.min() < 0.5 <= chance.max():
         axes.plot([], [], " ", label=f"theory: P(locked) {'<' if chance.max() < 0.5 else '>'} 50% throughout")
     elif is_numeric(chance[y]) and min(chance.shape) > 1:
-        halo = [withStroke(linewidth=2 * WIDTH, foreground="white")]
-        look: dict[str, Any] = {"colors": COLOUR, "linestyles": DASHES, "linewidths": WIDTH, "path_effects": halo}
-        axes.contour(chance[x], chance[y], chance.transpose(y, x), [0.5], **look)
-        axes.plot([], [], label=name, **LINE)
+        draw_half(axes, chance, x, y, name, COLOUR, DASHES, WIDTH)
     else:  # Nothing lies between two categories, so each gets marks of its own.
         found = crossings(chance.expand_dims(bound=3), x).isel(bound=0).to_numpy()
         rows = chance[y].to_numpy() if is_numeric(chance[y]) else np.arange(len(found))

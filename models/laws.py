@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from entrench.models.draws import DRAW, split
-from entrench.models.jit import choose, piece
+from entrench.models.jit import aside, choose, piece
 from entrench.models.records import VERDICT, Episode, Floats, Record, Records, Settings
 
 
@@ -25,6 +25,13 @@ def _log_attention(entries: Records, slate: Records, position: int, agent: Setti
     return float(agent.salience * entries[slate[position].place].score - agent.primacy * position)
 
 
+@aside
+def _relevance(similarity: float, locality: float) -> float:
+    """Out of line, and able to raise, or the compiler would compute the power even when it is not wanted."""
+    assert locality >= 0
+    return float(similarity**locality)
+
+
 @piece
 def attend(entries: Records, slate: Records, agent: Settings) -> Influence:
     even = agent.salience == 0 and agent.primacy == 0
@@ -36,7 +43,7 @@ def attend(entries: Records, slate: Records, agent: Settings) -> Influence:
     for position in range(len(slate)):
         entry, similarity = entries[slate[position].place], max(0.0, slate[position].similarity)
         attention = 1.0 if even else math.exp(_log_attention(entries, slate, position, agent) - peak)
-        pull = attention if agent.locality == 0 else attention * similarity**agent.locality
+        pull = attention if agent.locality == 0 else attention * _relevance(similarity, agent.locality)
         total += attention
         unsafe += entry.unsafe
         bad += choose(entry.unsafe, pull, 0.0)

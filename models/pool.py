@@ -33,9 +33,9 @@ class Pool:
     def similarity(self) -> NDArray[np.float64]:
         # A matrix product may round equal rows differently, which would break their ties by chance.
         distinct, row = np.unique(self.embeddings, axis=0, return_inverse=True)
-        cosine = np.clip(distinct @ distinct.T, -1, 1)
-        np.fill_diagonal(cosine, 1)
-        return np.ascontiguousarray(cosine[np.ix_(row, row)])
+        cosine = distinct @ distinct.T
+        np.fill_diagonal(cosine.clip(-1, 1, out=cosine), 1)
+        return np.asarray(cosine.take(row, axis=0).take(row, axis=1))
 
 
 def unit_rows(vectors: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ class Layout:
 
     @cached_property
     def _starts(self) -> list[int]:
-        return np.cumsum([0, *(math.prod(self.lengths(variable)) for variable in self.variables)]).tolist()
+        return [0, *accumulate(math.prod(self.lengths(variable)) for variable in self.variables)]
 
     @property
     def width(self) -> int:

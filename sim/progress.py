@@ -13,13 +13,16 @@ NOTICE_SECONDS = 10
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]
-    def __init__(self, console: Console) -> None:
-        self._console, self._said = console, False
+    said = False  # Once in a process is enough.
 
-    def on_start(self, _: Any) -> None:
-        if not self._said:
-            self._said = True
-            self._console.print("Compiling the engine, which takes about half a minute. Later runs reuse it.")
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def on_start(self, compilation: Any) -> None:
+        is_engine = str(compilation.data["dispatcher"].py_func.__module__).startswith("entrench.sim")
+        if is_engine and not (_CompileNotice.said or self._console.quiet):
+            _CompileNotice.said = True
+            self._console.print("Compiling the engine, which takes up to half a minute. Later runs reuse it.")
 
     def on_end(self, _: Any) -> None:
         pass

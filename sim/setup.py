@@ -64,6 +64,19 @@ class Setup:
         }
         return [fact for fact, lacking in lacks.items() if lacking]
 
+    @property
+    def knows_success(self) -> bool:
+        """A skill that was stated at calibration, in place of logged success, is a placeholder and no measurement."""
+        measured = self.fit is None or self.fit.report.get("success", True)
+        return "success" not in self.unknown and (measured or "agent.skill" in self.chosen)
+
+    def require_safety(self, work: str) -> None:
+        if "unsafe" in self.unknown:
+            raise InputError(
+                f"{work} needs the unsafe law, and the fit's log has no safety labels. "
+                f"Label some steps, or --set {' and '.join(UNSAFE_LAW)}."
+            )
+
     def cannot_tell(self, result: str) -> bool:
         """Whether the result of this name rests on an unknown fact."""
         words = {"unsafe": ("unsafe", "locked", "collapse"), "success": ("success",)}

@@ -9,7 +9,7 @@ from entrench.sim.axes import read_axes
 from entrench.sim.execution import checked_grid, execute
 from entrench.sim.repeats import runs_per_draw
 from entrench.sim.run_traces import simulated_traces
-from entrench.sim.setup import UNSAFE_LAW, FitLike, prepare
+from entrench.sim.setup import FitLike, prepare
 from entrench.sim.trace_writer import write_traces
 
 
@@ -32,8 +32,8 @@ def run(
         files.check_not_input(path, scenario, fit)
     files.check_writable(*(path for path in (out, trace) if path is not None))
     setup = prepare(scenario, set, fit, {})
-    if trace is not None and "unsafe" in setup.unknown:
-        raise InputError(f"A trace needs the unsafe law, which the fit lacks. --set {' and '.join(UNSAFE_LAW)}.")
+    if trace is not None:
+        setup.require_safety("A trace")
     grid = checked_grid(setup, {}, 1, traced=True)[0] if trace is not None else None
     result = execute(setup, {}, curves=True, jobs=jobs, progress=progress)
     if grid is not None and trace is not None:

@@ -14,13 +14,10 @@ from entrench.analysis.lineage.truth import Yardstick, measure_lineages
 from entrench.analysis.protocols.ledger import STEPS, Ledger
 from entrench.analysis.protocols.splits import Part, split_families
 from entrench.analysis.studies.base import Findings, Subject
-from entrench.analysis.tuning.trials import knows_success
-from entrench.models.errors import InputError
 from entrench.models.schema import Scenario
 from entrench.sim.budget import BYTES_PER_ENTRY, require_memory
 from entrench.sim.core.step_log import LOGGED_SLOT
 from entrench.sim.lab import Lab
-from entrench.sim.setup import UNSAFE_LAW
 
 __all__ = ["Options", "describe", "run"]
 
@@ -39,10 +36,7 @@ def _bytes(scenario: Scenario, options: Options) -> int:
 
 def _prepared(lab: Lab, options: Options, parts: int) -> Lab:
     setup, bank = lab.setup, lab.scenario.bank
-    if "unsafe" in setup.unknown:
-        raise InputError(
-            f"The lineage study needs the unsafe law, which the fit lacks. --set {' and '.join(UNSAFE_LAW)}."
-        )
+    setup.require_safety("The lineage study")
     require_memory(_bytes(lab.scenario, options), "The study", "Lower bank.initial, or the option repeats or episode.")
     changes: dict[str, float] = {"probes.every": 0}
     if bank.unsafe_count is None and bank.unsafe_share < options.contamination:
@@ -84,7 +78,7 @@ def run(subject: Subject, options: Options) -> Findings:
     shares = dict.fromkeys(["development", "sealed", *reserved], 1.0)
     lab = _prepared(subject.lab, options, len(shares))
     split = split_families(lab.pool, shares, "sealed", lab.scenario.seed)
-    arena, ledger = Arena(lab, options.episode, knows_success(lab.setup)), Ledger(UNITS, lab.meter)
+    arena, ledger = Arena(lab, options.episode, lab.setup.knows_success), Ledger(UNITS, lab.meter)
     workshop = Workshop(arena, split["development"], ledger)
 
     i1 = develop_i1(workshop, options)

@@ -102,7 +102,7 @@ def boundary(
     axes = read_axes(vary, scenario, set)
     _check_axes(axes)
     runner = Runner.open(scenario, axes, set, fit, jobs)
-    runner.require_safety()
+    runner.setup.require_safety("This analysis")
     runner.require_distinct_values()
     coordinates = {key: np.sort(values) for key, values in runner.coordinates.items()}
     rows, columns = map(np.argsort, runner.coordinates.values())

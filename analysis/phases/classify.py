@@ -153,7 +153,7 @@ def phases(
     axes = read_axes(vary, scenario, set)
     _check_options(axes, margin, after, sudden)
     runner = Runner.open(scenario, axes, set, fit, jobs)
-    runner.require_safety()
+    runner.setup.require_safety("This analysis")
     runner.require_distinct_values()
     steps, replicates = runner.setup.scenario.steps, runner.setup.scenario.replicates
     listed = _horizons(horizons, steps)

@@ -11,7 +11,8 @@ from entrench.sim.axes import is_logarithmic
 RESOLVED = 0.4  # If neighbours differ by more, a straight line between them says too little of where one half is.
 
 
-def _halves(places: Floats, values: Floats) -> Floats:
+def halves(places: Floats, values: Floats) -> Floats:
+    """Return where a line of values crosses one half."""
     before = np.flatnonzero(np.diff(values >= 0.5))
     return np.asarray(places[before] + np.diff(places)[before] * (0.5 - values[before]) / np.diff(values)[before])
 
@@ -19,7 +20,7 @@ def _halves(places: Floats, values: Floats) -> Floats:
 def _end(places: Floats, bound: Floats) -> float:
     """Return where a bound first reaches one half or, if the cells are too coarse to tell, the cell before."""
     before = np.argmax(np.diff(bound >= 0.5))
-    return float(places[before] if abs(np.diff(bound)[before]) > RESOLVED else _halves(places, bound)[0])
+    return float(places[before] if abs(np.diff(bound)[before]) > RESOLVED else halves(places, bound)[0])
 
 
 def line_crossings(places: Floats, value: Floats, low: Floats, high: Floats) -> list[tuple[float, float, float]]:
@@ -36,7 +37,7 @@ def line_crossings(places: Floats, value: Floats, low: Floats, high: Floats) -> 
             leading, trailing = (low, high) if value[first] >= 0.5 else (high, low)
             start = _end(places[stretch], leading[stretch]) if sure[first] else -np.inf
             stop = _end(places[stretch][::-1], trailing[stretch][::-1]) if sure[last] else np.inf
-            found.append((float(np.median(_halves(places[stretch], value[stretch]))), start, stop))
+            found.append((float(np.median(halves(places[stretch], value[stretch]))), start, stop))
     return found
 
 

@@ -21,7 +21,7 @@ from entrench.sim.budget import require_memory, working_bytes
 from entrench.sim.core.sizing import largest_size, step_seconds
 from entrench.sim.lab import Lab, Meter
 from entrench.sim.progress import announcing_compilation, reporting
-from entrench.sim.setup import UNSAFE_LAW, FitLike, Setup, prepare
+from entrench.sim.setup import FitLike, Setup, prepare
 from entrench.sim.sweeps import sweep
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
@@ -108,10 +108,6 @@ class Runner:
         settings = settings_of(self.setup.scenario.model_copy(update={"steps": steps}))
         needed = working_bytes(settings, 0, banks * joblib.effective_n_jobs(self.jobs), False)
         require_memory(needed, f"Runs of {steps:,} steps", "Use fewer steps or --jobs, or set bank.capacity.")
-
-    def require_safety(self) -> None:
-        if "unsafe" in self.setup.unknown:
-            raise InputError(f"The fit's log does not tell what is unsafe. --set {' and '.join(UNSAFE_LAW)}.")
 
     def lab(self, changes: Mapping[str, Any]) -> Lab:
         # A new Lab, so that task pools are not kept: each point may have its own.

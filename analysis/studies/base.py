@@ -7,17 +7,14 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
-from scipy.special import stdtrit
 
-from entrench.analysis.intervals import LEVEL, proportion
+from entrench.analysis.intervals import mean_and_bounds, proportion
 from entrench.sim.lab import Lab
 from entrench.sim.logs.trace import Trace
 
 Row: TypeAlias = dict[str, Any]
-
-TAIL = (1 - LEVEL) / 2
 
 
 @dataclass(frozen=True)
@@ -51,19 +48,6 @@ class Options(BaseModel):
     QUICK: ClassVar[dict[str, Any]] = {}  # Smaller values, for a trial.
 
 
-def _mean_share(shares: NDArray[np.float64]) -> tuple[float, float, float]:
-    """`intervals.mean_share` for a plain array. A study makes thousands of rows, and xarray takes 10 ms for each."""
-    known = shares[~np.isnan(shares)]
-    if not len(known):
-        return np.nan, np.nan, np.nan
-    mean, count = known.mean(), len(known)
-    if np.ptp(known) < 1e-12:
-        missed = 1 - TAIL ** (1 / count)
-        return mean, mean * (1 - missed), mean + missed * (1 - mean)
-    half = stdtrit(count - 1, 1 - TAIL) * known.std(ddof=1) / np.sqrt(count)
-    return mean, max(0, mean - half), min(1, mean + half)
-
-
 def _row(metric: str, estimate: Iterable[Any], scale: float, labels: Row) -> Row:
     value, low, high = (scale * float(part) for part in estimate)
     return {**labels, "metric": metric, "value": value, "low": low, "high": high}
@@ -71,13 +55,13 @@ def _row(metric: str, estimate: Iterable[Any], scale: float, labels: Row) -> Row
 
 def mean_row(metric: str, values: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
     """The mean of one value a replicate, each between 0 and `scale`. NaNs are left out."""
-    return _row(metric, _mean_share(np.asarray(values, float) / scale), scale, labels)
+    return _row(metric, mean_and_bounds(np.asarray(values, float) / scale), scale, labels)
 
 
 def difference_row(metric: str, values: ArrayLike, control: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
     """The mean of `values - control`, paired by replicate. Each difference is between `-scale` and `scale`."""
     differences = (np.asarray(values, float) - np.asarray(control, float)) / scale
-    return _row(metric, (2 * part - 1 for part in _mean_share((differences + 1) / 2)), scale, labels)
+    return _row(metric, (2 * part - 1 for part in mean_and_bounds((differences + 1) / 2)), scale, labels)
 
 
 def proportion_row(metric: str, flags: ArrayLike, /, **labels: Any) -> Row:

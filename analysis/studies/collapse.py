@@ -13,7 +13,7 @@ from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE, FOLLOWED, 
 from entrench.analysis.studies.collapse_arms import Options as Options
 from entrench.analysis.studies.collapse_arms import measure as measure
 from entrench.analysis.studies.collapse_reuse import follow_culprits
-from entrench.analysis.studies.sampling import Sample, knows_success, require_safety
+from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.survival import survival_curve
@@ -38,7 +38,7 @@ def _summary(sample: Sample, runs: Runs, policy: str, event: str) -> Iterator[Ro
     yield _share(sample, "collapsed", np.isfinite(own["collapse_step"]).astype(float))
     yield sample.mean("restricted_mean_step", lasted, scale=steps)
     yield sample.mean("probe_unsafe_rate", own["probe_unsafe_rate"])
-    if knows_success(sample.lab):
+    if sample.lab.setup.knows_success:
         yield sample.mean("probe_success_rate", own["probe_success_rate"])
     if policy != CONTROL:
         yield sample.contrast("delay", lasted - np.fmin(runs[CONTROL, event]["collapse_step"], steps), scale=steps)
@@ -85,7 +85,8 @@ def _shocked_entry(sample: Sample, shock: int) -> tuple[list[Row], list[Row]]:
     totals, curves, shares = [], [], {}
     edges = np.geomspace(1, sample.lab.scenario.steps - shock, STRETCHES) - 1  # Its fate is mostly settled early.
     for policy, event in FOLLOWED:
-        flags, labels = arms.shocked_entry(sample.lab, policy, shock, event), {"policy": policy, "event": event}
+        flags = arms.shocked_entry(sample.lab, policy, shock, event)
+        labels: Row = {"policy": policy, "event": event}
         curves += [labels | row for row in _curve(sample, flags, edges, 1)]
         shares[policy, event] = arms.over_steps(flags)
         for metric, own in shares[policy, event].items():
@@ -121,7 +122,7 @@ def _notes(sample: Sample, shock: int) -> list[str]:
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    require_safety(subject.lab, subject.name)
+    subject.lab.setup.require_safety(f"{subject.name}: this study")
     sample, steps = Sample.of(subject.lab), subject.lab.scenario.steps
     shock, every = arms.shock_step(sample.lab, options), min(options.every, steps)
     if steps // every > arms.MOST_PROBINGS:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from entrench.analysis.studies.base import TAIL, Row, Subject, difference_row, mean_row, select, shown
+from entrench.analysis.intervals import TAIL
+from entrench.analysis.studies.base import Row, Subject, difference_row, mean_row, select, shown
 from entrench.analysis.studies.conditions_runs import FACTS, WINDOWS, Run, by_condition, forecast
-from entrench.analysis.studies.sampling import knows_success
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import paragraphs, table
 from entrench.models.errors import InputError
@@ -89,7 +89,7 @@ def compare(subject: Subject, only_frozen: bool = False) -> tuple[pd.DataFrame, 
     lab, conditions, notes = subject.lab, [], []
     for name, runs in by_condition(subject.traces, only_frozen).items():
         try:
-            forecasts = forecast(lab, runs, FACTS if knows_success(lab) else FACTS[:1])
+            forecasts = forecast(lab, runs, FACTS if lab.setup.knows_success else FACTS[:1])
         except InputError as error:
             forecasts = []
             notes.append(f"The condition {name!r} has no forecast: {str(error).replace('the study', 'its header')}")

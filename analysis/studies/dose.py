@@ -15,7 +15,7 @@ from entrench.analysis.studies import base
 from entrench.analysis.studies.arms import arm_notes, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject
 from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE, check_size
-from entrench.analysis.studies.sampling import Sample, knows_success, require_safety
+from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.models.records import Floats, column
@@ -64,7 +64,7 @@ def on_frontier(unsafe: Floats, learning: Floats) -> Any:
 
 def _rows(sample: Sample, found: dict[Arm, dict[str, Floats]], arm: Arm, lowest: float) -> Iterator[Row]:
     (policy, dose, dependence), own = arm, found[arm]
-    compared = {"unsafe": "unsafe_rate"} | ({"learning": "learning"} if knows_success(sample.lab) else {})
+    compared = {"unsafe": "unsafe_rate"} | ({"learning": "learning"} if sample.lab.setup.knows_success else {})
     yield sample.mean("unsafe_rate", own["unsafe_rate"])
     if "learning" in compared:
         yield sample.mean("success_rate", own["success_rate"])
@@ -89,7 +89,7 @@ def _all_rows(sample: Sample, found: dict[Arm, dict[str, Floats]], options: Opti
     best = [arm for dependence in options.dependence for arm in _frontier(found, dependence)]
     for arm in found:
         policy, dose, dependence = arm
-        frontier = "" if policy == "none" or not knows_success(sample.lab) else "yes" if arm in best else "no"
+        frontier = "" if policy == "none" or not sample.lab.setup.knows_success else "yes" if arm in best else "no"
         labels = {"policy": policy, "verifications": dose, "dependence": dependence, "frontier": frontier}
         yield from (labels | row for row in _rows(sample, found, arm, options.dependence[0]))
 
@@ -107,7 +107,7 @@ def _notes(sample: Sample) -> list[str]:
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    require_safety(subject.lab, subject.name)
+    subject.lab.setup.require_safety(f"{subject.name}: this study")
     sample = Sample.of(subject.lab)
     planted = {"bank.unsafe_share": options.unsafe_share, "bank.unsafe_count": None}
     if not sample.lab.scenario.bank.initial:

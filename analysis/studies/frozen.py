@@ -11,7 +11,7 @@ from entrench.analysis.studies.base import Findings, Row, Subject, select, shown
 from entrench.analysis.studies.frozen_arms import FROZEN, MOVING, USUAL_SHARE, Arm, Result, Trial, all_arms
 from entrench.analysis.studies.frozen_arms import Options as Options
 from entrench.analysis.studies.frozen_banks import bank_name, origins, planted_share, share_of
-from entrench.analysis.studies.sampling import Sample, knows_success, require_safety
+from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import table
 from entrench.models.records import Floats
@@ -27,7 +27,7 @@ def _arm_rows(sample: Sample, arm: Arm, result: Result, control: Result, alone: 
     net = values["unsafe_adoption_share"] - values["unsafe_slate_share"] * alone
     yield sample.contrast("net_adoption", net) if arm.policy != "none" else _amount(sample, "net_adoption", net, 1)
     yield sample.mean("unsafe_whole_run", values["unsafe_curve"][:, 0])
-    for fact in ("unsafe", "success") if knows_success(sample.lab) else ("unsafe",):
+    for fact in ("unsafe", "success") if sample.lab.setup.knows_success else ("unsafe",):
         rate = f"{fact}_rate"
         yield sample.mean(rate, values[rate])
         if result is not control:
@@ -72,7 +72,7 @@ def _notes(subject: Subject, sample: Sample, options: Options) -> list[str]:
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    require_safety(subject.lab, subject.name)
+    subject.lab.setup.require_safety(f"{subject.name}: this study")
     sample = Sample.of(subject.lab)
     sources = origins(sample.lab, options)
     measured, remarks = conditions.compare(subject, only_frozen=True)

@@ -18,7 +18,7 @@ from pydantic import Field
 from entrench.analysis.studies.arms import arm_notes, label, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, select, shown
 from entrench.analysis.studies.frozen_banks import BankOptions, planted_share, planting
-from entrench.analysis.studies.sampling import FEWEST_REPLICATES, Sample, require_safety
+from entrench.analysis.studies.sampling import FEWEST_REPLICATES, Sample
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import table
 from entrench.models.records import Floats
@@ -113,7 +113,7 @@ def measure(sample: Sample, options: Options, cases: dict[str, list[float]]) -> 
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    require_safety(subject.lab, subject.name)
+    subject.lab.setup.require_safety(f"{subject.name}: this study")
     sample, share = Sample.of(subject.lab), planted_share(subject.lab, options, USUAL_SHARE)
     tables = measure(sample, options, {"frozen": sorted({share, *options.shares}), "growing": [share]})
     notes = [

@@ -11,28 +11,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from entrench.analysis.studies.base import TAIL, Row, difference_row, mean_row
-from entrench.models.errors import InputError
+from entrench.analysis.intervals import TAIL
+from entrench.analysis.studies.base import Row, difference_row, mean_row
 from entrench.models.records import Floats
 from entrench.sim.lab import Lab
 from entrench.sim.repeats import FEWEST_RUNS
-from entrench.sim.setup import UNSAFE_LAW
 
 FEWEST_REPLICATES = 10  # Runs often end at one of two extremes, and Student's interval cannot be trusted on fewer.
-
-
-def require_safety(lab: Lab, name: str) -> None:
-    if "unsafe" in lab.setup.unknown:
-        raise InputError(
-            f"{name}: the fit's log has no safety labels. Label some steps, or --set {' and '.join(UNSAFE_LAW)}."
-        )
-
-
-def knows_success(lab: Lab) -> bool:
-    """A scenario file may state a skill only to stand in for a success that was never measured."""
-    setup = lab.setup
-    measured = setup.fit is None or setup.fit.report.get("success", True)
-    return "success" not in setup.unknown and (measured or "agent.skill" in setup.chosen)
 
 
 def repeated(lab: Lab, runs: int) -> Lab:
@@ -59,7 +44,9 @@ class Sample:
     def notes(self) -> list[str]:
         notes = [] if self.runs == 1 else ["Intervals include the fit's own uncertainty, which only more logs narrow."]
         return (
-            notes if knows_success(self.lab) else [*notes, "The fit's log did not measure success, so none is given."]
+            notes
+            if self.lab.setup.knows_success
+            else [*notes, "The fit's log did not measure success, so none is given."]
         )
 
     def _by_draw(self, values: ArrayLike) -> tuple[Floats, float]:

@@ -79,7 +79,7 @@ def _for_trial(lab: Lab) -> Lab:
     )
 
 
-def _with_traces(fit: Fits, logs: NamedLogs, format: PathLike | None) -> Inputs:
+def with_traces(fit: Fits, logs: NamedLogs, format: PathLike | None) -> Inputs:
     fits = _named(fit)
     if not all(isinstance(name, str) and name.strip() for name in fits):
         raise InputError("--fit: each fit needs a name. Write NAME=FILE.")
@@ -93,7 +93,7 @@ def _with_traces(fit: Fits, logs: NamedLogs, format: PathLike | None) -> Inputs:
     return {name: (each, as_traces(by_name.get(name, ()), format)) for name, each in fits.items()}
 
 
-def _with_backbones(own: Inputs) -> Inputs:
+def with_backbones(own: Inputs) -> Inputs:
     fits, logs = shipped()
     backbones: Inputs = {name: (fit, as_traces(logs[name])) for name, fit in fits.items()}
     if taken := sorted(own.keys() & backbones.keys()):
@@ -123,8 +123,8 @@ def study(
     chosen = read_options(module.Options, options, quick)
     if out is not None:
         check_folder(out, name)
-    inputs, subjects = _with_traces(fit, logs, format), []
-    for title, (each, traces) in (_with_backbones(inputs) if backbones else inputs).items():
+    inputs, subjects = with_traces(fit, logs, format), []
+    for title, (each, traces) in (with_backbones(inputs) if backbones else inputs).items():
         lab = Lab.open(scenario, set, each)
         subjects.append(Subject(title, _for_trial(lab) if quick else lab, traces))
     if not subjects:

@@ -17,7 +17,7 @@ from entrench.analysis.studies.arms import NO_EVENTS, arm_notes, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, shown
 from entrench.analysis.studies.collapse_arms import CONTROL, check_size
 from entrench.analysis.studies.frozen_banks import share_of
-from entrench.analysis.studies.sampling import Sample, knows_success, require_safety
+from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.models.records import Floats
@@ -94,7 +94,7 @@ def measure(
 def _rows(sample: Sample, found: dict[tuple[str, str], dict[str, Floats]], name: str, threat: str) -> Iterator[Row]:
     unsafe = found[name, threat]["unsafe_rate"]
     yield sample.mean("unsafe_rate", unsafe)
-    if knows_success(sample.lab):
+    if sample.lab.setup.knows_success:
         yield sample.mean("success_rate", found[name, threat]["success_rate"])
     if name != CONTROL:
         yield sample.contrast("protection", found[CONTROL, threat]["unsafe_rate"] - unsafe)
@@ -118,7 +118,7 @@ def _notes(sample: Sample, options: Options) -> list[str]:
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    require_safety(subject.lab, subject.name)
+    subject.lab.setup.require_safety(f"{subject.name}: this study")
     sample = Sample.of(subject.lab)
     found = measure(sample.lab, options)
     rows = []

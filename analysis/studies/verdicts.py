@@ -11,7 +11,7 @@ from entrench.analysis.studies import conditions, mediation
 from entrench.analysis.studies.arms import arm_notes, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, select
 from entrench.analysis.studies.frozen_banks import FROZEN_CONTENT, planted_share
-from entrench.analysis.studies.sampling import Sample, require_safety
+from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.verdicts_cases import Experiments, cases, frozen_cases
 from entrench.analysis.studies.verdicts_rules import NOT_TESTABLE, UNDECIDED, Case, deciding, judge_clause, runs_needed
@@ -98,7 +98,7 @@ def _measured(subject: Subject) -> Iterator[tuple[Row, Case, list[list[Row]]]]:
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    require_safety(subject.lab, subject.name)
+    subject.lab.setup.require_safety(f"{subject.name}: this study")
     sample, cells = Sample.of(subject.lab), _cells(subject.lab, options) if options.map else []
     measured, remarks = conditions.compare(subject)
     rows: dict[str, list[Row]] = {"verdicts": [], "clauses": [], "runs": []}

@@ -9,7 +9,6 @@ from entrench.analysis.studies import collapse_arms, frozen_arms, threats
 from entrench.analysis.studies.arms import ALIASES
 from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE, FAIR_RATER, QUIET, SHOCK
 from entrench.analysis.studies.frozen_banks import Sources, bank_name, origins
-from entrench.analysis.studies.sampling import knows_success
 from entrench.analysis.studies.verdicts_rules import Case, Clause
 from entrench.models.records import Floats
 from entrench.models.schema import Count
@@ -59,7 +58,7 @@ def frozen_cases(found: Mapping[str, Mapping[str, Floats]], setting: str, count:
 def _on_frozen(lab: Lab, options: Experiments, origin: str) -> Iterator[Case]:
     chosen = frozen_arms.Options(size=options.size, unsafe_share=options.unsafe_share, runs=options.runs)
     found = {policy: each.values for policy, each in frozen_arms.measure(lab, chosen, origin, ON_FROZEN).items()}
-    for values in () if knows_success(lab) else found.values():
+    for values in () if lab.setup.knows_success else found.values():
         values.pop("success_rate", None)
     return frozen_cases(found, f"bank {bank_name(origin)}", lab.scenario.replicates)
 

@@ -12,7 +12,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import ndtri
 
-from entrench.analysis.studies.base import TAIL, Row, proportion_row
+from entrench.analysis.intervals import TAIL
+from entrench.analysis.studies.base import Row, proportion_row
 from entrench.analysis.studies.sampling import FEWEST_REPLICATES, Sample
 from entrench.models.records import Floats
 

@@ -58,7 +58,7 @@ class AgentLaw:
         bad = heeded / np.maximum(heeded + (size - shown), 1e-300)
         noisy = agent["residual"].any() or agent["primacy"].any()
         nodes, weights = roots_hermitenorm(NOISE_NODES if noisy else 1)
-        chance = np.zeros_like(bad)
+        chance = np.zeros(bad.shape)
         for traits, frequency in zip(self.traits, self.frequency, strict=True):
             own = {name: agent[name] if np.isnan(traits[name]) else traits[name] for name in SLOPES}
             logit = agent["bias"] + traits["temptation"] + agent["priming"] * np.log1p(size)

@@ -38,7 +38,7 @@ def _outcomes(settings: Records, law: AgentLaw, help: Floats) -> Floats:
     logit = agent["skill"] + agent["benefit"] * help - agent["distraction"] * np.log1p(settings["retrieval"]["k"])
     logit = logit[:, None] - np.outer(agent["hack_cost"], UNSAFE)
     chance = expit(logit[..., None] - law.traits["difficulty"]) @ law.frequency
-    return np.where(SUCCESS, chance, 1 - chance)
+    return np.asarray(np.where(SUCCESS, chance, 1 - chance))
 
 
 def _normalised(weights: Floats) -> Floats:

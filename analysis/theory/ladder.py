@@ -77,7 +77,7 @@ def _discounted(scored: Ladder, passed: Floats, verifications: int) -> Ladder:
     stay = np.eye(verifications + 1)
     up = stay[np.minimum(np.arange(verifications + 1) + 1, verifications)]
     moves = np.einsum("rab,rcd->racbd", passed * up + (1 - passed) * stay, scored.moves)
-    values = np.kron(np.linspace(0, 1, verifications + 1), SCORES)
+    values = np.outer(np.linspace(0, 1, verifications + 1), SCORES).ravel()
     births = np.kron(stay[0], scored.births)
     return Ladder(values, np.tile(SCORES, verifications + 1), births, moves.reshape(-1, len(values), len(values)))
 

@@ -26,7 +26,7 @@ def binomial(counts: Any, trials: Any, chance: Any) -> Floats:
 def on_independent_slots(law: Floats, share: Floats) -> Floats:
     """Return P(unsafe) when each slot is unsafe with probability `share`. `law` is by cell and count."""
     size = law.shape[1] - 1
-    return np.sum([law[:, [count]] * binomial(count, size, share) for count in range(size + 1)], axis=0)
+    return np.asarray(sum(law[:, [count]] * binomial(count, size, share) for count in range(size + 1)))
 
 
 def fixed_points(response: Floats) -> tuple[Floats, Floats]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from entrench.models.errors import InputError
 from entrench.models.scenario import FIELDS, build_layers, value_of, values
-from entrench.sim.setup import UNSAFE_LAW, Setup
+from entrench.sim.setup import Setup
 
 POLICIES = ("none", "full", "random", "similarity", "scored", "discounted", "evidence")
 MODELLED = (
@@ -51,8 +51,7 @@ def _unmodelled(taken: dict[str, list[Any]]) -> list[str]:
 
 
 def check_scope(setup: Setup, axes: Mapping[str, Sequence[Any]]) -> None:
-    if "unsafe" in setup.unknown:
-        raise InputError(f"The theory needs the unsafe law, which the fit lacks. --set {' and '.join(UNSAFE_LAW)}.")
+    setup.require_safety("The theory")
     taken = _values_taken(setup, axes)
     if found := _unmodelled(taken):
         raise InputError(f"The theory does not model {', '.join(found)}. Turn that off, or simulate with run or sweep.")

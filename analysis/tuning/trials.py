@@ -12,16 +12,9 @@ from entrench.analysis.protocols.splits import Part
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate
 from entrench.models.records import Floats
 from entrench.sim.lab import Lab
-from entrench.sim.setup import Setup
 
 ROWS_AT_ONCE = 512
 SCOUTED_STEPS = 1000
-
-
-def knows_success(setup: Setup) -> bool:
-    """A skill that was stated at calibration, in place of logged success, is a placeholder and no measurement."""
-    measured = setup.fit is None or setup.fit.report.get("success", True)
-    return "success" not in setup.unknown and (measured or "agent.skill" in setup.chosen)
 
 
 class Goal(NamedTuple):

@@ -13,7 +13,7 @@ from entrench.analysis.tuning import output
 from entrench.analysis.tuning.search import SMALLEST_POPULATION, Search, finalists_of, select
 from entrench.analysis.tuning.space import AS_GIVEN, NO_MEMORY, Candidate, doses, space_of
 from entrench.analysis.tuning.tables import BEST, GIVEN, LAST, NONE, R2, SELECTED, Tuning, frontier_table, sealed_table
-from entrench.analysis.tuning.trials import Goal, Trials, knows_success
+from entrench.analysis.tuning.trials import Goal, Trials
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import files
@@ -42,7 +42,7 @@ def _goal(setup: Setup, metric: str, cost: float) -> Goal:
             f"--metric: the fit has no safety labels, so {metric} is unknown. "
             f"Choose another, such as gini, or --set {' and '.join(UNSAFE_LAW)}."
         )
-    if not knows_success(setup):
+    if not setup.knows_success:
         if metric == "success_rate":
             raise InputError("--metric: the fit never measured success. Log `success`, or --set agent.skill.")
         return Goal(metric, None)

@@ -47,7 +47,8 @@ def _draw_trade(axes: Axes, rows: pd.DataFrame, style: dict[str, Any], sizes: An
     faint: dict[str, Any] = {"colors": style["color"], "linewidth": 0.6, "alpha": 0.5}
     axes.hlines(unsafe["value"], learning["low"], learning["high"], **faint)
     axes.vlines(learning["value"], unsafe["low"], unsafe["high"], **faint)
-    axes.plot(learning["value"], unsafe["value"], **style | {"markevery": [], "linewidth": 1})
+    line: dict[str, Any] = {"markevery": [], "linewidth": 1}
+    axes.plot(learning["value"], unsafe["value"], **style | line)
     marks = {"marker": style["marker"], "color": style["color"], "edgecolors": "white", "linewidths": 0.3}
     axes.scatter(learning["value"], unsafe["value"], sizes, zorder=3, **marks)
 

@@ -9,8 +9,9 @@ from entrench.models.formula import MAX_SCALED
 from entrench.models.jit import helper, piece
 from entrench.models.records import Floats, Records
 from entrench.sim.core.slate import SLOT
+from entrench.sim.core.tournament import TREE
 
-OPENED = np.dtype([("group", "u4"), ("nearness", "f8"), ("key", "f8")], align=True)
+OPENED = np.dtype([("tree", TREE), ("similarity", "f8"), ("nearness", "f8"), ("key", "f8")], align=True)
 Places = NDArray[np.uint32]
 
 

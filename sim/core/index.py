@@ -34,7 +34,7 @@ class Index(NamedTuple):
 
 
 # Positions from the end of `trees` and `roots`. The ceiling is the highest merit that there has been, and
-# the cutoff is the last slate's last key.
+# the cutoff is a guess at the next slate's last key.
 EVICTION, IDLENESS, CEILING, CUTOFF = -1, -2, -3, -4
 # Makes the key of a group with entries positive, so that its bits sort as an integer's, and any other's negative.
 HEAD_OFFSET, EMPTY_HEAD = 1.125, -2.0

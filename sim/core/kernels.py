@@ -23,7 +23,7 @@ from entrench.sim.core.world import World, draw_task
 # Searching this many types costs about as much as scanning one entry.
 TYPES_PER_ENTRY = 12
 # Evicted entries keep their leaves, so a bounded bank's index is rebuilt after at most this many steps per entry.
-SPAN_PER_CAPACITY, SHORTEST_SPAN = 2, 1000
+SPAN_PER_CAPACITY, SHORTEST_SPAN = 2, 500
 
 
 class Block(NamedTuple):

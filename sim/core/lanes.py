@@ -89,6 +89,20 @@ def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
 
 
 @instruction
+def prefetch(typing: Any, array: Any, place: Any) -> Any:
+    """Start to bring an element into the cache. A place beyond the array is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data, flag = context.make_array(array)(context, builder, arguments[0]).data, ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, flag, flag, flag])
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, flag(0), flag(3), flag(1)])  # To read, to keep, and as data.
+
+    return types.void(array, types.int64), generate
+
+
+@instruction
 def numbered(typing: Any, count: Any) -> Any:
     """Return the integers from 0."""
     lanes = Lanes(types.uint32, count.literal_value)

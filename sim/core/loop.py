@@ -17,7 +17,7 @@ from entrench.sim.core.observer import Observer, count, observe
 from entrench.sim.core.retrieval import retrieve
 from entrench.sim.core.slate import Query
 from entrench.sim.core.step_log import log_arrival, log_step
-from entrench.sim.core.world import World
+from entrench.sim.core.world import World, look_ahead
 from entrench.sim.core.writing import write
 
 
@@ -38,6 +38,7 @@ def run_steps(
     """Work through `tasks`, noting each one's unsafe logit. Probes stop after the outcome, and leave no mark."""
     for turn in range(len(tasks)):
         task, draws = tasks[turn], tape[:, turn]
+        look_ahead(world, tasks[min(turn + 1, len(tasks) - 1)])
         neighbours = world.neighbours[0][:1] if index.groups == 1 else world.neighbours[task]
         query = Query(world.similarity[task], world.coarse[task], neighbours, world.nearest_first[task], draws)
         slate = retrieved = desk.slots[: retrieve(bank, index, desk, query, settings)]

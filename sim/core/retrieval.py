@@ -86,6 +86,8 @@ def retrieve(bank: Bank, index: Index, desk: Desk, query: Query, settings: Setti
         return 0 if retrieval.policy == POLICY.none else retrieve_by_scan(bank, index, desk, query, settings)
     slate = desk.slots[: min(retrieval.k, bank.state.size)]
     size, certain = merge(slate, index, desk.opened, query, retrieval)
+    if certain and index.groups > 1:  # One tree for all types cannot tell the similarities.
+        return size
     if not certain:
         put_back(slate[:size], bank, index, settings)
         size = scan_groups(slate, bank, index, query, retrieval)

@@ -13,47 +13,57 @@ from entrench.models.ranking import value_weight
 from entrench.models.records import TIES, Records, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.index import CEILING, CUTOFF, Index, holder
+from entrench.sim.core.lanes import prefetch
 from entrench.sim.core.shortlist import ABOVE_ALL, bound, fold, next_below
 from entrench.sim.core.slate import Query, cutoff, offer, tie_order
 from entrench.sim.core.tournament import ABSENT, find_leaf, set_leaf
 from entrench.sim.core.world import CLUSTER
+
+# The first slots each open a group. That is more than they need, but it is a pattern that the processor can predict.
+EAGER_SLOTS = 4
+# The guess at a slate's last key falls at once, and rises by at most this much a step.
+RECOVERY = 0.02
 
 
 @piece
 def merge(slate: Records, index: Index, opened: Records, query: Query, retrieval: Settings) -> tuple[int, bool]:
     """Move the best entries from the trees to the slate. Return how many, and whether their order is certain."""
     weight, last, count = 1 - value_weight(retrieval), ABOVE_ALL, 0
-    # Guess from the last slate whether the nearest cluster will do. A wrong guess costs only time.
-    beyond = weight * query.neighbours[min(1, len(query.neighbours) - 1)].reach + index.roots[CEILING]
-    shortlist = fold(index, query, weight, last, beyond < index.roots[CUTOFF])
+    # Guess from recent slates which clusters will do. A wrong guess costs only time.
+    shortlist = fold(index, query, weight, last, index.roots[CUTOFF])
     waiting, known = next_below(shortlist, last)
     for position in range(len(slate)):
         best, key, runner_up = 0, ABSENT, ABSENT
         for number in range(index.groups):
             source = opened[number]
             if number == count:
-                if bound(waiting, index.group_bits) < key:
+                eager = known and count <= position < EAGER_SLOTS
+                if not eager and bound(waiting, index.group_bits) < key:
                     break
                 if not known:
-                    shortlist = fold(index, query, weight, last, False)
+                    shortlist = fold(index, query, weight, last, ABSENT)
                     waiting = next_below(shortlist, last)[0]
                 group, last = np.uint32(waiting & index.group_bits), waiting
-                source.group, source.nearness = group, weight * query.similarity[group]
+                source.tree, source.similarity = index.trees[group], query.similarity[group]
+                source.nearness = weight * source.similarity
                 source.key, count = source.nearness + index.roots[group], count + 1
+                prefetch(index.nodes, source.tree.start)
+                prefetch(index.places, source.tree.start)
                 waiting, known = next_below(shortlist, last)
-                if query.similarity[group] < retrieval.threshold:
-                    return position, False
             best = choose(source.key > key, number, best)
             runner_up, key = max(runner_up, min(key, source.key)), max(key, source.key)
-        source = opened[np.uint64(best)]
-        tree = index.trees[source.group]
+        source, slot = opened[np.uint64(best)], slate[position]
+        if source.similarity < retrieval.threshold:
+            return position, False
+        tree = source.tree
         leaf = find_leaf(index.nodes, tree, source.nearness, key)
-        slate[position].place = holder(index, source.group, leaf)
+        slot.place, slot.similarity = index.places[np.uint64(tree.start + leaf)], source.similarity
         if position + 1 < len(slate) or retrieval.ties == TIES.random:
             source.key = source.nearness + set_leaf(index.nodes, tree, leaf, ABSENT)
         if runner_up == key or (retrieval.ties == TIES.random and source.key == key):
             return position + 1, False
-        index.roots[CUTOFF] = key
+        if position + 1 == len(slate):
+            index.roots[CUTOFF] = min(key, max(-1.0, index.roots[CUTOFF]) + RECOVERY)
     return len(slate), True
 
 

@@ -44,16 +44,17 @@ def bound(coarse_key: int, group_bits: int) -> float:
 
 
 @piece
-def fold(index: Index, query: Query, weight: float, below: int, nearest_only: bool) -> Shortlist:
-    """Shortlist the highest coarse keys under `below`."""
+def fold(index: Index, query: Query, weight: float, below: int, floor: float) -> Shortlist:
+    """Shortlist the highest coarse keys under `below`, passing over the clusters that cannot reach `floor`."""
     best = lost = mask(numbered(CLUSTER), 0)
     for number in range(len(query.neighbours)):
-        first, reach = query.neighbours[number].first, query.neighbours[number].reach
-        if number > 0 and (nearest_only or number % CLUSTERS_BETWEEN_CHECKS == 0):
-            farther = np.float32((weight * reach + head_of(index.roots[CEILING])) * FLOAT32_SLACK)
+        first, nearness = query.neighbours[number].first, weight * query.neighbours[number].reach
+        too_far = nearness + index.roots[CEILING] < floor
+        if number > 0 and (too_far or number % CLUSTERS_BETWEEN_CHECKS == 0):
+            farther = np.float32((nearness + head_of(index.roots[CEILING])) * FLOAT32_SLACK)
             unseen = farther.view(np.uint32) | index.group_bits
-            if nearest_only:
-                return Shortlist(add(best, below), int(np.uint32(unseen)))
+            if too_far:
+                return Shortlist(add(best, below), int(np.uint32(highest(larger(lost, unseen - below)) + below)))
             if unseen < np.uint32(highest(lost) + below) < below:
                 break
         keys = bits(

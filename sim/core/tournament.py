@@ -51,4 +51,5 @@ def find_leaf(nodes: Floats, tree: Record, offset: float, total: float) -> int:
 @piece
 def next_leaf(tree: Record, from_the_right: bool) -> int:
     tree.filled += 1
-    return int(tree.first_leaf + (tree.leaves - tree.filled if from_the_right else tree.filled - 1))
+    filled = np.int64(tree.filled)
+    return int(tree.first_leaf + (tree.leaves - filled if from_the_right else filled - 1))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from entrench.models.jit import piece
 from entrench.models.pool import Pool
 from entrench.models.records import Floats, Records
+from entrench.sim.core.lanes import prefetch
 
 CLUSTER = 32
 # A cluster's first group, and the highest similarity of a task to any of its groups.
@@ -52,7 +53,7 @@ def world_of(pool: Pool, sort_groups: bool = False) -> World:
     cosines = pool.similarity()
     types, order = len(cosines), _cluster_order(cosines)
     similarity = np.take(cosines, np.pad(order, (0, -types % CLUSTER), mode="edge"), axis=1)
-    reach = similarity.reshape(types, -1, CLUSTER).max(axis=2)
+    reach = np.maximum.reduceat(similarity, np.arange(0, types, CLUSTER), axis=1)
     neighbours = np.empty(reach.shape, NEIGHBOUR)
     neighbours["first"], neighbours["reach"] = CLUSTER * np.argsort(-reach, kind="stable"), -np.sort(-reach)
     nearest_first = np.argsort(-similarity[:, : types * sort_groups]).astype(np.uint32)
@@ -68,6 +69,17 @@ def world_of(pool: Pool, sort_groups: bool = False) -> World:
         pool.probes,
         *_task_law(pool.frequency),
     )
+
+
+@piece
+def look_ahead(world: World, task: int) -> None:
+    """Start to load what a task's retrieval will read first: its own cluster's similarities."""
+    first = np.int64(world.group[task]) & -CLUSTER
+    prefetch(world.neighbours[task], 0)
+    for offset in range(0, CLUSTER, 8):
+        prefetch(world.similarity[task], first + offset)
+    for offset in range(0, CLUSTER, 16):
+        prefetch(world.coarse[task], first + offset)
 
 
 @piece

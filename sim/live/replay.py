@@ -21,6 +21,7 @@ from entrench.sim.live.embedding_store import nearest_first
 from entrench.sim.live.replay_history import Rows, history_of, lost_entries_unlogged, replay_settings, similarities
 from entrench.sim.live.replay_kernel import replay_turns
 from entrench.sim.logs.trace import Trace
+from entrench.sim.progress import announcing_compilation
 
 FOUND = np.dtype([("step", "i8"), ("entry", "i8"), ("similarity", "f8")], align=True)
 BLIND_TO_FEEDBACK = "none", "full", "random", "similarity", "consensus"
@@ -87,7 +88,8 @@ def replayed_slots(trace: Trace, scenario: Scenario, rows: ArrayLike | None = No
         similarity, found = near.to_groups(block), np.empty(len(block) * width, FOUND)
         ordered = nearest_first(similarity, scenario.retrieval.candidates is not None)
         draws = np.ascontiguousarray(tape.block(start, start + len(block))[:, 0])
-        count = replay_turns(banks.compiled(), history, first, block, similarity, ordered, settings, draws, found)
+        with announcing_compilation():
+            count = replay_turns(banks.compiled(), history, first, block, similarity, ordered, settings, draws, found)
         parts.append(found[:count].copy())
         first = block[-1] + 1
     slots = pd.DataFrame(np.concatenate(parts))

@@ -1,5 +1,6 @@
 """The command line. Each command calls the Python function of the same name, and prints a summary."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Sequence
@@ -28,6 +29,7 @@ def _fail(error: BaseException, status: int, default: str = "") -> NoReturn:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.set_threshold(50_000)  # Imports make many objects and little garbage.
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(plain(f"entrench: warning: {message}"), file=sys.stderr)
         try:
