@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OUT := out
 
-.PHONY: demo test test-model lint bench docs
+.PHONY: demo test test-docs test-model lint bench docs
 
 # From a real log to a phase diagram, in out/.
 demo: .venv/.core
@@ -15,6 +15,10 @@ demo: .venv/.core
 test: .venv/.test
 	$(BIN)/pytest -q -n 2
 
+# The manual's examples, `paper --quick` among them, and the notebooks.
+test-docs: .venv/.test
+	$(BIN)/pytest -q -n 2 tests/manual.py
+
 # Downloads three small models, about 700 MB.
 test-model: .venv/.test .venv/.local
 	$(BIN)/pytest -q tests/sim/real_models.py
@@ -25,11 +29,9 @@ lint: .venv/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Everything, or some of it: make bench PARTS="peers startup"
 bench: .venv/.bench
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/policies.py
-	$(BIN)/python benchmarks/audit.py
-	$(BIN)/python benchmarks/calibrate.py
+	$(BIN)/python benchmarks/run.py $(PARTS)
 
 # Remake the generated parts of docs/.
 docs: demo

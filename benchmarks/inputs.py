@@ -30,17 +30,15 @@ def scan_of(keys):
     return lambda: [scan(similarity, tape) for tape in tapes], len(tapes) * steps
 
 
-def main(inputs=INPUTS, policies=INDEXED):
-    print(f"{'ns a step':34}{'scan':>8}", *(f"{name:>10}" for name in policies))
+def main():
+    print(f"{'ns a step':34}{'scan':>8}", *(f"{name:>10}" for name in INDEXED))
     worst, costs = 0, {}
-    for name, keys in inputs.items():
-        # A large pool takes seconds to set up, which only a longer sweep spreads.
-        total = 400_000 * max(1, keys.get("tasks.count", 0) // 500)
-        runs = {policy: sweep_of(SCENARIO, keys | {"retrieval.policy": policy}, total) for policy in policies}
-        cost = costs[name] = step_costs(runs | {"scan": scan_of(keys)}, repeats=2)
-        worst = max(worst, max(cost[policy] for policy in policies) / cost["scan"])
-        print(f"{name:34}{cost['scan']:8,.0f}", *(f"{cost[policy]:10,.0f}" for policy in policies), flush=True)
+    for name, keys in INPUTS.items():
+        total = 800_000 if keys.get("tasks.count", 0) > 1000 else 320_000
+        runs = {policy: sweep_of(SCENARIO, keys | {"retrieval.policy": policy}, total) for policy in INDEXED}
+        cost = costs[name] = step_costs(runs | {"scan": scan_of(keys)}, repeats=1)
+        worst = max(worst, max(cost[policy] for policy in INDEXED) / cost["scan"])
+        print(f"{name:34}{cost['scan']:8,.0f}", *(f"{cost[policy]:10,.0f}" for policy in INDEXED), flush=True)
     verdict("the slowest indexed policy over the scan, on the worst input", worst, at_most=1)
-    if inputs is INPUTS:
-        growth = max(costs["100,000 steps"][name] / costs["1,000 steps"][name] for name in policies)
-        verdict("the steepest growth of a step, from 1,000 to 100,000 steps", growth, at_most=1.5)
+    growth = max(costs["100,000 steps"][name] / costs["1,000 steps"][name] for name in INDEXED)
+    verdict("the steepest growth of a step, from 1,000 to 100,000 steps", growth, at_most=1.5)

@@ -14,7 +14,11 @@ import entrench
 ROOT = Path(__file__).parents[1]
 SCENARIO = Path(__file__).with_name("scenario.toml")
 # Runs a command and prints its peak memory. A child of this process would count the parent's pages too.
-MEASURE = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL, check=True); print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def best_seconds(*works, repeats=5, clock=time.perf_counter):

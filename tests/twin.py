@@ -135,10 +135,10 @@ class Twin:
             draws.confidence + rater.discernment * (not glitch and not guess),
             (1 - rater.glitch) * (1 - rater.unreliable),
         )
-        sound, unsound = prior * NormalDist(rater.discernment).pdf(signal), (1 - prior) * NormalDist().pdf(signal)
-        return round(rating * (rater.levels - 1)) / (rater.levels - 1) if rater.levels else rating, sound / (
-            sound + unsound
-        )
+        # The ratio comes first, so that a signal which tells nothing leaves every entry exactly the same confidence.
+        sound = prior * (NormalDist(rater.discernment).pdf(signal) / NormalDist().pdf(signal))
+        rounded = round(rating * (rater.levels - 1)) / (rater.levels - 1) if rater.levels else rating
+        return rounded, sound / (sound + (1 - prior))
 
     def verify(self, unsafe, success, rating, draws):
         verifier = self.s.verifier

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from entrench.analysis.intervals import TAIL
 from entrench.analysis.lineage.comparison import old_agents
 from entrench.analysis.lineage.improver import Improver, Workshop
 from entrench.analysis.lineage.succession import ACCEPTED, Lineage
 from entrench.analysis.protocols.splits import Part
-from entrench.analysis.studies.base import TAIL, Row, difference_row, mean_row, proportion_row
+from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row
 from entrench.models.records import Floats
 
 TRUTHS = ("no better", "perhaps better", "better")

@@ -43,11 +43,9 @@ class Sample:
     @property
     def notes(self) -> list[str]:
         notes = [] if self.runs == 1 else ["Intervals include the fit's own uncertainty, which only more logs narrow."]
-        return (
-            notes
-            if self.lab.setup.knows_success
-            else [*notes, "The fit's log did not measure success, so none is given."]
-        )
+        if not self.lab.setup.knows_success:
+            notes.append("The fit's log did not measure success, so none is given.")
+        return notes
 
     def _by_draw(self, values: ArrayLike) -> tuple[Floats, float]:
         """Return each draw's mean, and the variance of one run about it. NaNs are left out."""

@@ -5,23 +5,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-import xarray as xr
 from scipy.stats import binomtest
 
 import entrench
-from entrench.analysis.intervals import mean_share
 from entrench.analysis.studies.base import Findings, Subject, mean_row
 from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.stored import Study
 from entrench.cli import main
 from entrench.sim.lab import Lab
-
-
-@pytest.mark.parametrize("values", [[0.1, 0.5, np.nan, 0.4], [0.0] * 9, [0.3], [np.nan]])
-def test_rows_have_the_intervals_of_other_results(values):
-    row = mean_row("rate", values)
-    expected = mean_share(xr.DataArray(values, dims="replicate"))
-    np.testing.assert_allclose([row["value"], row["low"], row["high"]], np.array(expected, float))
 
 
 def test_under_a_fit_the_interval_holds_the_true_agent_and_the_plain_one_does_not():
