@@ -27,7 +27,8 @@ def model_of(traces: list[Trace]) -> str | None:
 
 def shared_settings(traces: list[Trace], stated: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Return the header settings that every run has alike, and the keys of the others, leaving out `stated` ones."""
-    headers = [flatten(trace.settings) for trace in traces]
+    # Designed probes ran in no memory system, so their silence is no disagreement.
+    headers = [flatten(trace.settings) for trace in traces if trace.settings or not trace.steps["probe"].all()]
     shared, unshared = {}, []
     # A path in a header belongs to the machine that wrote the log.
     for key in sorted({key for header in headers for key in header} - {*stated, *FILE_KEYS}):

@@ -100,6 +100,8 @@ def _notes(search: Search, roles: dict[str, Candidate], validation: Trials, seal
         yield f"{len(search.declined)} candidates were declined, since most of their slates are unlike the logs'."
     if doubtful := [role for role, one in roles.items() if sealed.unseen_share(one) > DECLINE_ABOVE]:
         yield f"Do not rely on these rows, whose sealed slates are mostly unlike the logs': {', '.join(doubtful)}."
+    if fit is not None:
+        yield "Intervals are for the mean over the posterior. `forecast` shows how far the real agent may be from it."
     if fit is not None and "evidence" not in fit.report:
         yield "A fit to curves has seen no slates, so it tells little about any policy but its own."
 

@@ -14,6 +14,7 @@ from entrench.models.errors import InputError
 from entrench.models.scenario import FIELDS, build, stated
 from entrench.sim.fit import Fit
 from entrench.sim.logs.trace import Trace
+from entrench.sim.trace_reader import read_traces
 
 EXAMPLE = files("entrench.examples") / "closed-loop"
 AGENT = {
@@ -341,3 +342,11 @@ def test_the_stored_fit_is_complete_and_self_contained(example):
     for extreme in np.min, np.max:
         build({key: extreme(stored.posterior[key].values) for key in fitted}, "draws")
     assert stored.report["identified"].keys() == PRIORS.keys() - set(stored.report["stated"])
+
+
+def test_designed_probes_do_not_cost_the_other_runs_their_settings():
+    folder = files("entrench.examples") / "backbones/smollm2-135m"
+    traces = read_traces([folder / "designed.jsonl.gz", folder / "discounted.jsonl.gz"])
+    for trace in traces[1:]:
+        trace.settings["retrieval.verifications"] = 5
+    assert calibrate(traces).scenario.retrieval.verifications == 5
