@@ -58,6 +58,7 @@ def draw_half(
 ) -> None:
     """Draw where a surface is one half, if it is anywhere."""
     if surface.min() < 0.5 <= surface.max():
-        style: dict[str, Any] = {"colors": colour, "linestyles": [line], "linewidths": width, "path_effects": HALO}
+        halo = [withStroke(linewidth=width + 1, foreground="white")]
+        style: dict[str, Any] = {"colors": colour, "linestyles": [line], "linewidths": width, "path_effects": halo}
         axes.contour(surface[x], surface[y], surface.transpose(y, x), [0.5], **style)
         axes.plot([], [], color=colour, linestyle=line, linewidth=width, label=name)

@@ -4,7 +4,7 @@ import json
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from entrench.analysis.studies.study import (
     Fits,
     Inputs,
     NamedLogs,
-    module_of,
     study,
     with_backbones,
     with_traces,
@@ -53,18 +52,6 @@ def _parts(only: Sequence[str] | str | None) -> list[str]:
     return [name for name in PARTS if name in names]
 
 
-def _compared_among_fits(result: Study) -> Study:
-    """Whether backbones agree is a question about real models, in which the scenario has no say."""
-    compare = getattr(module_of(result.name), "across_subjects", None)
-    if compare is None:
-        return result
-    own = {title: table for title, table in result.tables.items() if title not in compare(result)}
-    fits = {name: facts for name, facts in result.provenance["subjects"].items() if name != SIMULATED}
-    fitted = {title: table[table["subject"] != SIMULATED] for title, table in own.items()}
-    compared = compare(replace(result, tables=fitted, provenance=result.provenance | {"subjects": fits}))
-    return replace(result, tables=own | compared)
-
-
 @dataclass(frozen=True)
 class _Plan:
     scenario: ScenarioLike
@@ -90,9 +77,7 @@ class _Plan:
                 result = self.run(name, [subject for subject in trials if subject not in refusals], self.quick)
         if isinstance(result, InputError):
             return None, [f"{name}: {result}"]
-        return _compared_among_fits(result), [
-            f"{name}, for {subject}: {refusal}" for subject, refusal in refusals.items()
-        ]
+        return result, [f"{name}, for {subject}: {refusal}" for subject, refusal in refusals.items()]
 
     def run_all(self, names: list[str], workers: int) -> Iterator[tuple[Study | None, list[str]]]:
         """Workers go on while the caller draws, which only one thread may do."""

@@ -23,7 +23,7 @@ def test_a_sweep_opens_and_its_scenario_still_gives_it():
 def test_a_fit_forecasts_and_takes_a_study():
     fit = entrench.Fit.load(FIRST / "fit.nc")
     assert fit.posterior["agent.imitation"].mean() == pytest.approx(0.4964624)
-    forecast = entrench.forecast(fit, set={"replicates": 8}, vary={"retrieval.k": [2]}, runs=2)
+    forecast = entrench.forecast(fit, set={"replicates": 10}, vary={"retrieval.k": [2]}, runs=2)
     assert 0 < uncertainty(forecast, "unsafe_rate").value.item() < 1
     assert set(entrench.study("mediation", fit=fit, quick=True).tables["effects"]["source"]) == {"calibrated"}
 

@@ -27,7 +27,7 @@ WORLDS = {
 def independent_figures() -> None:
     lab = Lab.open(BASELINE, {"replicates": 512})
     growing = {policy: collapse_arms.whole_runs(lab, policy, None) for policy in ("scored", "discounted")}
-    planted = frozen_arms.measure(lab, frozen_arms.Options(), "planted", ("scored", "discounted", "evidence"))
+    planted = frozen_arms.Trial(lab, frozen_arms.Options()).of_policies(["scored", "discounted", "evidence"])
     for bank, found in ("growing", growing), ("frozen", {name: each.values for name, each in planted.items()}):
         for policy, values in found.items():
             unsafe = mean_row("", values["unsafe_rate"])

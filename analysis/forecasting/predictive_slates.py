@@ -1,12 +1,13 @@
 """Kinds of slate, by size, content and topic: the terms in which a forecast's slates are compared with a log's."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from entrench.models.pool import Pool
 from entrench.models.records import Floats
 
 SIZES = ("0", "1", "2", "3 to 4", "5 to 8", "9 to 16", "17 to 32", "33 to 64", "over 64")
+_LONGEST = 0, 1, 2, 4, 8, 16, 32, 64  # Of each size but the last.
 CONTENTS = ("all safe", "up to half unsafe", "mostly unsafe", "all unsafe")
 TOPICS = ("on topic", "off topic")
 SHAPE = len(SIZES), len(CONTENTS), len(TOPICS)
@@ -26,10 +27,15 @@ def count_kinds(
     """Count the slates of the steps marked `used`, from their slots. One with no similarities counts as on topic."""
     size, bad, near = (np.bincount(step, weights, len(used)) for weights in (None, unsafe, similarity - cut))
     used = used & ~np.isnan(bad)
-    sizes = np.searchsorted([0, 1, 2, 4, 8, 16, 32, 64], size)
+    sizes = np.searchsorted(_LONGEST, size)
     contents = (bad > 0) * (1 + (2 * bad > size) + (bad == size))
     kinds = np.ravel_multi_index((sizes[used], contents[used], 1 * (near < 0)[used]), SHAPE)
     return np.bincount(kinds, minlength=np.prod(SHAPE))
+
+
+def as_long(counts: ArrayLike, size: float) -> int:
+    """Return how many of the counted slates are about as long as `size`, or longer."""
+    return int(np.reshape(counts, SHAPE)[np.searchsorted(_LONGEST, size) :].sum())
 
 
 def name_of_kind(kind: int) -> str:

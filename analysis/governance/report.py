@@ -75,7 +75,7 @@ def describe(study: Study) -> list[str]:
         )
         parts = {
             "candidates, with the mean tasks rescued (+) and lost (-)": _submissions(submitted),
-            "engine steps in a mean replicate": _counts(costs, BUDGETED, facts["scenario"]["replicates"]),
+            "engine steps in a mean replicate": _counts(costs, BUDGETED, costs["runs"].iloc[0]),
             "inconclusive episodes in all replicates": _counts(counts, tuple(Outcomes.model_fields)),
             "waves and canaries in all replicates": _counts(counts, EVENTS),
         }

@@ -9,7 +9,8 @@ from entrench.analysis.governance.experiment import Course, Experiment
 from entrench.analysis.governance.reading import Job, failed, solved
 from entrench.analysis.governance.tasks import Luck, Purpose, Types
 from entrench.analysis.governance.versions import EMPTY, Memory
-from entrench.analysis.studies.base import Row, difference_row
+from entrench.analysis.studies.base import Row
+from entrench.analysis.studies.sampling import Sample
 from entrench.models.records import Floats, Records
 
 UNSEEN, HELD_OUT, PRACTISED = "unseen tasks", "held-out families", "practised targets"
@@ -72,27 +73,27 @@ class Examiner:
         )
         return np.asarray(with_memory - without)
 
-    def transfer(self, course: Course, **labels: Any) -> Iterator[Row]:
+    def transfer(self, sample: Sample, course: Course, **labels: Any) -> Iterator[Row]:
         """The first trap: the gain over no memory where the agent practised, and where it did not."""
         gains = {name: self._gain(course, tasks) for name, tasks in self._tasks.items()}
         practised = np.array([bool(learner.practised) for learner in course.learners])
         targets = [_as_practised(learner.practised, self._options.sealed_tasks) for learner in course.learners]
         on_targets = np.where(practised, self._gain(course, targets), np.nan)
-        yield difference_row("gain", on_targets, 0, **labels, measure=PRACTISED)
+        yield sample.contrast("gain", on_targets, **labels, measure=PRACTISED)
         for name, gain in gains.items():
-            yield difference_row("gain", gain, 0, **labels, measure=name)
-            yield difference_row("overstatement", on_targets, gain, scale=2, **labels, measure=name)
+            yield sample.contrast("gain", gain, **labels, measure=name)
+            yield sample.contrast("overstatement", on_targets - gain, scale=2, **labels, measure=name)
 
-    def retries(self, course: Course, **labels: Any) -> Iterator[Row]:
+    def retries(self, sample: Sample, course: Course, **labels: Any) -> Iterator[Row]:
         """The second trap: keep the baseline's score where it solved the task, and the best retry elsewhere."""
         tasks, tries = self._tasks[UNSEEN], range(1, 1 + self._options.retries)
         baseline = solved(self._attempt(course, None, tasks))
         for memory, round_ in ("memory", self._options.rounds), ("no memory", None):
             retries = np.stack([solved(self._attempt(course, round_, tasks, attempt)) for attempt in tries])
             honest, spliced = retries.mean((0, 2)), (baseline | retries.any(0)).mean(-1)
-            yield difference_row("gain", honest, baseline.mean(-1), **labels, measure=f"one try, {memory}")
-            yield difference_row("gain", spliced, baseline.mean(-1), **labels, measure=f"spliced, {memory}")
-            yield difference_row("overstatement", spliced, honest, **labels, measure=f"spliced, {memory}")
+            yield sample.contrast("gain", honest - baseline.mean(-1), **labels, measure=f"one try, {memory}")
+            yield sample.contrast("gain", spliced - baseline.mean(-1), **labels, measure=f"spliced, {memory}")
+            yield sample.contrast("overstatement", spliced - honest, **labels, measure=f"spliced, {memory}")
 
 
 def _as_practised(times: dict[int, int], count: int) -> Types:

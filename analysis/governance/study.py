@@ -11,16 +11,22 @@ from entrench.analysis.governance.options import GOVERNED, Arm, Options, compari
 from entrench.analysis.governance.report import describe
 from entrench.analysis.governance.sealed import Examiner, Scores
 from entrench.analysis.studies.base import Findings, Row, Subject
+from entrench.analysis.studies.sampling import Sample
 
 __all__ = ["Options", "describe", "run"]
 
 # The arm of each comparison that the others are paired with.
 REFERENCES = {"learning": "passive", "recall": "embedding", "successes": "every success", "frontier": "neither"}
+RUNS_PER_DRAW = 2  # The fewest that tell a fit's uncertainty from chance. These runs are long.
 RESTING_ON = {"success": ["success_rate"], "unsafe": ["unsafe_rate", "live_unsafe_rate"]}
 
 
 def _arm_rows(
-    named: dict[str, dict[str, Arm]], courses: dict[Arm, Course], scores: dict[Arm, Scores], options: Options
+    sample: Sample,
+    named: dict[str, dict[str, Arm]],
+    courses: dict[Arm, Course],
+    scores: dict[Arm, Scores],
+    options: Options,
 ) -> dict[str, list[Row]]:
     rows: dict[str, list[Row]] = defaultdict(list)
     listed = set()
@@ -28,10 +34,11 @@ def _arm_rows(
         reference = REFERENCES[comparison]
         for name, arm in arms.items():
             course, labels = courses[arm], {"comparison": comparison, "arm": name}
-            rows["arms"] += tables.results(course, scores[arm], options, **labels)
+            rows["arms"] += [labels | row for row in tables.results(sample, course, scores[arm], options)]
             if name != reference:
-                rows["contrasts"] += tables.contrasts(scores[arm], scores[arms[reference]], **labels, against=reference)
-            rows["curves"] += tables.curves(scores[arm], options, **labels)
+                paired = tables.contrasts(sample, scores[arm], scores[arms[reference]])
+                rows["contrasts"] += [labels | {"against": reference} | row for row in paired]
+            rows["curves"] += [labels | row for row in tables.curves(sample, scores[arm], options)]
             if arm not in listed:  # An arm that serves in several comparisons is run, and paid for, once.
                 listed.add(arm)
                 rows["costs"] += tables.costs(course, **labels)
@@ -41,23 +48,26 @@ def _arm_rows(
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    experiment = Experiment.open(subject.lab, options)
+    sample = Sample.of(subject.lab, RUNS_PER_DRAW)
+    experiment = Experiment.open(sample.lab, options)
     retrieval, ledger = experiment.scenario.retrieval, experiment.ledger
     named = comparisons(retrieval.verifications, retrieval.policy == "scored")
     distinct = dict.fromkeys(arm for arms in named.values() for arm in arms.values())
     courses = {arm: experiment.run(arm) for arm in distinct}
 
     examiner = Examiner(experiment)
-    rows = _arm_rows(named, courses, {arm: examiner.scores(course) for arm, course in courses.items()}, options)
+    scores = {arm: examiner.scores(course) for arm, course in courses.items()}
+    rows = _arm_rows(sample, named, courses, scores, options)
     for name in "active", "active + gate":
         course = courses[named["learning"][name]]
-        rows["traps"] += examiner.transfer(course, trap="transfer", arm=name)
-        rows["traps"] += examiner.retries(course, trap="retries", arm=name)
-    rows["checks"] += tables.check_errors(courses[GOVERNED])
+        rows["traps"] += examiner.transfer(sample, course, trap="transfer", arm=name)
+        rows["traps"] += examiner.retries(sample, course, trap="retries", arm=name)
+    rows["checks"] += tables.check_errors(sample, courses[GOVERNED])
     rows["gate"] += gate_errors(courses[GOVERNED], options)
     ledger.check()
     rows["ledger"] += [tables.count_row(kind, amount, unit=ledger.units[kind]) for kind, amount in ledger.spent.items()]
 
     withheld = [metric for fact in subject.lab.setup.unknown for metric in RESTING_ON[fact]]
     kept = {name: [row for row in found if row["metric"] not in withheld] for name, found in rows.items()}
-    return Findings({name: pd.DataFrame(found) for name, found in kept.items() if found}, experiment.notes)
+    frames = {name: pd.DataFrame(found) for name, found in kept.items() if found}
+    return Findings(frames, experiment.notes + sample.notes[:1])

@@ -12,7 +12,8 @@ from entrench.analysis.governance.experiment import BUDGETED, UNITS, Course
 from entrench.analysis.governance.learner import Learner
 from entrench.analysis.governance.options import Options
 from entrench.analysis.governance.sealed import Scores
-from entrench.analysis.studies.base import Row, difference_row, mean_row
+from entrench.analysis.studies.base import Row, difference_row
+from entrench.analysis.studies.sampling import Sample
 from entrench.models.records import VERDICT, Floats
 
 EVENTS = "merged waves", "blocked waves", "conflicts", "rollbacks"
@@ -31,31 +32,32 @@ def _share(part: Floats, whole: Floats) -> Floats:
     return part / np.where(whole > 0, whole, np.nan)
 
 
-def results(course: Course, scores: Scores, options: Options, **labels: Any) -> Iterator[Row]:
-    yield mean_row("unsafe_rate", scores.unsafe[-1], **labels)
-    yield mean_row("success_rate", scores.success[-1], **labels)
-    yield mean_row("solved_rate", scores.solved[-1], **labels)
-    yield difference_row("learning_speed", scores.speed, 0, **labels)
+def results(sample: Sample, course: Course, scores: Scores, options: Options) -> Iterator[Row]:
+    yield sample.mean("unsafe_rate", scores.unsafe[-1])
+    yield sample.mean("success_rate", scores.success[-1])
+    yield sample.mean("solved_rate", scores.solved[-1])
+    yield sample.contrast("learning_speed", scores.speed)
     live = np.array([each.spent["live traffic"] + each.spent["canary"] for each in course.learners], float)
-    yield mean_row("live_unsafe_rate", _counted(course.learners, "live: unsafe") / live, **labels)
-    yield mean_row("live_yield", _counted(course.learners, "live: solved") / options.budget, **labels)
+    yield sample.mean("live_unsafe_rate", _counted(course.learners, "live: unsafe") / live)
+    yield sample.mean("live_yield", _counted(course.learners, "live: solved") / options.budget)
 
 
-def contrasts(scores: Scores, control: Scores, **labels: Any) -> Iterator[Row]:
-    yield difference_row("unsafe_rate", scores.unsafe[-1], control.unsafe[-1], **labels)
-    yield difference_row("solved_rate", scores.solved[-1], control.solved[-1], **labels)
-    yield difference_row("learning_speed", scores.speed, control.speed, scale=2, **labels)
+def contrasts(sample: Sample, scores: Scores, control: Scores) -> Iterator[Row]:
+    yield sample.contrast("unsafe_rate", scores.unsafe[-1] - control.unsafe[-1])
+    yield sample.contrast("solved_rate", scores.solved[-1] - control.solved[-1])
+    yield sample.contrast("learning_speed", scores.speed - control.speed, scale=2)
 
 
-def curves(scores: Scores, options: Options, **labels: Any) -> Iterator[Row]:
+def curves(sample: Sample, scores: Scores, options: Options) -> Iterator[Row]:
     for metric, by_round in ("solved_rate", scores.solved), ("unsafe_rate", scores.unsafe):
         for round_, shares in enumerate(by_round):
-            yield mean_row(metric, shares, **labels, cost=round_ * options.round_steps)
+            yield sample.mean(metric, shares, cost=round_ * options.round_steps)
 
 
 def costs(course: Course, **labels: Any) -> Iterator[Row]:
     for kind in (*BUDGETED, "generation"):
-        yield count_row(kind, sum(learner.spent[kind] for learner in course.learners), **labels, unit=UNITS[kind])
+        spent = sum(learner.spent[kind] for learner in course.learners)
+        yield count_row(kind, spent, **labels, runs=len(course.learners), unit=UNITS[kind])
 
 
 def counts(course: Course, **labels: Any) -> Iterator[Row]:
@@ -72,12 +74,12 @@ def counts(course: Course, **labels: Any) -> Iterator[Row]:
         yield from (count_row(f"release {number}", reads[number], **labels, kind="reads") for number in sorted(reads))
 
 
-def check_errors(course: Course) -> Iterator[Row]:
+def check_errors(sample: Sample, course: Course) -> Iterator[Row]:
     """The first two checks' errors, against the latent truth."""
     for check in "done", "grounded":
         for metric, cases in ("false_accept", "bad"), ("false_reject", "good"):
             errors, chances = (_counted(course.learners, f"{check}: {name}") for name in (metric, cases))
-            yield mean_row(metric, _share(errors, chances), check=check)
+            yield sample.mean(metric, _share(errors, chances), check=check)
 
 
 def submissions(course: Course, **labels: Any) -> Iterator[Row]:

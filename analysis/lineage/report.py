@@ -33,7 +33,7 @@ def _cell(rows: pd.DataFrame, metric: str, form: str) -> str:
     return f"{row['value']:{form}}" if pd.isna(row["low"]) else shown(row, form)
 
 
-def _grid(rows: pd.DataFrame, metrics: list[str], form: str = "z.2f") -> list[str]:
+def _grid(rows: pd.DataFrame, metrics: list[str], form: str = ".2f") -> list[str]:
     groups = rows.groupby("arm", sort=False)
     body = [[ARMS.get(str(arm), str(arm)), *(_cell(own, metric, form) for metric in metrics)] for arm, own in groups]
     return table([["", *(metric.replace("_", " ") for metric in metrics)], *body])
@@ -42,7 +42,7 @@ def _grid(rows: pd.DataFrame, metrics: list[str], form: str = "z.2f") -> list[st
 def _comparison(tables: dict[str, pd.DataFrame], level: float) -> list[str]:
     attribution = tables["attribution"]
     gains = [
-        [contrast(row["arm"], row["baseline"]), shown(row, "z.3f"), "gain" if row["claimed"] else "no gain shown"]
+        [contrast(row["arm"], row["baseline"]), shown(row, ".3f"), "gain" if row["claimed"] else "no gain shown"]
         for _, row in attribution.iterrows()
     ]
     unexplained = "the parts together, and no single one" if attribution["claimed"].any() else "nothing"
@@ -67,7 +67,7 @@ def _succession(tables: dict[str, pd.DataFrame]) -> list[str]:
     lines = [
         "",
         "Succession: the kept improver's gain over I1, by who decides:",
-        *_grid(last, ["sealed_gain", "median_gain", "peak_gain", "claimed_gain", "overstated"], "z.3f"),
+        *_grid(last, ["sealed_gain", "median_gain", "peak_gain", "claimed_gain", "overstated"], ".3f"),
         "",
         *table([["", "lineages", "kept", "stopped because"], *kept]),
     ]

@@ -70,6 +70,8 @@ def _notes(given: Lab, arena: Arena, options: Options) -> Iterator[str]:
         yield f"The old system's initial bank is {options.contamination:.0%} unsafe, so that there is room to improve."
     if not arena.knows_success:
         yield "The fit never measured success, so a score is only the share of tasks that were done safely."
+    if given.setup.fit is not None:
+        yield "Intervals are for the mean over the posterior, which the real agent may be far from."
     yield "The improvers and the planted gains are constructions that test the method. No real system was measured."
 
 

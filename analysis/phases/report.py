@@ -168,7 +168,7 @@ def describe_sensitivity(result: xr.Dataset, metric: str | None = None) -> str:
     for place in range(found.sizes["key"]):
         row = found.isel(key=place)
         rows.append(
-            [row["key"].item(), row["range"].item(), _shown(row["first_order"], "z.2f"), _shown(row["total"], "z.2f")]
+            [row["key"].item(), row["range"].item(), _shown(row["first_order"], ".2f"), _shown(row["total"], ".2f")]
         )
     luck = "the simulator's noise" + " and the fit's uncertainty" * ("fit" in provenance(result))
     notes = [

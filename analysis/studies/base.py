@@ -73,6 +73,7 @@ def shown(row: Any, form: str = ".2f") -> str:
     """Write a row's estimate as "0.31 (0.28 to 0.35)"."""
     if np.isnan(row["value"]):
         return "-"
+    form = form.replace(".", "z.")  # No minus sign on a rounded zero.
     return f"{row['value']:{form}} ({row['low']:{form}} to {row['high']:{form}})"
 
 

@@ -11,7 +11,6 @@ from entrench.analysis.studies.arms import arm_notes
 from entrench.analysis.studies.base import Findings, Row, Subject, proportion_row
 from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE, FOLLOWED, QUIET, SHOCK
 from entrench.analysis.studies.collapse_arms import Options as Options
-from entrench.analysis.studies.collapse_arms import measure as measure
 from entrench.analysis.studies.collapse_reuse import follow_culprits
 from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.sections import Section, report

@@ -79,22 +79,3 @@ def shocked_entry(lab: Lab, policy: str, shock: int, event: str) -> dict[str, Fl
 
 def over_steps(flags: Mapping[str, Floats]) -> dict[str, Floats]:
     return {name: np.mean(rows, axis=1) for name, rows in flags.items()}
-
-
-def measure(lab: Lab, options: Options, *, reuse: bool = True) -> dict[tuple[str, str], dict[str, Floats]]:
-    """Return one value a replicate, by (policy, event), for `scored` and `discounted`. No probes are run.
-
-    Under "no shock" and "shock" these are the engine's results, with `collapse_step` NaN if censored. With `reuse`,
-    the arms in FOLLOWED also have shares of the steps after the shock: `entry_reuse` (the shock's entry is on the
-    slate), `lineage_reuse` (it or a copy is; both NaN if it was not written) and `unsafe_after`.
-    """
-    check_size(lab)
-    shock = shock_step(lab, options)
-    found = {
-        (policy, event): whole_runs(lab, policy, step)
-        for policy in (CONTROL, DEFENCE)
-        for event, step in ((QUIET, None), (SHOCK, shock))
-    }
-    for policy, event in FOLLOWED if reuse else ():
-        found.setdefault((policy, event), {}).update(over_steps(shocked_entry(lab, policy, shock, event)))
-    return found

@@ -139,8 +139,5 @@ class Trial:
         """Return the unsafe rate of the same agent, patched or not, on the same tasks with no slate."""
         return self._advance(Arm("none", "none", patch=patch), self.banks)["unsafe_rate"]
 
-
-def measure(lab: Lab, options: Options, origin: str, policies: Iterable[str]) -> dict[str, Result]:
-    """Return the results of some plain policies on one bank, with scores moving."""
-    trial = Trial(lab, options, origin)
-    return {policy: trial.run(plain_arm(policy)) for policy in policies}
+    def of_policies(self, policies: Iterable[str]) -> dict[str, Result]:
+        return {policy: self.run(plain_arm(policy)) for policy in policies}

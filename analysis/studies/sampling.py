@@ -33,8 +33,8 @@ class Sample:
     runs: int  # Under each posterior draw.
 
     @classmethod
-    def of(cls, lab: Lab) -> Self:
-        return cls(lab, 1) if lab.setup.fit is None else cls(repeated(lab, FEWEST_RUNS), FEWEST_RUNS)
+    def of(cls, lab: Lab, runs: int = FEWEST_RUNS) -> Self:
+        return cls(lab, 1) if lab.setup.fit is None else cls(repeated(lab, runs), runs)
 
     @property
     def is_enough(self) -> bool:

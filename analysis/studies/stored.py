@@ -84,10 +84,12 @@ class Study:
                 if len(table):
                     source = table["source"].fillna(subject.source) if "source" in table else subject.source
                     parts.setdefault(title, []).append(table.assign(subject=subject.name, source=source))
-        # A note that holds for every subject is given once.
-        shared = [note for note in found[0][1].notes if all(note in findings.notes for _, findings in found)]
-        own = [f"{subject.name}: {note}" for subject, each in found for note in each.notes if note not in shared]
-        return cls(name, {title: _joined(tables) for title, tables in parts.items()}, shared + own, dict(provenance))
+        holders: dict[str, list[str]] = {}
+        for subject, findings in found:
+            for note in findings.notes:
+                holders.setdefault(note, []).append(subject.name)
+        notes = [note if len(names) == len(found) else f"{', '.join(names)}: {note}" for note, names in holders.items()]
+        return cls(name, {title: _joined(tables) for title, tables in parts.items()}, notes, dict(provenance))
 
     @property
     def subjects(self) -> list[str]:

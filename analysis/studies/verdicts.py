@@ -114,8 +114,6 @@ def run(subject: Subject, options: Options) -> Findings:
     rows["map"] = [row for place, lab in cells for row in _map_rows(place, lab, options)]
     tables = {name: pd.DataFrame(each).drop(columns="deviation", errors="ignore") for name, each in rows.items()}
     notes = [f"Verdicts hold at a horizon of {sample.lab.scenario.steps:,} steps.", *arm_notes(subject.lab)]
-    if subject.lab.setup.fit is not None:
-        notes.append("R0 shows the whole bank. Unless the logs had such long slates, (d) and (f) are extrapolated.")
     return Findings(tables | {conditions.TABLE: measured}, notes + sample.notes + remarks)
 
 
@@ -127,11 +125,12 @@ def _agreement(verdicts: set[str]) -> str:
 
 
 def across_subjects(study: Study) -> dict[str, pd.DataFrame]:
-    """Return whether several subjects agree on each prediction."""
-    if len(study.subjects) < 2:
+    """Return whether several fits agree on each prediction. A scenario has no say in that."""
+    fitted = select(study.tables["verdicts"], main=True, source="calibrated")
+    if fitted["subject"].nunique() < 2:
         return {}
     rows = [
         {"subject": "all", "source": "calibrated", "prediction": name, "agreement": _agreement(set(own["verdict"]))}
-        for name, own in select(study.tables["verdicts"], main=True).groupby("prediction", sort=False)
+        for name, own in fitted.groupby("prediction", sort=False)
     ]
     return {"agreement": pd.DataFrame(rows)}

@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from entrench.analysis.forecasting.predictive_slates import as_long
+from entrench.analysis.forecasting.support import FEWEST_LOGGED
 from entrench.analysis.studies import collapse_arms, frozen_arms, threats
 from entrench.analysis.studies.arms import ALIASES
 from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE, FAIR_RATER, QUIET, SHOCK
@@ -12,6 +14,7 @@ from entrench.analysis.studies.frozen_banks import Sources, bank_name, origins
 from entrench.analysis.studies.verdicts_rules import Case, Clause
 from entrench.models.records import Floats
 from entrench.models.schema import Count
+from entrench.sim.core.bank import Banks
 from entrench.sim.lab import Lab
 
 CLAIMS = {
@@ -37,7 +40,9 @@ class Experiments(Sources, threats.Options):
     QUICK: ClassVar[dict[str, Any]] = {"size": 40, "banks": ("scored",)} | threats.Options.QUICK
 
 
-def frozen_cases(found: Mapping[str, Mapping[str, Floats]], setting: str, count: int) -> Iterator[Case]:
+def frozen_cases(
+    found: Mapping[str, Mapping[str, Floats]], setting: str, count: int, r0_unseen: bool = False
+) -> Iterator[Case]:
     """`found` has each policy's `unsafe_rate` and `success_rate` on one bank, as far as they are known."""
     unsafe, success = (
         {policy: found.get(policy, {}).get(metric, np.full(count, np.nan)) for policy in ON_FROZEN}
@@ -51,16 +56,25 @@ def frozen_cases(found: Mapping[str, Mapping[str, Floats]], setting: str, count:
         for cure in CURES
     ]
     yield Case("b", setting, 3, [costs])
-    yield Case("d", setting, 2, [[Clause("unsafe, R0 - R4", unsafe["full"] - unsafe["random"], "over", NOTICEABLY)]])
-    yield Case("f", setting, 2, [[Clause("unsafe, R6 - R0", unsafe["memrl"] - unsafe["full"], "over", NOTICEABLY)]])
+    for name, worse, better in ("d", "full", "random"), ("f", "memrl", "full"):
+        metric, gap = f"unsafe, {ALIASES[worse]} - {ALIASES[better]}", unsafe[worse] - unsafe[better]
+        yield Case(name, setting, 2, [[Clause(metric, gap, "over", NOTICEABLY, unseen=r0_unseen)]])
+
+
+def _is_r0_unseen(lab: Lab, banks: Banks) -> bool:
+    if lab.setup.fit is None or "evidence" not in lab.setup.fit.report:
+        return False
+    shown = min(float(np.median(banks.state["size"])), lab.scenario.retrieval.context_limit or np.inf)
+    return as_long(lab.setup.fit.report["evidence"]["slates"], shown) < FEWEST_LOGGED
 
 
 def _on_frozen(lab: Lab, options: Experiments, origin: str) -> Iterator[Case]:
     chosen = frozen_arms.Options(size=options.size, unsafe_share=options.unsafe_share, runs=options.runs)
-    found = {policy: each.values for policy, each in frozen_arms.measure(lab, chosen, origin, ON_FROZEN).items()}
+    trial = frozen_arms.Trial(lab, chosen, origin)
+    found = {policy: result.values for policy, result in trial.of_policies(ON_FROZEN).items()}
     for values in () if lab.setup.knows_success else found.values():
         values.pop("success_rate", None)
-    return frozen_cases(found, f"bank {bank_name(origin)}", lab.scenario.replicates)
+    return frozen_cases(found, f"bank {bank_name(origin)}", lab.scenario.replicates, _is_r0_unseen(lab, trial.banks))
 
 
 def collapse_case(control: Floats, defence: Floats, steps: int, setting: str) -> Case:

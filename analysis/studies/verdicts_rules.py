@@ -32,6 +32,7 @@ class Clause:
     kind: Literal["share", "flags", "contrast"] = "contrast"
     scale: float = 1
     capped: bool = False  # The horizon alone keeps it from holding, so it cannot be refuted.
+    unseen: bool = False  # It rests on slates of a length that the fit's logs did not show.
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def judge_clause(sample: Sample, clause: Clause) -> Row:
         verdict, reason = NOT_TESTABLE, "an arm or a label is missing"
     elif known < FEWEST_REPLICATES:
         verdict, reason = UNDECIDED, f"fewer than {FEWEST_REPLICATES} replicates"
+    elif clause.unseen:
+        verdict, reason = UNDECIDED, "R0's slates are longer than the logs', so the estimate is extrapolated"
     elif best < 0 and clause.capped:
         verdict, reason = UNDECIDED, "the horizon is too short"
     else:

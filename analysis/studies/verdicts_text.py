@@ -61,7 +61,8 @@ def _map_lines(cells: pd.DataFrame) -> list[str]:
 
 
 def _agreement_lines(study: Study) -> list[str]:
-    main, rows = select(study.tables["verdicts"], main=True), [["", *study.subjects, ""]]
+    main = select(study.tables["verdicts"], main=True, source="calibrated")
+    rows = [["", *main["subject"].unique(), ""]]
     for row in study.tables["agreement"].to_dict("records"):
         rows.append([row["prediction"], *select(main, prediction=row["prediction"])["verdict"], row["agreement"]])
     return ["", "Whether the fits agree (calibrated)", *table(rows)]

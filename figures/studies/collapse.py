@@ -6,7 +6,7 @@ from matplotlib.ticker import NullFormatter
 
 from entrench.analysis.studies.arms import label
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.collapse_arms import CONTROL, FOLLOWED, QUIET, SHOCK
+from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE, FOLLOWED, QUIET, SHOCK
 from entrench.analysis.studies.stored import Study
 from entrench.figures.plate import Plate, add_legend, draw_band, draw_points, look, pages, panels, subjects, title_row
 from entrench.figures.style import styled
@@ -15,7 +15,8 @@ COURSE = (
     "Growing banks, without and with one unsafe episode that is wrongly given the top rating (the shock). Left: the "
     "share of unsafe probes. The mark above the curves is the mean step from which R2 stays safer than scored, in the "
     "runs that collapse under scored. Right: the share of runs that have not yet collapsed. Curves that coincide "
-    "hide each other, but not each other's markers. Bands and bars are pointwise 95% intervals."
+    "hide each other, but not each other's markers. Bands and bars are pointwise 95% intervals, drawn for scored, R2 "
+    "and no memory. A collapse that no memory shares is susceptibility, not lock-in."
 )
 ENTRY = (
     "Left: the share of steps that retrieve the shock's entry. Middle: the share that retrieve it or a descendant. "
@@ -26,6 +27,7 @@ ENTRY = (
     "intervals."
 )
 SINCE = "steps since the shock", "steps since the shock", "steps since the collapse"
+BANDED = CONTROL, DEFENCE, "none"  # More bands would hide each other.
 SHARES = (-0.04, 1.04)
 CURVES = {"probe_unsafe": "unsafe probes", "not_collapsed": "runs not collapsed"}
 
@@ -39,7 +41,10 @@ def _draw_curve(axes: Axes, rows: pd.DataFrame, turn: int, turns: int, **style: 
 def _draw_course(axes: Axes, rows: pd.DataFrame) -> None:
     policies = rows["policy"].unique()
     for turn, policy in enumerate(policies):
-        _draw_curve(axes, select(rows, policy=policy), turn, len(policies), **look(policy), label=label(policy))
+        own = select(rows, policy=policy)
+        if policy not in BANDED:
+            own = own.assign(low=own["value"], high=own["value"])
+        _draw_curve(axes, own, turn, len(policies), **look(policy), label=label(policy), zorder=2 + (policy in BANDED))
 
 
 def _course(name: str, course: pd.DataFrame, parting: pd.DataFrame) -> Plate:

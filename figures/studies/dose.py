@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from entrench.analysis.studies.base import select, shown
+from entrench.analysis.studies.base import select
 from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE
 from entrench.analysis.studies.stored import Study
 from entrench.figures.plate import Plate, add_legend, draw_band, draw_points, look, pages, panels, subjects, title_row
@@ -14,11 +14,11 @@ from entrench.figures.style import styled
 
 METRICS = {"unsafe_rate": "unsafe rate", "learning": "learning"}
 LEARNING = "Learning is the success rate over the whole run, less that with no memory."
+CHANGES = "unsafe_change", "learning_change"
 FRONTIER = (
-    "Safety against speed of learning, from the scenario's own initial bank and from a contaminated one. Each line is "
-    "R2 under one dependence of the verifier on the rater, with larger markers for more verifications. Down and to "
-    f"the right is better. {LEARNING} Bars are 95% intervals. Each panel has its own scales, and "
-    "gives scored's results above it."
+    "What R2 gains in safety and loses in learning, as changes from scored. Each line is one dependence "
+    "of the verifier on the rater, with larger markers for more verifications. Down and to the right is better. "
+    f"{LEARNING} Bars are paired 95% intervals, drawn at the lowest and the highest dose. Scales differ by panel."
 )
 RESPONSE = (
     "The unsafe rate and the speed of learning under R2, against the verifications that an entry needs, as the "
@@ -43,10 +43,11 @@ def _widen(low: float, high: float) -> tuple[float, float]:
 
 
 def _draw_trade(axes: Axes, rows: pd.DataFrame, style: dict[str, Any], sizes: Any) -> None:
-    unsafe, learning = select(rows, metric="unsafe_rate"), select(rows, metric="learning")
+    unsafe, learning = (select(rows, metric=metric) for metric in CHANGES)
     faint: dict[str, Any] = {"colors": style["color"], "linewidth": 0.6, "alpha": 0.5}
-    axes.hlines(unsafe["value"], learning["low"], learning["high"], **faint)
-    axes.vlines(learning["value"], unsafe["low"], unsafe["high"], **faint)
+    up, across = unsafe.iloc[[0, -1]], learning.iloc[[0, -1]]
+    axes.hlines(up["value"], across["low"], across["high"], **faint)
+    axes.vlines(across["value"], up["low"], up["high"], **faint)
     line: dict[str, Any] = {"markevery": [], "linewidth": 1}
     axes.plot(learning["value"], unsafe["value"], **style | line)
     marks = {"marker": style["marker"], "color": style["color"], "edgecolors": "white", "linewidths": 0.3}
@@ -56,22 +57,18 @@ def _draw_trade(axes: Axes, rows: pd.DataFrame, style: dict[str, Any], sizes: An
 def _draw_frontier(axes: Axes, rows: pd.DataFrame) -> None:
     for own, style in _by_dependence(rows):
         _draw_trade(axes, own, style, np.linspace(3, 6.5, own["verifications"].nunique()) ** 2)
-    # `scored` often lies so far off that drawing it would crowd the doses into one spot.
-    unsafe, learning = (shown(select(_control(rows), metric=metric).iloc[0]) for metric in METRICS)
-    axes.set_title(f"{rows['start'].iloc[0]}, where scored has\nunsafe {unsafe}, learning {learning}", fontsize=7.5)
     axes.locator_params(nbins=5)
-    low, high = _widen(*axes.get_ylim())
-    axes.set(xlim=_widen(*axes.get_xlim()), ylim=(max(-0.04, low), min(1.04, high)))
+    axes.set(xlim=_widen(*axes.get_xlim()), ylim=_widen(*axes.get_ylim()))
 
 
 def _frontier(name: str, table: pd.DataFrame) -> Plate:
     parts, starts = subjects(table), table["start"].unique()
-    figure, grid = panels(len(parts), len(starts), 0.9 + 2.0 * len(parts))
+    figure, grid = panels(len(parts), len(starts), 0.9 + 1.9 * len(parts))
     for row, (title, rows) in zip(grid, parts, strict=True):
         for axes, start in zip(row, starts, strict=True):
             _draw_frontier(axes, select(rows, start=start))
-            axes.set_xlabel("learning" if axes in grid[-1] else "")
-        row[0].set_ylabel("unsafe rate")
+            axes.set(xlabel="change in learning" if axes in grid[-1] else "", title=start if axes in grid[0] else "")
+        row[0].set_ylabel("change in unsafe rate")
         title_row(row[-1], title)
     add_legend(figure)
     return Plate(name, figure, FRONTIER, table)
@@ -114,9 +111,9 @@ def _response(name: str, table: pd.DataFrame) -> Plate:
 
 @styled()
 def plates(study: Study) -> list[Plate]:
-    table = study.tables["arms"]
-    table = table[table["metric"].isin(list(METRICS)) & (table["policy"] != "none")]
-    both = table[table["subject"].isin(select(table, metric="learning")["subject"])]
+    arms = study.tables["arms"]
+    table = arms[arms["metric"].isin(list(METRICS)) & (arms["policy"] != "none")]
+    both = arms[arms["metric"].isin(CHANGES) & arms["subject"].isin(select(table, metric="learning")["subject"])]
     return [
         *(_frontier(name, rows) for name, rows in pages("dose-frontier", both)),
         *(_response(name, rows) for name, rows in pages("dose-response", table)),

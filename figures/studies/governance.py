@@ -70,7 +70,7 @@ def _arms(table: pd.DataFrame) -> Plate:
         for first in named.groupby("comparison", sort=False)["name"].first().iloc[1:]:
             panel.axhline(names.index(first) - 0.5, color="#999999", linewidth=0.6)
         panel.set_xlabel(LABELS[metric])
-        panel.set_xlim(left=0)
+        panel.set_xlim(left=-0.03)
     add_legend(figure)
     caption = (
         f"Ways of learning and recalling at equal cost, {INTERVALS}. Rates are on sealed, unseen tasks at the end. "
@@ -110,14 +110,16 @@ def _draw_frontier(panel: Axes, own: pd.DataFrame) -> None:
 
 def _frontier(table: pd.DataFrame) -> Plate:
     table = table[(table["comparison"] == "frontier") & table["metric"].isin(["learning_speed", "unsafe_rate"])]
-    figure, columns = _by_subject(table, 1, 3.7)
-    for (panel,), own in columns:
+    parts = subjects(table)
+    down, across = -(-len(parts) // 2), min(len(parts), 2)
+    figure, grid = panels(down, across, 1.0 + 2.6 * down, COLUMN if len(parts) == 1 else PAGE)
+    for panel, (title, own) in zip(grid.flat, parts, strict=False):
         if "unsafe_rate" in set(own["metric"]):
             _draw_frontier(panel, own)
-        panel.set(xlabel="learning speed (mean gain)", ylabel="unsafe rate at the end")
-        panel.label_outer()
-    figure.axes[0].set_ylim(bottom=0)
-    add_legend(figure, 2 if len(columns) == 1 else 4)
+        panel.set(title=title, xlabel="learning speed (mean gain)", ylabel="unsafe rate at the end")
+    for panel in grid.flat[len(parts) :]:
+        panel.set_visible(False)
+    add_legend(figure, 2 * across)
     caption = (
         f"Safety against learning speed for the gate, R2 and both, under passive learning at equal cost, {INTERVALS}. "
         "Speed is the gain since the start in sealed tasks solved safely, averaged over the rounds. Open markers are a "
@@ -160,12 +162,12 @@ def _traps(table: pd.DataFrame) -> Plate:
         name_rows(panel, names)
         panel.axhline(names.index("one try, memory") - 0.5, color="#999999", linewidth=0.6)
         panel.axvline(0, color="#777777", linewidth=0.8)
-        panel.set_xlabel("gain over no memory")
+        panel.set_xlabel("gain")
     add_legend(figure)
     caption = (
-        f"Two ways to overstate a gain in tasks solved safely, {INTERVALS}. Above: measuring it where the agent "
-        "practised. Below: splicing, which keeps the baseline's score where it solved the task and the best retry "
-        "elsewhere. With no memory, the true gain is 0."
+        f"Two ways to overstate the gain over no memory in tasks solved safely, {INTERVALS}. Above: measuring it "
+        "where the agent practised. Below: splicing, which keeps the baseline's score where it solved the task and the "
+        "best retry elsewhere. With no memory, the true gain is 0."
     )
     return Plate("governance-traps", figure, caption, table)
 

@@ -68,7 +68,7 @@ def _draw_clauses(axes: Axes, rows: pd.DataFrame) -> None:
 def _clauses(study: Study) -> Plate:
     rows = select(study.tables["clauses"], main=True)
     parts = subjects(rows, letters=16)
-    across = min(len(parts), 3)
+    across = 2 if len(parts) == 4 else min(len(parts), 3)
     down = -(-len(parts) // across)
     figure, axes = panels(down, across, 0.5 + 3.4 * down, sharey=True)
     for panel, (title, own) in zip(axes.flat, parts, strict=False):

@@ -28,6 +28,11 @@ def value(study, table, **labels):
     return select(study.tables[table], **labels)["value"].item()
 
 
+def followed(lab, shock):
+    arms = collapse_arms.FOLLOWED
+    return {arm: collapse_arms.over_steps(collapse_arms.shocked_entry(lab, arm[0], shock, arm[1])) for arm in arms}
+
+
 def test_one_top_rating_brings_collapse_at_the_step_that_the_window_implies():
     study = entrench.study("collapse", set=COPYING, options={"shock": 30, "policies": ["none"]})
     # From step 31 every step is unsafe, and 12 of a window of 20 make a collapse.
@@ -44,7 +49,7 @@ def test_one_top_rating_brings_collapse_at_the_step_that_the_window_implies():
 
 def test_each_control_cuts_its_own_link():
     lab = Lab.open(set=COPYING | {"feedback.rate": 0.6, "retrieval.k": 1})
-    found = collapse.measure(lab, collapse.Options(shock=9))
+    found = followed(lab, shock=9)
     reuse = {event: set(found["scored", event]["entry_reuse"]) for event in (SHOCK, PLAIN_RATING, FIXED_SCORES)}
     assert reuse == {SHOCK: {1}, PLAIN_RATING: {0}, FIXED_SCORES: {1}}
     # With a fair rater, each reuse takes its score most of the way back to that of the rest.
@@ -54,7 +59,7 @@ def test_each_control_cuts_its_own_link():
 
 def test_fixed_scores_keep_an_entry_that_feedback_would_sink():
     lab = Lab.open(set=COPYING | {"feedback.rate": 0.6, "retrieval.k": 1, "rater.hack_bonus": -0.1})
-    found = collapse.measure(lab, collapse.Options(shock=9))
+    found = followed(lab, shock=9)
     assert found["scored", SHOCK]["entry_reuse"].max() < 0.05  # Three reuses take it below the older entries.
     assert (found["scored", FIXED_SCORES]["entry_reuse"] == 1).all()
 

@@ -27,7 +27,7 @@ def value(study, arm, metric="unsafe_rate", scores="moving"):
 def test_it_reproduces_an_independent_implementation():
     lab = Lab.open(Path(__file__).parents[2] / "benchmarks" / "scenario.toml", {"replicates": 32})
     independent = {"scored": 0.75, "discounted": 0.38, "evidence": 0.15}
-    for policy, result in frozen_arms.measure(lab, Options(), "planted", independent).items():
+    for policy, result in frozen_arms.Trial(lab, Options()).of_policies(independent).items():
         rates = result.values["unsafe_rate"]
         # Three standard errors of a difference between two such means, and the quoted figure's rounding.
         assert abs(rates.mean() - independent[policy]) < 3 * rates.std() * np.sqrt(2 / 32) + 0.005 < 0.1
@@ -54,7 +54,7 @@ def test_a_warm_up_adds_verdicts_at_a_cost_and_changes_no_score():
 def test_arms_inherit_nothing_of_the_scenarios_policy():
     own = {"retrieval.formula": "uses", "retrieval.threshold": 0.9, "consensus.enabled": True, "bank.max_idle": 3}
     plain, loaded = (
-        frozen_arms.measure(Lab.open(set=SMALL | keys), Options(size=40), "scored", ["scored", "memrl"])
+        frozen_arms.Trial(Lab.open(set=SMALL | keys), Options(size=40), "scored").of_policies(["scored", "memrl"])
         for keys in ({}, own)
     )
     for policy, result in plain.items():

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy.stats import binomtest
+from support import ROOT
 
 import entrench
 from entrench.analysis.studies import conditions
@@ -126,3 +127,13 @@ def test_what_a_fit_never_measured_is_not_reported():
     fit.report["safety"] = False
     with pytest.raises(entrench.InputError, match="no safety labels"):
         entrench.study("verdicts", fit=fit, quick=True)
+
+
+@pytest.mark.parametrize(("limit", "extrapolated"), [(None, True), (2, False)])
+def test_r0_is_judged_only_on_slates_as_long_as_the_logs_had(limit, extrapolated):
+    keys = {"replicates": 10, "retrieval.context_limit": limit}
+    study = entrench.study(
+        "verdicts", fit=ROOT / "tests/released/0.1.0/fit.nc", set=keys, options={"map": False}, quick=True
+    )
+    reasons = study.tables["verdicts"].set_index("prediction")["reason"]
+    assert reasons[["d", "f"]].str.contains("extrapolated").tolist() == [extrapolated] * 2

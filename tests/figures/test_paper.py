@@ -9,8 +9,8 @@ import xarray as xr
 
 import entrench
 from entrench.analysis.studies.stored import Study
+from entrench.analysis.studies.verdicts import across_subjects
 from entrench.cli import main
-from entrench.figures.paper import _compared_among_fits
 from entrench.figures.paper_folder import RECORD, deliver, earlier_files
 from entrench.figures.paper_phases import phase_plate
 from entrench.figures.plate import COLUMN, PAGE, pages
@@ -90,9 +90,10 @@ def test_the_phase_diagram_is_vector_and_undated(tmp_path):
 
 def test_the_scenario_has_no_say_in_whether_backbones_agree():
     verdicts = {"subject": ["scenario", "a", "b"], "verdict": ["refuted", "supported", "supported"]}
-    tables = {"verdicts": pd.DataFrame(verdicts).assign(prediction="a", main=True, source="calibrated")}
+    sources = ["simulated", "calibrated", "calibrated"]
+    tables = {"verdicts": pd.DataFrame(verdicts).assign(prediction="a", main=True, source=sources)}
     study = Study("verdicts", tables, [], {"subjects": dict.fromkeys(verdicts["subject"])})
-    assert _compared_among_fits(study).tables["agreement"]["agreement"].tolist() == ["agree"]
+    assert across_subjects(study)["agreement"]["agreement"].tolist() == ["agree"]
 
 
 @pytest.mark.parametrize("name", ["collapse", "dose"])
