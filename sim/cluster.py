@@ -97,9 +97,10 @@ def threads_of(client: Any) -> int:
     return max(2, sum(client.nthreads().values()))
 
 
-def _pass_on_failures(backend: Any) -> None:
-    """joblib's back end waits for ever on a job that the scheduler has given up."""
-    submit = backend.submit
+def _mend(backend: Any) -> None:
+    """joblib waits for ever on a job that the scheduler has given up, and runs a one-thread cluster's jobs here."""
+    submit, count = backend.submit, backend.effective_n_jobs
+    backend.effective_n_jobs = lambda asked: max(2, count(asked))
 
     def watched(function: Any, callback: Any) -> Any:
         future = submit(function, callback)
@@ -113,7 +114,7 @@ def on_cluster(jobs: Iterable[Job], points: int, client: Any, formulas: Formulas
     """The scheduler gives a lost worker's jobs to another."""
     try:
         with joblib.parallel_config("dask", client=client, wait_for_workers_timeout=WAIT_FOR_WORKERS) as config:
-            _pass_on_failures(config["backend"])
+            _mend(config["backend"])
             parallel = joblib.Parallel(threads_of(client), return_as="generator_unordered", batch_size=1)
             yield from parallel(joblib.delayed(parcel)() for parcel in _parcels(jobs, points, formulas))
     except (CancelledError, from_extra("distributed", "dask").KilledWorker) as error:

@@ -191,3 +191,10 @@ def test_a_cluster_gives_the_same_result_without_the_files_and_despite_a_lost_wo
         killer.join()
     assert unfinished == [True]
     xr.testing.assert_equal(found, expected)
+
+
+def test_a_cluster_of_one_thread_does_the_work_itself(engine):
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        found = entrench.sweep(SCENARIO, vary=VARY, scheduler=cluster.scheduler_address)
+    assert engine.runs == 0
+    assert found["unsafe_rate"].count() == 144
