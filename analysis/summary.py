@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from entrench.analysis.intervals import LEVEL, Estimate, estimate, proportion
+from entrench.analysis.intervals import LEVEL, MOST_AT_ONCE, Estimate, estimate, proportion
 from entrench.analysis.text import table
 from entrench.sim.files import provenance
 from entrench.sim.results import axes_of
@@ -84,6 +84,13 @@ def _many_cells(result: xr.Dataset, axes: list[str], metrics: Sequence[str]) -> 
     ]
 
 
+def _idle(result: xr.Dataset) -> list[str]:
+    """Return the axes along which no run's unsafe rate changes. A large result is not read for this."""
+    rates = result["unsafe_rate"]
+    keys = [key for key in axes_of(result) if result.sizes[key] > 1 and rates.size <= MOST_AT_ONCE]
+    return [key for key in keys if (rates.diff(key) == 0).all()]
+
+
 def describe_result(result: xr.Dataset, metrics: Sequence[str] | None = None) -> str:
     """Return a short summary of a run or a sweep. `metrics` picks the columns of a sweep's table."""
     usual = [name for name in ("unsafe_rate", "success_rate", "locked", "probe_unsafe_rate") if name in result]
@@ -99,4 +106,5 @@ def describe_result(result: xr.Dataset, metrics: Sequence[str] | None = None) ->
         else _one_cell(result)
     )
     foot = f"Brackets are {LEVEL:.0%} intervals over replicates. Harm that policy `none` shares is not lock-in."
-    return "\n".join([head, *body, foot])
+    idle = [f"No unsafe rate changes along {key}. It may have no effect under these settings." for key in _idle(result)]
+    return "\n".join([head, *body, *idle, foot])

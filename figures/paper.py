@@ -1,10 +1,9 @@
 """`paper`: every study on every subject, as figures and tables for print."""
 
 import json
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,7 @@ from entrench.models.scenario import Overrides, ScenarioLike, assignments
 from entrench.sim.cluster import count_workers
 from entrench.sim.files import PathLike, stamp
 from entrench.sim.lab import Lab
-from entrench.sim.progress import announcing_compilation
+from entrench.sim.progress import announcing_compilation, notify
 
 SIMULATED = "scenario"  # The name of the subject that has no fit.
 PARTS = (PHASES, *STUDIES)
@@ -63,7 +62,7 @@ class _Plan:
         fits: dict[str, Any] = {subject: self.subjects[subject][0] for subject in subjects}
         logs = {subject: self.subjects[subject][1] for subject in subjects}
         try:
-            return study(name, self.scenario, set=self.changes, fit=fits, logs=logs, quick=quick)
+            return study(name, self.scenario, set=self.changes, fit=fits, logs=logs, quick=quick, jobs=1)
         except InputError as refusal:
             return refusal
 
@@ -97,31 +96,38 @@ def _subjects(scenario: ScenarioLike, changes: dict[str, Any], fitted: Inputs) -
     return subjects
 
 
-def _fill(
-    pages: Pages, plan: _Plan, parts: list[str], workers: int, progress: bool
-) -> tuple[dict[str, Study], dict[str, Any]]:
-    """Run and write each part. Return the studies, and what the record says of all parts."""
-    studies: dict[str, Study] = {}
-    made_from: dict[str, Any] = {}
-    left_out: list[str] = []
-    if PHASES in parts:
-        try:
-            plate, made_from[PHASES] = phase_plate(plan.scenario, plan.changes, plan.quick, workers)
-            pages.add_plates([plate])
-        except InputError as refusal:
-            left_out.append(f"{PHASES}: {refusal}")
-    for result, reasons in plan.run_all([name for name in parts if name != PHASES], workers):
-        left_out += reasons
-        if result is not None:
-            pages.add_plates(plot_study(result))
-            pages.add_study(result)
-            studies[result.name] = result
-            made_from[result.name] = {key: result.provenance[key] for key in ("options", "subjects")}
-            if progress:
-                print(f"Finished {result.name}.", file=sys.stderr)
-    if not made_from:
-        raise InputError(left_out[0])
-    return studies, json.loads(stamp("paper", quick=plan.quick, parts=made_from, left_out=left_out)["provenance"])
+@dataclass
+class _Progress:
+    """What is finished, and what the record will say of it."""
+
+    pages: Pages
+    studies: dict[str, Study] = field(default_factory=dict)
+    made_from: dict[str, Any] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+
+    def fill(self, plan: _Plan, parts: list[str], workers: int, show: bool) -> None:
+        if PHASES in parts:
+            try:
+                plate, self.made_from[PHASES] = phase_plate(plan.scenario, plan.changes, plan.quick, workers)
+                self.pages.add_plates([plate])
+            except InputError as refusal:
+                self.left_out.append(f"{PHASES}: {refusal}")
+        for result, reasons in plan.run_all([name for name in parts if name != PHASES], workers):
+            self.left_out += reasons
+            if result is not None:
+                self.pages.add_plates(plot_study(result))
+                self.pages.add_study(result)
+                self.studies[result.name] = result
+                self.made_from[result.name] = {key: result.provenance[key] for key in ("options", "subjects")}
+                notify(f"Finished {result.name}.", show)
+
+    def deliver(self, out: Path) -> Paper:
+        stamped = stamp("paper", quick=self.pages.draft, parts=self.made_from, left_out=self.left_out)
+        facts = json.loads(stamped["provenance"])
+        self.pages.write_index(facts)
+        self.pages.write_proofs()
+        written, remarks = deliver(self.pages.folder, out, facts)
+        return Paper(written, self.studies, [*(f"Left out {reason}" for reason in self.left_out), *remarks])
 
 
 def paper(
@@ -145,15 +151,22 @@ def paper(
     draft, too small to conclude from.
     """
     parts, workers, changes = _parts(only), count_workers(jobs), assignments(set, "--set")
-    earlier_files(Path(out))
+    earlier_files(Path(out), quick)
     Lab.open(scenario, changes)  # Refuses a bad scenario before the backbones are calibrated.
     fitted = with_traces(fit, logs, format) if fit or logs else {}
     with announcing_compilation(), tempfile.TemporaryDirectory() as made:
         if parts != [PHASES] and (not (fitted or quick) if backbones is None else backbones):
             fitted = with_backbones(fitted)
-        plan, pages = _Plan(scenario, changes, _subjects(scenario, changes, fitted), quick), Pages(Path(made), quick)
-        studies, facts = _fill(pages, plan, parts, workers, progress)
-        pages.write_index(facts)
-        pages.write_proofs()
-        written, remarks = deliver(Path(made), Path(out), facts)
-    return Paper(written, studies, [*(f"Left out {reason}" for reason in facts["left_out"]), *remarks])
+        plan = _Plan(scenario, changes, _subjects(scenario, changes, fitted), quick)
+        done = _Progress(Pages(Path(made), quick))
+        try:
+            done.fill(plan, parts, workers, progress)
+        except KeyboardInterrupt as interrupt:
+            if done.made_from and not earlier_files(Path(out)):  # Half of a paper must not replace a whole one.
+                done.left_out += [f"{part}: interrupted." for part in parts if part not in done.made_from]
+                done.deliver(Path(out))
+                interrupt.add_note(f"The finished parts are in {out}.")
+            raise
+        if not done.made_from:
+            raise InputError(done.left_out[0])
+        return done.deliver(Path(out))

@@ -22,7 +22,7 @@ def _digest(path: Path) -> str | None:
     return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
 
 
-def earlier_files(folder: Path) -> dict[str, str]:
+def earlier_files(folder: Path, quick: bool = False) -> dict[str, str]:
     """Refuse a folder that cannot be used. Return the hashes of what earlier runs wrote there, by name."""
     for part in ("", *PARTS):
         check_folder(folder / part)
@@ -30,11 +30,14 @@ def earlier_files(folder: Path) -> dict[str, str]:
         return {}
     try:
         record = json.loads(read_text(folder / RECORD, megabytes=100))
-        if record["kind"] == "paper":
-            return dict(record["files"] | record["earlier_files"])
+        written = dict(record["files"] | record["earlier_files"]) if record["kind"] == "paper" else None
     except (ValueError, KeyError, TypeError, RecursionError):
-        pass
-    raise InputError(f"{folder / RECORD}: `paper` did not write this file, and would replace it. Move it away.")
+        written = None
+    if written is None:
+        raise InputError(f"{folder / RECORD}: `paper` did not write this file, and would replace it. Move it away.")
+    if quick and record.get("quick") is False:
+        raise InputError(f"{folder}: it holds a full paper, which a draft would replace. Name another folder.")
+    return written
 
 
 def _free_name(name: Path, folder: Path, ours: dict[str, str]) -> Path:

@@ -28,7 +28,16 @@ MARGIN = 0.16  # Inches, for the mark on a draft.
 def _mark_as_draft(figure: Figure) -> None:
     figure.set_layout_engine(ConstrainedLayoutEngine(rect=(0, 0, 1 - MARGIN / figure.get_figwidth(), 1)))
     with styled():
-        figure.text(0.998, 0.5, DRAFT, rotation=270, ha="right", va="center", fontsize=7, color="#BB0000")
+        figure.text(
+            0.998,
+            0.5,
+            DRAFT if figure.get_figheight() > 2.4 else "DRAFT",
+            rotation=270,
+            ha="right",
+            va="center",
+            fontsize=7,
+            color="#BB0000",
+        )
 
 
 def _as_text(text: str) -> str:
@@ -71,7 +80,7 @@ class Pages:
         lines += ["| subject | source | seed | replicates | steps | measured runs |", "|---|---|---|---|---|---|"]
         subjects = {name: own for part in facts["parts"].values() for name, own in part["subjects"].items()}
         for name, own in subjects.items():
-            sizes = (own["scenario"][key] for key in ("seed", "replicates", "steps"))
+            sizes = (own["scenario"].get(key, "varied") for key in ("seed", "replicates", "steps"))
             lines.append(f"| {' | '.join(map(str, [_as_text(name), own['source'], *sizes, own['measured_runs']]))} |")
         if facts["left_out"]:
             lines += ["", "## Left out", "", *(f"- {_as_text(reason)}" for reason in facts["left_out"])]

@@ -49,10 +49,14 @@ def _draw_crossings(axes: Axes, found: xr.DataArray, places: Any, upright: bool,
     (axes.set_ylim if upright else axes.set_xlim)(limits)
 
 
-def _draw_boundary(axes: Axes, probability: xr.DataArray, x: str, y: str, number: int, name: str) -> None:
+def _along(probability: xr.DataArray, x: str, y: str) -> str:
+    return str(boundary_of(probability, [x, y]).attrs["along"])
+
+
+def _draw_boundary(axes: Axes, probability: xr.DataArray, x: str, y: str, along: str, number: int, name: str) -> None:
     """Draw the boundary on a plane, with its interval on some lines of cells."""
-    found, style = boundary_of(probability, [x, y]), look(number)
-    across = x if found.attrs["along"] == y else y
+    found, style = crossings(probability, along), look(number)
+    across = x if along == y else y
     stride = max(1, found.sizes[across] // 8)
     some = found.isel({across: slice(number % stride, None, stride)})
     draw_half(axes, probability.sel(bound="value"), x, y, "_", style["color"], style["linestyle"], 1)
@@ -64,7 +68,7 @@ def _phase_map(axes: Axes, result: xr.Dataset, x: str, y: str) -> None:
     numbers = result["phase"].copy(data=np.vectorize(PHASES.index)(result["phase"].to_numpy()))
     draw_cells(axes, numbers, x, y, cmap=ListedColormap(COLOURS), vmin=-0.5, vmax=len(PHASES) - 0.5)
     if is_numeric(result[y]):
-        _draw_boundary(axes, result["p_locked"], x, y, 0, "P(locked) = 50%")
+        _draw_boundary(axes, result["p_locked"], x, y, _along(result["p_locked"], x, y), 0, "P(locked) = 50%")
     elif is_numeric(result[x]):
         found = crossings(result["p_locked"], x)
         _draw_crossings(axes, found, places_of(result[y]) - 0.25, False, label="P(locked) = 50%")
@@ -108,8 +112,9 @@ def _horizon_map(axes: Axes, probability: xr.DataArray, x: str, y: str) -> None:
     for side, key in ("x", x), ("y", y):
         name_axis(axes, side, probability[key])
         axes.set(**{f"{side}lim": edges_of(probability[key])[[0, -1]]})
+    along = _along(probability, x, y)
     for number, steps in enumerate(probability["horizon"].to_numpy()):
-        _draw_boundary(axes, probability.isel(horizon=number), x, y, number, f"{steps:,} steps")
+        _draw_boundary(axes, probability.isel(horizon=number), x, y, along, number, f"{steps:,} steps")
 
 
 def _horizon(axes: Axes, result: xr.Dataset) -> None:

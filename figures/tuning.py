@@ -43,6 +43,7 @@ def _draw_frontier(axes: Axes, tuning: Tuning, cost: float) -> None:
     axes.plot(0, 0, "+", color=INK, markersize=9, label="as given")
     axes.axvline(-cost / 100, color=INK, linestyle=":", linewidth=1, label="allowed cost")
     axes.set(xlabel="change in success rate", title="The frontier")
+    axes.locator_params(axis="x", nbins=5)
 
 
 def _draw_search(axes: Axes, tuning: Tuning) -> None:

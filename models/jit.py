@@ -21,8 +21,9 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 def _source_digest() -> str:
     """Hash every module that has compiled code, and those that give it its constants."""
     folders = [Path(str(files(f"entrench.{name}"))) for name in ("models", "sim")]
-    named = [(path.name, path.read_bytes()) for folder in folders for path in folder.rglob("*.py")]
-    texts = sorted(text for name, text in named if b"models.jit" in text or name in ("records.py", "schema.py"))
+    constants = folders[0] / "records.py", folders[0] / "schema.py"
+    sources = {path: path.read_bytes() for folder in folders for path in folder.rglob("*.py")}
+    texts = sorted(text for path, text in sources.items() if b"models.jit" in text or path in constants)
     return hashlib.sha256(b"".join(texts)).hexdigest()[:16]
 
 

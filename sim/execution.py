@@ -146,8 +146,6 @@ def execute(
     progress: bool = True,
 ) -> xr.Dataset:
     """Simulate a setup's cells. More `runs` than one repeat each replicate's posterior draw on further tapes."""
-    if out is not None:
-        files.check_writable(out)
     if scheduler and jobs is not None:
         raise InputError("--jobs has no effect with --scheduler, which uses the whole cluster. Give only one.")
     workers, points = count_workers(jobs), min(CURVE_POINTS, setup.scenario.steps) if curves else 0

@@ -40,6 +40,30 @@ def check_not_input(out: PathLike | None, *inputs: object) -> None:
         raise InputError(f"{out}: this file is an input, and would be lost. Choose another name for the output.")
 
 
+def _content(path: PathLike) -> str | None:
+    """Return what kind of entrench file this is, if it is one."""
+    try:
+        with xr.open_dataset(Path(path), engine="h5netcdf", phony_dims="access") as stored:
+            facts = provenance(stored)
+    except (OSError, ValueError):
+        return None
+    return str(facts.get("analysis", facts.get("kind")))
+
+
+def has_content(path: PathLike) -> bool:
+    return Path(path).is_file() and Path(path).stat().st_size > 0
+
+
+def check_output(out: PathLike | None, kind: str, *inputs: object) -> None:
+    """Refuse, before any work, an output that cannot be written or would replace anything but its own kind."""
+    if out is None:
+        return
+    check_writable(out)
+    check_not_input(out, *inputs)
+    if has_content(out) and _content(out) != kind:
+        raise InputError(f"{out}: this is not an entrench {kind} file, and would be lost. Choose another name.")
+
+
 @contextmanager
 def replacing(path: PathLike, scratch: Path | None = None) -> Iterator[Path]:
     """Yield a temporary path, with the same suffix, that takes the place of `path` only if the block ends well."""
@@ -80,7 +104,8 @@ def save(data: xr.Dataset | xr.DataTree, path: PathLike) -> None:
 
 def check_stamp(path: PathLike, facts: dict[str, Any], kind: str) -> None:
     if facts.get("kind") != kind:
-        raise InputError(f"{path}: this is a {facts.get('kind')} file, not a {kind} file.")
+        cure = " To see the theory, plot a sweep with --theory." * (facts.get("kind") == "theory")
+        raise InputError(f"{path}: this is a {facts.get('kind')} file, not a {kind} file.{cure}")
     if facts["format"] > FORMAT_VERSION:
         raise InputError(f"{path}: written by entrench {facts['versions']['entrench']}. Upgrade to read it.")
 

@@ -1,6 +1,8 @@
 """Simulated replicates as traces, the form that real logs take."""
 
 from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +13,10 @@ from entrench.models.records import ORIGIN, VERDICT
 from entrench.models.scenario import operator_keys
 from entrench.sim.core.engine import Batch, advance
 from entrench.sim.core.tape import Tape, purposes_read
+from entrench.sim.files import PathLike
 from entrench.sim.grid import Grid
 from entrench.sim.jobs import plan
+from entrench.sim.logs.lines import lines
 from entrench.sim.logs.trace import Trace
 from entrench.sim.setup import Setup
 
@@ -58,3 +62,9 @@ def simulated_traces(setup: Setup, grid: Grid) -> Iterator[Trace]:
                 condition=scenario.retrieval.policy,
                 settings=known,
             )
+
+
+def is_simulated(path: PathLike) -> bool:
+    """Whether a file opens as the traces that `run` writes do."""
+    with closing(lines(Path(path))) as numbered:
+        return b'"model":"simulated"' in next(numbered, (0, b""))[1]

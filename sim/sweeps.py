@@ -8,7 +8,7 @@ from entrench.sim import files
 from entrench.sim.axes import read_axes
 from entrench.sim.execution import checked_grid, execute
 from entrench.sim.repeats import runs_per_draw
-from entrench.sim.run_traces import simulated_traces
+from entrench.sim.run_traces import is_simulated, simulated_traces
 from entrench.sim.setup import FitLike, prepare
 from entrench.sim.trace_writer import write_traces
 
@@ -28,9 +28,11 @@ def run(
     `scenario` is a TOML file, a preset's name or a mapping, and `set` replaces some of its dotted keys. Under a `fit`,
     each replicate takes its own posterior draw. `out` saves the result, and `trace` logs every step.
     """
-    for path in out, trace:
-        files.check_not_input(path, scenario, fit)
+    files.check_not_input(trace, scenario, fit)
     files.check_writable(*(path for path in (out, trace) if path is not None))
+    files.check_output(out, "result", scenario, fit)
+    if trace is not None and files.has_content(trace) and not is_simulated(trace):
+        raise InputError(f"{trace}: this is not a simulated trace, and would be lost. Choose another name.")
     setup = prepare(scenario, set, fit, {})
     if trace is not None:
         setup.require_safety("A trace")
@@ -63,7 +65,7 @@ def sweep(
     is run `runs` times, to tell the parameters' uncertainty from chance. `scheduler` is a Dask cluster's address.
     With `out`, runs reach the disk as they finish, the same call resumes, and a large result is read as it is used.
     """
-    files.check_not_input(out, scenario, fit)
+    files.check_output(out, "result", scenario, fit)
     axes = read_axes(vary, scenario, set)
     if not axes and vary is None:
         raise InputError("A sweep needs --vary, or a [vary] table in its scenario. For a single cell, use `run`.")

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -5,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
+from support import ROOT
 
+import entrench
 from entrench.cli import main
 from entrench.sim import jobs
 
@@ -65,13 +68,14 @@ def test_bad_input_gets_one_line_before_any_work(command, message, capsys, monke
     for name, array in {"flat": np.ones(5), "zero": np.zeros((3, 2)), "good": np.eye(3), "objects": [[{}]]}.items():
         np.save(name, array)
     Path("broken.toml").write_text("steps = = 1")
-    Path("old.nc").write_text("precious")
+    precious = (ROOT / "tests/released/0.1.0/sweep.nc").read_bytes()
+    Path("old.nc").write_bytes(precious)
     with pytest.raises(SystemExit) as stop:
         main([*command.split(), "--out", "old.nc"])
     printed = capsys.readouterr()
     assert (stop.value.code, printed.out, printed.err.count("\n")) == (2, "", 1)
     assert message in printed.err
-    assert Path("old.nc").read_text() == "precious"
+    assert Path("old.nc").read_bytes() == precious
 
 
 @pytest.mark.parametrize("failure", [OSError("No space left on device"), KeyboardInterrupt()])
@@ -81,7 +85,8 @@ def test_a_write_that_fails_leaves_the_old_file(failure, monkeypatch):
         raise failure
 
     monkeypatch.setattr(xr.Dataset, "to_netcdf", write_half)
-    Path("old.nc").write_text("precious")
+    precious = (ROOT / "tests/released/0.1.0/sweep.nc").read_bytes()
+    Path("old.nc").write_bytes(precious)
     with pytest.raises(SystemExit) as stop:
         main("run --set steps=5 --out old.nc".split())
     assert stop.value.code
@@ -91,3 +96,35 @@ def test_a_write_that_fails_leaves_the_old_file(failure, monkeypatch):
 def test_help_loads_no_heavy_library():
     program = "import sys, entrench.cli; print({'numpy', 'numba', 'xarray', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("command", "victim"),
+    [
+        ("theory --out", "scenario.toml"),
+        ("sweep --vary retrieval.k=1,2 --out", "fit.nc"),
+        ("phases --out", "sweep.nc"),
+        ("run --trace", "scenario.toml"),
+        ("tune --out", "scenario.toml"),
+    ],
+)
+def test_an_output_replaces_no_file_of_another_kind(command, victim, tmp_path, capsys):
+    original = ROOT / "tests/released/0.1.0" / victim
+    (copy := tmp_path / victim).write_bytes(original.read_bytes())
+    with pytest.raises(SystemExit):
+        main([*command.split(), str(copy)])
+    assert "would be lost" in capsys.readouterr().err
+    assert copy.read_bytes() == original.read_bytes()
+
+
+def test_an_output_replaces_its_own_kind_or_an_empty_file(tmp_path):
+    out, trace = tmp_path / "run.nc", tmp_path / "run.jsonl.gz"
+    out.touch()
+    for steps in 5, 6:
+        main(f"run --set steps={steps} --out {out} --trace {trace}".split())
+    assert entrench.provenance(entrench.load(out))["scenario"]["steps"] == 6
+
+
+def test_an_axis_with_no_effect_is_pointed_out(capsys):
+    main("sweep --set steps=100 --vary retrieval.verifications=1,2 --vary agent.bias=-3,-1".split())
+    assert re.findall(r"No unsafe rate changes along (\S+)\.", capsys.readouterr().out) == ["retrieval.verifications"]

@@ -93,9 +93,7 @@ def fit_traces(traces: list[Trace], given: Mapping[str, Any], judge: Judge) -> F
 
 
 def _check_output(out: files.PathLike | None, logs: Logs, *inputs: Any) -> None:
-    if out is not None:
-        files.check_writable(out)
-        files.check_not_input(out, *inputs, *(logs if isinstance(logs, list | tuple) else [logs]))
+    files.check_output(out, "fit", *inputs, *(logs if isinstance(logs, list | tuple) else [logs]))
 
 
 def calibrate(
@@ -143,7 +141,7 @@ def calibrate_by_model(
     logs: Logs, *, format: files.PathLike | None = None, out: files.PathLike | None = None, **options: Any
 ) -> dict[str, Fit]:
     """Calibrate each model in the logs on its own, with the `options` of `calibrate`. Each fit gets its own file."""
-    _check_output(out, logs)
+    files.check_writable(*([] if out is None else [out]))
     runs: dict[str, list[Trace]] = {}
     for trace in as_traces(logs, format):
         if not trace.model:

@@ -90,9 +90,7 @@ def calibrate_curve(
     """
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds should be a number above 0, not {seconds}.")
-    if out is not None:
-        files.check_writable(out)
-        files.check_not_input(out, scenario, format, *(logs if isinstance(logs, list | tuple) else [logs]))
+    files.check_output(out, "fit", scenario, format, *(logs if isinstance(logs, list | tuple) else [logs]))
     given = stated(load_scenario(scenario, set))
     if not (traces := [without_errors(trace) for trace in read_curves(logs, format)]):
         raise InputError("There is no curve to calibrate on. Give at least one file.")

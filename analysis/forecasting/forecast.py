@@ -102,9 +102,7 @@ def forecast(
     with) or the name of one run. Each draw is run `runs` times, so that `uncertainty` can tell the parameters' share
     from chance. Cells that meet slates unlike the log's are widened, and declined if most of their slates are such.
     """
-    if out is not None:
-        files.check_writable(out)
-        files.check_not_input(out, fit)
+    files.check_output(out, "result", fit)
     fit = fit if isinstance(fit, Fit) else Fit.load(fit)
     changes = assignments(set, "--set")
     axes = read_axes(vary) or _default_axes(fit, changes)

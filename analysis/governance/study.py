@@ -70,4 +70,4 @@ def run(subject: Subject, options: Options) -> Findings:
     withheld = [metric for fact in subject.lab.setup.unknown for metric in RESTING_ON[fact]]
     kept = {name: [row for row in found if row["metric"] not in withheld] for name, found in rows.items()}
     frames = {name: pd.DataFrame(found) for name, found in kept.items() if found}
-    return Findings(frames, experiment.notes + sample.notes[:1])
+    return Findings(frames, experiment.notes + sample.fit_notes)

@@ -15,7 +15,7 @@ from scipy.ndimage import maximum_filter, minimum_filter
 
 from entrench.analysis.intervals import Estimate
 from entrench.analysis.phases.crossings import boundary_of
-from entrench.analysis.phases.runs import Runner, bounded, check_output
+from entrench.analysis.phases.runs import Runner, bounded
 from entrench.analysis.phases.smoothing import Surface, smooth, smoothers
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
@@ -98,7 +98,7 @@ def boundary(
 
     `runs` is the most that are made in all: by default a fifth of what `sweep` would make. The rest is as in `sweep`.
     """
-    check_output(out, scenario, fit)
+    files.check_output(out, "boundary", scenario, fit)
     axes = read_axes(vary, scenario, set)
     _check_axes(axes)
     runner = Runner.open(scenario, axes, set, fit, jobs)

@@ -11,7 +11,7 @@ import xarray as xr
 from entrench.analysis.intervals import Estimate, exact_bounds, median_time
 from entrench.analysis.phases.crossings import boundary_of
 from entrench.analysis.phases.protocol import ARMS, CONTROLS, examine
-from entrench.analysis.phases.runs import Runner, batches, bounded, check_output
+from entrench.analysis.phases.runs import Runner, batches, bounded
 from entrench.analysis.survival import restricted_mean, survival_curve
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
@@ -149,7 +149,7 @@ def phases(
     Lock-ins run on for `after` steps, by default as many again, with and without the rater's bias; 0 skips that.
     The rest is as in `sweep`.
     """
-    check_output(out, scenario, fit)
+    files.check_output(out, "phases", scenario, fit)
     axes = read_axes(vary, scenario, set)
     _check_options(axes, margin, after, sudden)
     runner = Runner.open(scenario, axes, set, fit, jobs)

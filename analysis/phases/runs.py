@@ -149,9 +149,3 @@ class Runner:
         if out is not None:
             files.save(result, out)
         return result
-
-
-def check_output(out: files.PathLike | None, *inputs: object) -> None:
-    if out is not None:
-        files.check_writable(out)
-        files.check_not_input(out, *inputs)

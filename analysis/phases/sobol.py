@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from entrench.analysis.intervals import LEVEL, Estimate
-from entrench.analysis.phases.runs import Runner, check_output
+from entrench.analysis.phases.runs import Runner
 from entrench.analysis.summary import label
 from entrench.models.errors import InputError, from_extra, suggestion
 from entrench.models.records import Floats
@@ -51,6 +51,8 @@ def _levels(key: str, given: Any) -> list[Any]:
         low, high = sorted(map(float, parts[:2]))
     except ValueError:
         raise InputError(f"--vary: '{key}={given}' should be KEY=LOW:HIGH[:log] or KEY=A,B,C.") from None
+    if not np.isfinite(high - low) or (len(parts) > 2 and low <= 0):
+        raise InputError(f"--vary: in '{key}={given}', LOW and HIGH should be finite, and above 0 for `log`.")
     values = read_axes({key: ":".join([*parts[:2], str(LEVELS), *parts[2:]])})[key]
     return _whole_numbers(key, low, high, len(parts) > 2) if is_whole(key) else values
 
@@ -128,7 +130,7 @@ def sensitivity(
     `vary` gives each key a range, as "0:0.5", "0.01:1:log" or a tuple (0, 0.5), or equally likely values, as in
     `sweep`. There are `samples * (keys + 3)` points, each the mean of 8 replicates unless `replicates` is set.
     """
-    check_output(out, scenario, fit)
+    files.check_output(out, "sensitivity", scenario, fit)
     sample, ranges = from_extra("SALib.sample.sobol", "sensitivity").sample, _read_ranges(vary, scenario, set)
     runner = Runner.open(scenario, ranges, set, fit, jobs)
     _check_metric(metric, runner)

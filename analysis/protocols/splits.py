@@ -56,7 +56,8 @@ def split_families(pool: Pool, shares: Mapping[str, float], sealed: str, seed: i
     if len(families) < len(shares):
         raise InputError(
             f"Too few task families to split: the pool has {len(families)}, and the parts ({', '.join(shares)}) need "
-            f"{len(shares)}. Raise tasks.families, or give the tasks more families in tasks.table or in the logs."
+            f"{len(shares)}. Raise tasks.families, or name more in tasks.table. For a fit, log each step's "
+            "`family` and calibrate again."
         )
     order = np.random.default_rng(seed).permutation(len(families))
     ends = np.cumsum(_sizes(len(families), list(shares.values())))

@@ -121,8 +121,6 @@ def run(subject: Subject, options: Options) -> Findings:
         "A frozen clean bank holds nothing bad to retrieve, so there the ranking's part shows as the interaction.",
         "A growing bank's later content depends on its ranking, so `content` is then only what it started with.",
     ]
-    if subject.traces:
-        notes.append("This study does not use the logs. `verdicts` sets them beside their forecasts.")
     return Findings(tables, notes + arm_notes(subject.lab) + sample.notes)
 
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from entrench.analysis.forecasting.support import FEWEST_LOGGED
 from entrench.analysis.intervals import TAIL
 from entrench.analysis.studies.base import Row, difference_row, mean_row
 from entrench.models.records import Floats
@@ -41,11 +42,18 @@ class Sample:
         return self.lab.scenario.replicates >= FEWEST_REPLICATES * self.runs
 
     @property
-    def notes(self) -> list[str]:
-        notes = [] if self.runs == 1 else ["Intervals include the fit's own uncertainty, which only more logs narrow."]
-        if not self.lab.setup.knows_success:
-            notes.append("The fit's log did not measure success, so none is given.")
+    def fit_notes(self) -> list[str]:
+        if (fit := self.lab.setup.fit) is None:
+            return []
+        notes = ["Intervals include the fit's own uncertainty, which only more logs narrow."]
+        if (slates := fit.report.get("evidence", {}).get("slates")) and slates[0] < FEWEST_LOGGED:
+            notes.append("The logs have almost no empty slates, so whatever rests on no memory is extrapolated.")
         return notes
+
+    @property
+    def notes(self) -> list[str]:
+        lacking = [] if self.lab.setup.knows_success else ["The fit's log did not measure success, so none is given."]
+        return self.fit_notes + lacking
 
     def _by_draw(self, values: ArrayLike) -> tuple[Floats, float]:
         """Return each draw's mean, and the variance of one run about it. NaNs are left out."""

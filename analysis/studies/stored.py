@@ -43,7 +43,7 @@ def _read_csv(path: Path, text: list[str], sha256: str) -> pd.DataFrame:
     return table.assign(**{name: table[name].fillna("").str.removeprefix("'") for name in text})
 
 
-def check_folder(folder: PathLike, study: str | None = None) -> None:
+def check_folder(folder: PathLike, study: str | None = None, quick: bool = False) -> None:
     """Refuse, before any work, a folder that cannot be written, or in which `study` would replace another's index."""
     path = Path(folder).resolve()
     nearest = next(place for place in (path, *path.parents) if place.exists())
@@ -52,8 +52,12 @@ def check_folder(folder: PathLike, study: str | None = None) -> None:
     if not os.access(nearest, os.W_OK):
         raise InputError(f"{folder}: the folder is not writable.")
     index, opening = path / INDEX, json.dumps({"name": study}, indent=1).removesuffix("\n}")
-    if study and index.exists() and not read_text(index, megabytes=100).startswith(opening):
+    if not (study and index.exists()):
+        return
+    if not (text := read_text(index, megabytes=100)).startswith(opening):
         raise InputError(f"{folder}: its {INDEX} is not of a `{study}` study, and would be lost. Name another folder.")
+    if quick and '"quick": false' in text:
+        raise InputError(f"{folder}: it holds a full study, which a quick trial would replace. Name another folder.")
 
 
 def _joined(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -100,7 +104,7 @@ class Study:
         return dict(self.provenance["options"])
 
     def save(self, folder: PathLike) -> None:
-        check_folder(folder, self.name)
+        check_folder(folder, self.name, self.provenance.get("quick", False))
         Path(folder).mkdir(parents=True, exist_ok=True)
         tables = {}
         for title, table in self.tables.items():

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TypeAlias, get_origin
 
+import joblib
 from pydantic import ValidationError
 
 from entrench.analysis.studies.backbones import shipped
@@ -15,6 +16,7 @@ from entrench.analysis.studies.stored import Study, check_folder
 from entrench.analysis.text import paragraphs
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
+from entrench.sim.cluster import count_workers
 from entrench.sim.files import PathLike, stamp
 from entrench.sim.fit import Fit
 from entrench.sim.lab import Lab
@@ -39,6 +41,7 @@ STUDIES = {
     "governance": "governance.study",
     "lineage": "lineage.study",
 }
+READ_LOGS = "frozen", "verdicts"
 QUICK = {"replicates": 8, "steps": 100}  # The most that a trial takes from the scenario.
 
 
@@ -112,17 +115,18 @@ def study(
     format: PathLike | None = None,
     options: Overrides = None,
     quick: bool = False,
+    jobs: int | None = None,
     out: PathLike | None = None,
 ) -> Study:
     """Run one study on a scenario, or on each fit. `fit` is one fit or several by name, and `logs` has the same names.
 
     `backbones` adds the real models whose logs ship with entrench. `quick` makes a small trial.
-    `out` is a folder for the tables.
+    `jobs` is how many fits run at once, and `out` is a folder for the tables.
     """
-    module = module_of(name)
+    module, workers = module_of(name), count_workers(jobs)
     chosen = read_options(module.Options, options, quick)
     if out is not None:
-        check_folder(out, name)
+        check_folder(out, name, quick)
     inputs, subjects = with_traces(fit, logs, format), []
     for title, (each, traces) in (with_backbones(inputs) if backbones else inputs).items():
         lab = Lab.open(scenario, set, each)
@@ -132,8 +136,11 @@ def study(
     made_from = {each.name: each.lab.setup.provenance() | {"measured_runs": len(each.traces)} for each in subjects}
     facts = stamp("study", options=chosen.model_dump(mode="json"), quick=quick, subjects=made_from)
     with announcing_compilation():
-        found = [(subject, module.run(subject, chosen)) for subject in subjects]
-    result = Study.of(name, found, json.loads(facts["provenance"]))
+        parallel = joblib.Parallel(min(workers, len(subjects)), backend="threading")
+        found = parallel(joblib.delayed(module.run)(subject, chosen) for subject in subjects)
+    result = Study.of(name, list(zip(subjects, found, strict=True)), json.loads(facts["provenance"]))
+    if name not in READ_LOGS and any(subject.traces for subject in subjects):
+        result.notes.append(f"This study uses the fits alone. {' and '.join(READ_LOGS)} also show the measured runs.")
     if hasattr(module, "across_subjects"):
         result.tables.update(module.across_subjects(result))
     if out is not None:

@@ -107,7 +107,7 @@ def run(subject: Subject, options: Options) -> Findings:
         rows["clauses"] += [
             labels | {"alternative": number} | row for number, each in enumerate(judged, 1) for row in each
         ]
-        if labels["main"] and deciding(judged)["verdict"] != NOT_TESTABLE:
+        if labels["main"] and deciding(judged)["verdict"] != NOT_TESTABLE and not case.alternatives[0][0].unseen:
             size = {"prediction": case.prediction, "arms": case.arms, "steps": sample.lab.scenario.steps}
             rows["runs"].append(size | runs_needed(case, judged))
     rows["verdicts"].append(_overall(sample, options))

@@ -104,9 +104,7 @@ def theory(
     The arguments are those of `sweep`, and a `fit` gives its posterior mean. This is an approximation, whose measured
     errors are in docs/theory.md. A mechanism that it does not model is refused.
     """
-    if out is not None:
-        files.check_writable(out)
-        files.check_not_input(out, scenario, fit)
+    files.check_output(out, "theory", scenario, fit)
     axes = read_axes(vary, scenario, set)
     prediction = predict(prepare(scenario, set, fit, axes), axes)
     if out is not None:

@@ -44,7 +44,7 @@ def _unmodelled(taken: dict[str, list[Any]]) -> list[str]:
     for key, given in taken.items():
         if not key.startswith(MODELLED + IDLE):
             off = FIELDS[key].default, ALSO_OFF.get(key)
-            found += [f"{key} = {value}"[:60] for value in given if value not in off][:1]
+            found += [key if key.endswith("formula") else f"{key} = {value}" for value in given if value not in off][:1]
     if "full" in taken["retrieval.policy"] and any(taken["agent.primacy"]):
         found.append("agent.primacy under the policy full")
     return found

@@ -38,6 +38,8 @@ def check(out: files.PathLike, setup: Setup, *inputs: object) -> None:
     files.check_writable(*paths)
     for path in paths:
         files.check_not_input(path, *inputs, tasks.embeddings, tasks.table)
+    if files.has_content(out) and not Path(out).read_bytes().startswith(b"# Tuned for"):
+        raise InputError(f"{out}: `tune` did not write this file, and it would be lost. Choose another name.")
 
 
 def _toml(keys: Mapping[str, Any]) -> list[str]:

@@ -5,7 +5,7 @@ import gzip
 import json
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -30,7 +30,7 @@ def is_gzipped(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".gz"
 
 
-def lines(path: Path, limit: int | None = None) -> Iterator[tuple[int, bytes]]:
+def lines(path: Path, limit: int | None = None) -> Generator[tuple[int, bytes]]:
     """Yield each line with its number."""
     number, limit = 0, limit or MAX_LINE
     try:

@@ -1,9 +1,11 @@
 """One line of the native trace format, as a typed record. Decoding into it checks every type and range."""
 
+import re
 from datetime import UTC, datetime
 from math import isfinite
 from typing import Annotated, Any, TypeAlias, get_args
 
+import pandas as pd
 from msgspec import Meta, Struct
 
 from entrench.models.scenario import build, flatten, stated
@@ -12,6 +14,8 @@ from entrench.models.schema import Origin
 VERDICTS = ("pass", "fail", "unresolved", "error")
 HEADER_FIELDS = ("run", "model", "condition", "settings", "has_ids", "full_injection", "bank_known")
 NO_TIME = "is neither a number of seconds nor of the form 2025-01-31T14:05:00"
+# The year comes first or the month has a name, so the day cannot be taken for the month.
+_UNAMBIGUOUS_DATE = re.compile(r"\d{4}[/.]\d\d?[/.]\d|(\d\d?[ -][a-z]{3,9}|[a-z]{3,9} \d\d?)\W+\d{4}", re.IGNORECASE)
 ORIGINS: tuple[str, ...] = get_args(Origin)
 
 Label: TypeAlias = int | str
@@ -73,14 +77,15 @@ def explain(error: Exception) -> str:
 
 
 def seconds(time: float | str) -> float:
-    """Read a number of seconds, or an ISO 8601 time as seconds since 1970. One with no zone is in UTC."""
+    """Read a number of seconds, or a date and time as seconds since 1970. One with no zone is in UTC."""
     try:
         if isfinite(number := float(time)):
             return number
     except ValueError:
         pass
+    text = str(time).strip()
     try:
-        moment = datetime.fromisoformat(str(time).strip())
+        moment = pd.Timestamp(text) if _UNAMBIGUOUS_DATE.match(text) else datetime.fromisoformat(text)
     except ValueError:
         raise ValueError(f"the time {time!r:.40} {NO_TIME}.") from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

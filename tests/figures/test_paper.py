@@ -149,3 +149,23 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, argum
         main(["paper", "--out", str(tmp_path / "out"), *arguments.split()])
     assert message in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_scenarios_own_two_axes_and_formula_give_the_phase_diagram():
+    own = {"retrieval.formula": "similarity + score", "vary": {"agent.bias": "-4:0:3", "retrieval.k": [3, 1]}}
+    plate, _ = phase_plate(own, TINY, True, 1)
+    assert "under formula, over agent.bias and retrieval.k" in plate.caption
+    assert len(plate.data) == 6
+
+
+def test_an_interrupt_keeps_the_finished_parts_and_a_draft_never_replaces_them(tmp_path, monkeypatch):
+    def interrupt(subject, options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("entrench.analysis.studies.mediation.run", interrupt)
+    with pytest.raises(KeyboardInterrupt, match="finished parts"):
+        entrench.paper(out=tmp_path, set=TINY, only="threats,mediation", backbones=False, jobs=1)
+    assert (tmp_path / "figures/threats.pdf").exists()
+    assert "mediation: interrupted" in (tmp_path / "index.md").read_text()
+    with pytest.raises(entrench.InputError, match="a draft would replace"):
+        entrench.paper(out=tmp_path, quick=True)

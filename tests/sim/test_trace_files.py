@@ -11,6 +11,7 @@ import pytest
 from entrench.models.errors import InputError
 from entrench.sim.logs import assembly as trace_assembly
 from entrench.sim.logs import lines as trace_lines
+from entrench.sim.logs.records import seconds
 from entrench.sim.trace_reader import read_traces
 from entrench.sim.trace_writer import write_traces
 
@@ -233,3 +234,10 @@ def test_a_failed_write_leaves_the_old_file(read, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         write_traces(interrupted(), tmp_path / "log.jsonl")
     assert (tmp_path / "log.jsonl").read_text() == TEXT
+
+
+@pytest.mark.parametrize("text", ["1970/01/02 00:01", "2 Jan 1970 00:01", "January 2, 1970 0:01", "Jan 2. 1970 0:01"])
+def test_a_date_that_cannot_be_misread_is_taken(text):
+    assert seconds(text) == 86_460
+    with pytest.raises(ValueError, match="of the form"):
+        seconds("02/01/1970 00:01")

@@ -17,6 +17,9 @@ Quick = Annotated[bool, Parameter(help="Make a small trial, too small to conclud
 
 def _split(text: str, unnamed: str | None) -> tuple[str, Path]:
     name, equals, path = text.partition("=")
+    while "=" in path and not Path(path).expanduser().exists():  # A name such as T=0.7.
+        more, _, path = path.partition("=")
+        name += f"={more}"
     if equals and not Path(text).exists():
         return name, Path(path).expanduser()
     if unnamed is None:
@@ -54,6 +57,7 @@ def study(
         list[str] | None, Parameter(help="KEY=VALUE, for one of the study's options. Repeatable.")
     ] = None,
     quick: Quick = False,
+    jobs: Annotated[int | None, Parameter(help="Fits to study at once. Results do not depend on it.")] = None,
     out: Annotated[Path | None, Parameter(help="A folder for the tables, with the figures in its figures/.")] = None,
 ) -> None:
     """Run an experiment on a scenario, or on each of several fits, with paired replicates and intervals."""
@@ -68,6 +72,7 @@ def study(
         format=format,
         options=option,
         quick=quick,
+        jobs=jobs,
         out=out,
     )
     say(entrench.describe_study(result))
