@@ -32,7 +32,7 @@ def main():
         runs[steps, "entrench, one cell"] = sweep_of(SCENARIO, {"steps": steps}, STEPS_IN_ALL, cells=1)
         if steps <= 10_000:
             runs |= {(steps, name): run for name, run in peer_runs(steps).items()}
-    cost = step_costs(runs, repeats=4)
+    cost = step_costs(runs, repeats=8)
     ratios = {(steps, name): cost[steps, name] / cost[steps, "entrench"] for steps, name in cost}
     for (steps, name), ratio in ratios.items():
         print(f"{steps:7,} steps  {name:20}{cost[steps, name]:10,.0f} ns a step {ratio:8.2f}x entrench")

@@ -24,7 +24,6 @@ LIMITS = {
     "calibrate, 100,000 steps": 60,
     "study governance": 60,
     "tune, 160 candidates": 60,
-    "paper": 600,
 }
 
 
@@ -88,7 +87,6 @@ def studying():
     for count in 10, 160:
         yield f"tune, {count} candidates", "tune", [], {"set": ["tasks.families=9"], "candidates": count}
     yield "paper, quick", "paper", [], {"quick": True, "out": "NEW"}
-    yield "paper", "paper", [], {"out": "NEW"}
 
 
 def flags(options):

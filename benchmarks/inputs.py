@@ -36,7 +36,7 @@ def main():
     for name, keys in INPUTS.items():
         total = 800_000 if keys.get("tasks.count", 0) > 1000 else 320_000
         runs = {policy: sweep_of(SCENARIO, keys | {"retrieval.policy": policy}, total) for policy in INDEXED}
-        cost = costs[name] = step_costs(runs | {"scan": scan_of(keys)}, repeats=1)
+        cost = costs[name] = step_costs(runs | {"scan": scan_of(keys)}, repeats=2)
         worst = max(worst, max(cost[policy] for policy in INDEXED) / cost["scan"])
         print(f"{name:34}{cost['scan']:8,.0f}", *(f"{cost[policy]:10,.0f}" for policy in INDEXED), flush=True)
     verdict("the slowest indexed policy over the scan, on the worst input", worst, at_most=1)

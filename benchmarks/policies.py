@@ -14,6 +14,13 @@ SCANNED = {
     "a threshold of 0.7": {"retrieval.threshold": 0.7},
 }
 HORIZONS = 100, 1000, 10_000
+SECONDS = 0.3
+
+
+def sized(scenario, keys):
+    """Return a sweep long enough that its setting up does not count."""
+    pilot = step_costs({"pilot": sweep_of(scenario, keys, 10_000)}, repeats=1)["pilot"]
+    return sweep_of(scenario, keys, int(SECONDS * 1e9 / pilot))
 
 
 def main():
@@ -21,9 +28,8 @@ def main():
     cases |= {f"preset {name}": (name, {}) for name in PRESETS}
     costs = []
     for steps in HORIZONS:
-        total = 10_000 if steps > 1000 else 64_000
-        runs = {name: sweep_of(scenario, keys | {"steps": steps}, total) for name, (scenario, keys) in cases.items()}
-        costs.append(step_costs(runs | {"numba scan": scan_of({"steps": steps})}, repeats=1))
+        runs = {name: sized(scenario, keys | {"steps": steps}) for name, (scenario, keys) in cases.items()}
+        costs.append(step_costs(runs | {"numba scan": scan_of({"steps": steps})}, repeats=2))
     print(f"{'ns a step, at a horizon of':34}", *(f"{steps:10,}" for steps in HORIZONS))
     for name in costs[0]:
         print(f"{name:34}", *(f"{cost[name]:10,.0f}" for cost in costs))

@@ -11,6 +11,7 @@ PARTS = {
     "sweeps": "sweeps",
     "commands": "commands",
     "startup": "startup",
+    "paper": "whole_paper",
 }
 
 if __name__ == "__main__":

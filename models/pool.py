@@ -33,9 +33,11 @@ class Pool:
     def similarity(self) -> NDArray[np.float64]:
         # A matrix product may round equal rows differently, which would break their ties by chance.
         distinct, row = np.unique(self.embeddings, axis=0, return_inverse=True)
-        cosine = distinct @ distinct.T
+        repeats = len(distinct) < len(row)
+        rows = distinct if repeats else self.embeddings
+        cosine = rows @ rows.T
         np.fill_diagonal(cosine.clip(-1, 1, out=cosine), 1)
-        return np.asarray(cosine.take(row, axis=0).take(row, axis=1))
+        return np.asarray(cosine.take(row, axis=0).take(row, axis=1) if repeats else cosine)
 
 
 def unit_rows(vectors: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -90,7 +90,7 @@ def test_a_write_that_fails_leaves_the_old_file(failure, monkeypatch):
     with pytest.raises(SystemExit) as stop:
         main("run --set steps=5 --out old.nc".split())
     assert stop.value.code
-    assert {path.name: path.read_text() for path in Path().iterdir()} == {"old.nc": "precious"}
+    assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"old.nc": precious}
 
 
 def test_help_loads_no_heavy_library():

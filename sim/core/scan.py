@@ -76,12 +76,25 @@ def _floor(keys: Floats, count: int, wanted: int) -> float:
     return floor
 
 
+@piece
+def _add_noise(slate: Records, keys: Floats, places: Places, bank: Bank, draw: float, temperature: float) -> None:
+    """The top keys under Gumbel noise are a softmax sample without replacement. The slate is scratch space here."""
+    size, lowest = 0, -np.inf
+    for number, place in enumerate(places):
+        uniform = split(draw, bank.entries[place].id)
+        # The noise is below u / sqrt(1 - u), which rules most candidates out without its two logarithms.
+        if keys[number] + temperature * uniform / math.sqrt(1 - uniform) < lowest:
+            keys[number] = -np.inf
+            continue
+        keys[number] += temperature * -math.log(-math.log(uniform))
+        size = offer(slate, size, place, keys[number], 0.0)
+        lowest = cutoff(slate, size)
+
+
 @aside
 def pick_best(slate: Records, keys: Floats, places: Places, bank: Bank, draws: Floats, retrieval: Settings) -> None:
-    if retrieval.temperature > 0:  # The top keys under Gumbel noise are a softmax sample without replacement.
-        for number, place in enumerate(places):
-            noise = -math.log(-math.log(split(draws[DRAW.softmax], bank.entries[place].id)))
-            keys[number] += retrieval.temperature * noise
+    if retrieval.temperature > 0 and len(slate):
+        _add_noise(slate, keys, places, bank, draws[DRAW.softmax], retrieval.temperature)
     size, lowest, settled = 0, _floor(keys, len(places), len(slate)), newest_before(bank, retrieval)
     for start in range(0, len(places), STRIDE):
         if start + STRIDE <= len(places) and all_below(load(keys, start, STRIDE), lowest):
