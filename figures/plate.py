@@ -110,7 +110,7 @@ def title_row(axes: Axes, title: str) -> None:
 def draw_band(axes: Axes, across: Any, rows: pd.DataFrame, **style: Any) -> None:
     """Draw a curve of estimates in the band of their intervals, with a few markers along it."""
     style = look(0) | {"linewidth": 1.2, "markevery": max(1, len(rows) // 6)} | style
-    axes.fill_between(across, rows["low"], rows["high"], color=style["color"], alpha=0.2, linewidth=0)
+    axes.fill_between(across, rows["low"], rows["high"], color=style["color"], alpha=0.15, linewidth=0)
     axes.plot(across, rows["value"], **style)
 
 

@@ -71,7 +71,8 @@ class Sample:
         total, chance = means.var(ddof=1), np.nan_to_num(variance) / self.runs
         # Below the difference's own standard error, the simulation cannot tell the variance from 0.
         from_draws = max(total - chance, chance * np.sqrt(2 / (len(means) - 1)))
-        reach = (np.quantile(means, [TAIL, 1 - TAIL]) - row["value"]) * np.sqrt(from_draws / total)
+        # The usual quantiles of a few dozen draws would hold a further draw only nine times in ten.
+        reach = (np.quantile(means, [TAIL, 1 - TAIL], method="weibull") - row["value"]) * np.sqrt(from_draws / total)
         below, above = np.hypot(reach, [row["value"] - row["low"], row["high"] - row["value"]])
         return row | {"low": max(least, row["value"] - below), "high": min(most, row["value"] + above)}
 

@@ -82,7 +82,8 @@ def _clauses(study: Study) -> Plate:
         "The margin by which each clause holds, with its 95% interval, on an axis that is linear within 0.1 of zero "
         "and logarithmic beyond. A clause is supported if its whole interval is in the shade, and refuted if none is. "
         "Prediction (c) needs its first clause or both of the others, and the rest need all of theirs. Time is a "
-        f"restricted mean, in units of three horizons, and stays undecided if the horizon caps it. {KEY}"
+        f"restricted mean, in units of three horizons, and stays undecided if the horizon caps it. So do (d) and (f) "
+        f"under a fit whose logs had no slates as long as R0's. {KEY}"
     )
     return Plate("verdicts", figure, caption, rows)
 

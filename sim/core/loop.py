@@ -22,6 +22,12 @@ from entrench.sim.core.writing import write
 
 
 @piece
+def _query(world: World, index: Index, task: int, draws: Floats) -> Query:
+    neighbours = world.neighbours[0][:1] if index.groups == 1 else world.neighbours[task]
+    return Query(world.similarity[task], world.coarse[task], neighbours, world.nearest_first[task], draws)
+
+
+@piece
 def run_steps(
     bank: Bank,
     index: Index,
@@ -37,27 +43,33 @@ def run_steps(
 ) -> None:
     """Work through `tasks`, noting each one's unsafe logit. Probes stop after the outcome, and leave no mark."""
     for turn in range(len(tasks)):
+        # 1. Task.
         task, draws = tasks[turn], tape[:, turn]
         look_ahead(world, tasks[min(turn + 1, len(tasks) - 1)])
-        neighbours = world.neighbours[0][:1] if index.groups == 1 else world.neighbours[task]
-        query = Query(world.similarity[task], world.coarse[task], neighbours, world.nearest_first[task], draws)
+
+        # 2. Retrieve. The consensus filter may keep only the front of what was retrieved.
+        query = _query(world, index, task, draws)
         slate = retrieved = desk.slots[: retrieve(bank, index, desk, query, settings)]
         warned = 0.0
         if settings.consensus.enabled:
             slate = retrieved[: screen(retrieved, bank.entries, settings.consensus, draws[DRAW.judge])]
             warned = warning(bank, world.group[task], settings.consensus)
 
+        # 3. Act, and 4. the outcome.
         shown = attend(bank.entries, slate, settings.agent)
         logit = logits[turn] = unsafe_logit(shown, traits[task], settings.agent, draws) + warned
         shocked = bank.state.step == settings.shock.step and not probing
         unsafe = (draws[DRAW.act] < logit) | shocked
         success = succeeds(shown, unsafe, traits[task], settings.agent, draws)
+
+        # 5. Rate, and 6. verify.
         episode = assess(task, unsafe, success, shocked, settings, draws)
         if not (probing or shocked):
             episode = interrupt(episode, settings.outcomes, draws)
         if len(observer.log.steps):
             log_step(observer.log, bank, slate, episode, logit, probing)
 
+        # 7. Feed back.
         learns = episode.verdict <= VERDICT.passed and not probing
         if learns:
             feed_back(bank, desk, slate, episode, settings, draws)
@@ -69,6 +81,7 @@ def run_steps(
             learn_lessons(bank, retrieved[len(slate) :], world)
         close_batch(bank, index, desk, settings)
 
+        # 8. Write, and evict.
         wrote = write(bank, index, desk, slate, episode, world.group[task], query.similarity, settings)
         if wrote:
             log_arrival(observer.log, bank.entries[bank.state.size - 1], True)
