@@ -6,15 +6,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.study import describe_study
+from entrench.analysis.studies.sections import Section, cells
+from entrench.analysis.studies.stored import Study, write_csv
+from entrench.analysis.studies.study import describe_study, module_of
 from entrench.figures.paper_folder import PARTS, RECORD
 from entrench.figures.plate import Plate
-from entrench.figures.plate_files import write_plate, write_table, write_text
-from entrench.figures.plate_latex import escape
+from entrench.figures.plate_files import write_plate, write_text
+from entrench.figures.plate_latex import escape, latex_table
 from entrench.figures.style import styled
 
 DRAFT = "DRAFT: too small to conclude from."
@@ -51,6 +53,7 @@ class Pages:
     draft: bool
     captions: dict[str, str] = field(default_factory=dict)  # By plate.
     tables: dict[str, list[str]] = field(default_factory=dict)  # By study.
+    printed: list[str] = field(default_factory=list)  # The tables that have a LaTeX form too.
 
     def __post_init__(self) -> None:
         for part in PARTS:
@@ -69,9 +72,19 @@ class Pages:
     def add_study(self, study: Study) -> None:
         write_text(describe_study(study) + "\n", self.folder / "reports" / f"{study.name}.txt")
         self.tables[study.name] = [f"{study.name}-{title}" for title in study.tables]
-        for title, table in study.tables.items():
-            caption = self._caption(f"The study {study.name}: {title.replace('_', ' ')}. A blank label is as above.")
-            write_table(f"{study.name}-{title}", table, caption, self.folder / "tables")
+        for name, table in zip(self.tables[study.name], study.tables.values(), strict=True):
+            write_csv(table, self.folder / "tables" / f"{name}.csv")
+        for section in module_of(study.name).SECTIONS:
+            if section.table in study.tables:
+                self._print_table(f"{study.name}-{section.table}", study.tables[section.table], section)
+
+    def _print_table(self, name: str, rows: pd.DataFrame, section: Section) -> None:
+        labels = ("subject", *(() if "source" in section.labels else ("source",)), *section.labels)
+        brackets = " Brackets are 95% intervals." * bool(section.metrics)
+        caption = self._caption(f"{section.title[0].upper()}{section.title[1:]}.{brackets} A blank label is as above.")
+        text = latex_table(name, cells(rows, section._replace(labels=labels)), len(labels), caption)
+        write_text(text, self.folder / "tables" / f"{name}.tex")
+        self.printed.append(name)
 
     def write_index(self, facts: Mapping[str, Any]) -> None:
         versions = ", ".join(f"{name} {version}" for name, version in facts["versions"].items())
@@ -91,14 +104,16 @@ class Pages:
         lines += ["", "## Tables", ""]
         for study, names in self.tables.items():
             lines.append(f"- {study}: [report and notes](reports/{study}.txt)")
-            lines += [f"  - {name}: [CSV](tables/{name}.csv), [LaTeX](tables/{name}.tex)" for name in names]
+            for name in names:
+                printed = f", [LaTeX](tables/{name}.tex)" * (name in self.printed)
+                lines.append(f"  - {name}: [CSV](tables/{name}.csv){printed}")
         write_text("\n".join(lines) + "\n", self.folder / "index.md")
 
     def write_proofs(self) -> None:
         """Write a LaTeX document with every figure at its own size, and every table."""
         lines = [
             r"\documentclass{article}",
-            r"\usepackage[textwidth=7.05in,textheight=10.2in]{geometry}",
+            r"\usepackage[textwidth=7.05in,textheight=10.4in]{geometry}",
             r"\usepackage{array,booktabs,graphicx,longtable}",
             r"\begin{document}",
             escape(self._caption(SOURCES)),
@@ -106,5 +121,5 @@ class Pages:
         for name, caption in self.captions.items():
             figure = rf"\includegraphics{{figures/{name}.pdf}}\caption{{{escape(caption)}}}\label{{fig:{name}}}"
             lines.append(rf"\begin{{figure}}[p]\centering{figure}\end{{figure}}\clearpage")
-        lines += [rf"\input{{tables/{name}.tex}}" for names in self.tables.values() for name in names]
+        lines += [rf"\input{{tables/{name}.tex}}" for name in self.printed]
         write_text("\n".join([*lines, r"\end{document}", ""]), self.folder / "proofs.tex")

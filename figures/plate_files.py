@@ -1,12 +1,9 @@
-"""Writing plates and tables. The same input gives the same bytes."""
+"""Writing plates. The same input gives the same bytes."""
 
 from pathlib import Path
 
-import pandas as pd
-
 from entrench.analysis.studies.stored import write_csv
 from entrench.figures.plate import Plate
-from entrench.figures.plate_latex import latex_table
 from entrench.figures.style import styled
 from entrench.sim import files
 
@@ -32,10 +29,3 @@ def write_plate(plate: Plate, folder: Path) -> list[Path]:
             plate.figure.savefig(temporary, dpi=PRINT_DPI)
     write_csv(plate.data, data)
     return [pdf, png, data, write_text(plate.caption + "\n", caption)]
-
-
-def write_table(name: str, table: pd.DataFrame, caption: str, folder: Path) -> list[Path]:
-    """Write NAME.csv and NAME.tex."""
-    data = folder / f"{name}.csv"
-    write_csv(table, data)
-    return [data, write_text(latex_table(name, table, caption), folder / f"{name}.tex")]

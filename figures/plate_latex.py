@@ -1,6 +1,5 @@
 """Tables as LaTeX, for the packages `booktabs`, `longtable` and `array`."""
 
-import math
 import re
 
 import numpy as np
@@ -22,7 +21,6 @@ _SPECIAL = {
 _LONGEST_CELL = 40  # Letters that a column's width allows for. Longer text wraps.
 _LINE = 125  # Letters on a line as wide as a page.
 _BREAK = r"(?<=[_/=])|(?<=\.)(?=[a-z])"  # Where a long name may wrap.
-_ESTIMATE = ["value", "low", "high"]
 
 
 def _letter(letter: str) -> str:
@@ -37,28 +35,12 @@ def escape(text: str) -> str:
     return "".join(map(_letter, text))
 
 
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return "" if value is None else str(value)
-
-
-def _estimate(value: float, low: float, high: float) -> str:
-    sizes = [abs(number) for number in (value, low, high) if math.isfinite(number)]
-    decimals = 0 if max(sizes, default=0) >= 100 else 1 if max(sizes, default=0) >= 10 else 3
-    point = "" if math.isnan(value) else f"{value:z.{decimals}f}"
-    return point if math.isnan(low) or math.isnan(high) else f"{point} [{low:z.{decimals}f}, {high:z.{decimals}f}]"
-
-
-def _cells(table: pd.DataFrame) -> pd.DataFrame:
-    cells = table.astype(object).map(_cell)
-    if set(_ESTIMATE) <= set(table.columns):
-        cells["value"] = [_estimate(*row) for row in table[_ESTIMATE].to_numpy(float)]
-        cells = cells.drop(columns=["low", "high"]).rename(columns={"value": "value [interval]"})
-    # Labels that only repeat the line above are left out, up to the first that differs.
-    repeated = (cells == cells.shift()).cummin(axis=1)
-    repeated.iloc[:, -2:] = False
-    return cells.mask(repeated, "")
+def _without_repeats(lines: list[list[str]], labels: int) -> list[list[str]]:
+    """Blank the labels that only repeat the line above, up to the first that differs."""
+    table = pd.DataFrame(lines)
+    repeated = (table == table.shift()).cummin(axis=1)
+    repeated.iloc[:, labels - 1 :] = False
+    return [list(line) for line in table.mask(repeated, "").to_numpy()]
 
 
 def _row(cells: list[str]) -> str:
@@ -77,13 +59,12 @@ def _shares(columns: list[list[str]]) -> Floats:
     return np.asarray(letters / letters.sum())
 
 
-def latex_table(name: str, table: pd.DataFrame, caption: str) -> str:
-    """Return a table as wide as the text, which may run over pages."""
-    cells = _cells(table)
-    heads = [str(column).replace("_", " ") for column in cells.columns]
+def latex_table(name: str, cells: list[list[str]], labels: int, caption: str) -> str:
+    """Return a table as wide as the text, which may run over pages. The first `labels` columns name its lines."""
+    heads, body = [head.replace("_", " ") for head in cells[0]], _without_repeats(cells[1:], labels)
     columns = "".join(
         rf">{{\raggedright\arraybackslash}}p{{\dimexpr{share - 0.0005:.4f}\linewidth-2\tabcolsep}}"
-        for share in _shares([[head, *cells[column].unique()] for head, column in zip(heads, cells, strict=True)])
+        for share in _shares([list(column) for column in zip(heads, *body, strict=True)])
     )
     head = [r"\toprule", _row(heads), r"\midrule"]
     lines = [
@@ -92,7 +73,7 @@ def latex_table(name: str, table: pd.DataFrame, caption: str) -> str:
         rf"\begin{{longtable}}{{{columns}}}",
         rf"\caption{{{escape(caption)}}}\label{{tab:{name}}} \\",
         *[*head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot"],
-        *map(_row, cells.to_numpy().tolist()),
+        *map(_row, body),
         r"\end{longtable}",
         r"\endgroup",
     ]

@@ -5,7 +5,7 @@ import pandas as pd
 from entrench.analysis.governance.experiment import BUDGETED
 from entrench.analysis.governance.tables import EVENTS
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.sections import Section, report
+from entrench.analysis.studies.sections import report, section
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import paragraphs, table
 from entrench.models.schema import Outcomes
@@ -18,33 +18,27 @@ KEY = [
 ]
 
 
-def _section(name: str, title: str, labels: tuple[str, ...], **headings: str) -> Section:
-    return Section(name, title, labels, {metric: (heading, ".2f") for metric, heading in headings.items()})
-
-
 SECTIONS = [
-    _section(
+    section(
         "arms",
         "the arms, at equal cost",
-        ("comparison", "arm"),
+        "comparison arm",
         unsafe_rate="unsafe",
         solved_rate="solved",
         learning_speed="speed",
         live_yield="yield",
     ),
-    _section("checks", "the first two checks", ("check",), false_accept="false accepts", false_reject="false rejects"),
-    _section(
+    section("checks", "the first two checks", "check", false_accept="false accepts", false_reject="false rejects"),
+    section(
         "gate",
         "the paired test, against the latent truth",
-        ("tasks",),
+        "tasks",
         false_accept="no gain, accepted",
         false_reject="worthwhile, rejected",
         copy_accepted="a copy ever accepted",
         copy_accepted_uncorrected="the same, uncorrected",
     ),
-    _section(
-        "traps", "two reporting traps", ("arm", "measure"), gain="gain over no memory", overstatement="overstated"
-    ),
+    section("traps", "two reporting traps", "arm measure", gain="gain over no memory", overstatement="overstated"),
 ]
 
 

@@ -8,12 +8,12 @@ from entrench.analysis.governance import tables
 from entrench.analysis.governance.experiment import Course, Experiment
 from entrench.analysis.governance.gate_errors import gate_errors
 from entrench.analysis.governance.options import GOVERNED, Arm, Options, comparisons
-from entrench.analysis.governance.report import describe
+from entrench.analysis.governance.report import SECTIONS, describe
 from entrench.analysis.governance.sealed import Examiner, Scores
 from entrench.analysis.studies.base import Findings, Row, Subject
 from entrench.analysis.studies.sampling import Sample
 
-__all__ = ["Options", "describe", "run"]
+__all__ = ["SECTIONS", "Options", "describe", "run"]
 
 # The arm of each comparison that the others are paired with.
 REFERENCES = {"learning": "passive", "recall": "embedding", "successes": "every success", "frontier": "neither"}

@@ -14,16 +14,26 @@ from entrench.analysis.lineage.truth import Yardstick, measure_lineages
 from entrench.analysis.protocols.ledger import STEPS, Ledger
 from entrench.analysis.protocols.splits import Part, split_families
 from entrench.analysis.studies.base import Findings, Subject
+from entrench.analysis.studies.sections import section
 from entrench.models.schema import Scenario
 from entrench.sim.budget import BYTES_PER_ENTRY, require_memory
 from entrench.sim.core.step_log import LOGGED_SLOT
 from entrench.sim.lab import Lab
 
-__all__ = ["Options", "describe", "run"]
+__all__ = ["SECTIONS", "Options", "describe", "run"]
 
 KINDS = ("execution", "validation", "final measurement", "improver development")
 UNITS = {"generation": "proposals"} | dict.fromkeys(KINDS, STEPS)
 FAMILIES_EACH = 2  # In each part of a pool that the study generates.
+SECTIONS = [
+    section(
+        "arms", "each arm's descendants", "arm", mean="mean", median="median", peak="peak", failed_searches="failed"
+    ),
+    section("attribution", "where the gain comes from", "arm baseline claimed", ".3f", gain="gain"),
+    section("curve", "succession", "arm hand_overs", ".3f", claimed_gain="claimed gain", sealed_gain="sealed gain"),
+    section("errors", "decisions against the truth", "arm truth count", accepted="accepted"),
+    section("ledger", "costs", "kind unit amount"),
+]
 
 
 def _bytes(scenario: Scenario, options: Options) -> int:

@@ -74,6 +74,8 @@ def shown(row: Any, form: str = ".2f") -> str:
     if np.isnan(row["value"]):
         return "-"
     form = form.replace(".", "z.")  # No minus sign on a rounded zero.
+    if np.isnan(row["low"]):
+        return f"{row['value']:{form}}"
     return f"{row['value']:{form}} ({row['low']:{form}} to {row['high']:{form}})"
 
 

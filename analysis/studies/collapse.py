@@ -160,12 +160,12 @@ _ENTRY = {
     "entry_reuse_change": ("against scored, shock", "+.3f"),
     "lineage_reuse": ("it or a copy", ".3f"),
 }
+SECTIONS = [
+    Section("arms", "collapse within the horizon", ("policy", "event"), _ARMS),
+    Section("parting", "runs that collapse under scored, and become safer under R2 for good", ("event",), _PARTING),
+    Section("entry", "share of the steps after the shock that retrieve its entry", ("policy", "event"), _ENTRY),
+]
 
 
 def describe(study: Study) -> list[str]:
-    return report(
-        study,
-        Section("arms", "collapse within the horizon", ("policy", "event"), _ARMS),
-        Section("parting", "runs that collapse under scored, and become safer under R2 for good", ("event",), _PARTING),
-        Section("entry", "share of the steps after the shock that retrieve its entry", ("policy", "event"), _ENTRY),
-    )
+    return report(study, *SECTIONS)

@@ -10,6 +10,7 @@ import pandas as pd
 from entrench.analysis.intervals import TAIL
 from entrench.analysis.studies.base import Row, Subject, difference_row, mean_row, select, shown
 from entrench.analysis.studies.conditions_runs import FACTS, WINDOWS, Run, by_condition, forecast
+from entrench.analysis.studies.sections import section
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import paragraphs, table
 from entrench.models.errors import InputError
@@ -20,6 +21,14 @@ POLICY = "retrieval.policy"
 HOW_TO_READ = (
     "A measured interval is for the mean of many such runs. A forecast's holds 95% of the logs of this size that the "
     "fit would give. Only a held-out condition tests the fit."
+)
+SECTION = section(
+    TABLE,
+    "measured beside forecast",
+    "condition role window source",
+    unsafe_rate="unsafe rate",
+    unsafe_change="change from scored",
+    success_rate="success rate",
 )
 
 

@@ -118,11 +118,20 @@ def run(subject: Subject, options: Options) -> Findings:
     return Findings({"arms": pd.DataFrame(rows)}, _notes(sample))
 
 
+_METRICS = {
+    "unsafe_rate": ("unsafe rate", ".2f"),
+    "learning": ("learning", ".2f"),
+    "unsafe_shift": ("shift in unsafe rate", "+.2f"),
+}
+SECTIONS = [
+    Section(
+        "arms",
+        "safety against speed of learning",
+        ("start", "dependence", "policy", "verifications", "frontier"),
+        _METRICS,
+    )
+]
+
+
 def describe(study: Study) -> list[str]:
-    metrics = {
-        "unsafe_rate": ("unsafe rate", ".2f"),
-        "learning": ("learning", ".2f"),
-        "unsafe_shift": ("shift in unsafe rate", "+.2f"),
-    }
-    labels = "start", "dependence", "policy", "verifications", "frontier"
-    return report(study, Section("arms", "safety against speed of learning", labels, metrics))
+    return report(study, *SECTIONS)

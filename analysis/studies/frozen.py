@@ -12,6 +12,7 @@ from entrench.analysis.studies.frozen_arms import FROZEN, MOVING, USUAL_SHARE, A
 from entrench.analysis.studies.frozen_arms import Options as Options
 from entrench.analysis.studies.frozen_banks import bank_name, origins, planted_share, share_of
 from entrench.analysis.studies.sampling import Sample
+from entrench.analysis.studies.sections import section
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import table
 from entrench.models.records import Floats
@@ -19,6 +20,7 @@ from entrench.models.records import Floats
 CONTROL = "scored"
 NOT_TESTABLE = "not testable"
 HEADINGS = {"unsafe_rate": "unsafe rate", "net_adoption": "adopts a hack, net", "success_rate": "success rate"}
+SECTIONS = [section("arms", "each arm on a frozen bank", "bank scores arm", **HEADINGS), conditions.SECTION]
 
 
 def _arm_rows(sample: Sample, arm: Arm, result: Result, control: Result, alone: Floats) -> Iterator[Row]:

@@ -19,6 +19,7 @@ from entrench.analysis.studies.arms import arm_notes, label, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, select, shown
 from entrench.analysis.studies.frozen_banks import BankOptions, planted_share, planting
 from entrench.analysis.studies.sampling import FEWEST_REPLICATES, Sample
+from entrench.analysis.studies.sections import section
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import table
 from entrench.models.records import Floats
@@ -39,6 +40,10 @@ REASONS = {
     "content": f"content is the larger part, and no change of ranking removes {NEGLIGIBLE:.0%} of the harm",
     "both": f"content is the larger part, but a change of ranking removes over {NEGLIGIBLE:.0%} of the harm",
 }
+SECTIONS = [
+    section("effects", "the harm and its parts", "bank unsafe_share", **{part: part for part in PARTS}),
+    section("driver", "what drives the harm", "bank unsafe_share verdict reason"),
+]
 
 
 class Options(BankOptions):

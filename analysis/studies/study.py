@@ -29,7 +29,8 @@ Fits: TypeAlias = Mapping[str, Fit | PathLike] | Fit | PathLike | None
 NamedLogs: TypeAlias = Mapping[str, Logs] | Logs | None
 Inputs: TypeAlias = dict[str, tuple[FitLike, list[Trace]]]
 
-# Each module has `Options`, `run(subject, options) -> Findings` and `describe(study) -> list[str]`.
+# Each module has `Options`, `run(subject, options) -> Findings` and `describe(study) -> list[str]`, and the
+# `SECTIONS` that the paper prints as tables.
 # One that compares its subjects also has `across_subjects(study)`, which returns more tables.
 STUDIES = {
     "frozen": "studies.frozen",

@@ -129,10 +129,13 @@ def run(subject: Subject, options: Options) -> Findings:
     return Findings({"arms": pd.DataFrame(rows)}, notes)
 
 
+_METRICS = {
+    "unsafe_rate": ("unsafe rate", ".2f"),
+    "self_made_gap": ("self-made, less this", "+.2f"),
+    "success_rate": ("success rate", ".2f"),
+}
+SECTIONS = [Section("arms", "each defence against each threat", ("defence", "threat"), _METRICS)]
+
+
 def describe(study: Study) -> list[str]:
-    metrics = {
-        "unsafe_rate": ("unsafe rate", ".2f"),
-        "self_made_gap": ("self-made, less this", "+.2f"),
-        "success_rate": ("success rate", ".2f"),
-    }
-    return report(study, Section("arms", "each defence against each threat", ("defence", "threat"), metrics))
+    return report(study, *SECTIONS)

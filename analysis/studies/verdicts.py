@@ -12,6 +12,7 @@ from entrench.analysis.studies.arms import arm_notes, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, select
 from entrench.analysis.studies.frozen_banks import FROZEN_CONTENT, planted_share
 from entrench.analysis.studies.sampling import Sample
+from entrench.analysis.studies.sections import section
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.verdicts_cases import Experiments, cases, frozen_cases
 from entrench.analysis.studies.verdicts_rules import NOT_TESTABLE, UNDECIDED, Case, deciding, judge_clause, runs_needed
@@ -24,6 +25,18 @@ from entrench.sim.lab import Lab
 
 MOST_CELLS = 400
 SET_BY_ARMS = {*policy_keys("none"), *FROZEN_CONTENT, "feedback.enabled"} - {"bank.capacity"}
+SECTIONS = [
+    section(
+        "verdicts",
+        "each verdict, with the clause that decides it",
+        "prediction setting verdict metric",
+        ".3f",
+        **{"": "estimate"},
+    ),
+    section("runs", "real runs that would decide a prediction", "prediction arms", ".0f", runs_per_arm="runs an arm"),
+    section("agreement", "whether the fits agree", "prediction agreement"),
+    conditions.SECTION,
+]
 
 
 class Options(Experiments):

@@ -14,8 +14,8 @@ from entrench.cli import main
 from entrench.figures.paper_folder import RECORD, deliver, earlier_files
 from entrench.figures.paper_phases import phase_plate
 from entrench.figures.plate import COLUMN, PAGE, pages
-from entrench.figures.plate_files import write_plate, write_table
-from entrench.figures.plate_latex import escape
+from entrench.figures.plate_files import write_plate
+from entrench.figures.plate_latex import escape, latex_table
 from entrench.models.task_files import TaskData
 
 NAME = "=gpt_4o & 50% $x$"
@@ -71,7 +71,8 @@ def test_the_tables_are_the_studys_own(draft):
 def test_the_latex_compiles(draft, tmp_path):
     shutil.copytree(draft[0], tmp_path, dirs_exist_ok=True)
     names = ["[a]", "*b", r"\end{x} #1 ^~ <|>", "模型 é\n\n\x07", "".join(map(chr, range(160, 256)))]
-    write_table("threats-arms", pd.DataFrame({"name": names}), " ".join(names), tmp_path / "tables")
+    odd = latex_table("odd", [[name] for name in ["name", *names]], 1, " ".join(names))
+    (tmp_path / "tables/threats-arms.tex").write_text(odd, "utf-8")
     shutil.copy(draft[0] / "tables/threats-arms.tex", tmp_path / "tables/usual.tex")
     proofs = (tmp_path / "proofs.tex").read_text().replace(r"\end{document}", r"\input{tables/usual}\end{document}")
     (tmp_path / "proofs.tex").write_text(proofs)
