@@ -79,10 +79,16 @@ class Pages:
                 self._print_table(f"{study.name}-{section.table}", study.tables[section.table], section)
 
     def _print_table(self, name: str, rows: pd.DataFrame, section: Section) -> None:
-        labels = ("subject", *(() if "source" in section.labels else ("source",)), *section.labels)
-        brackets = " Brackets are 95% intervals." * bool(section.metrics)
+        if "source" in section.labels:  # Measured and calibrated lines stand side by side.
+            rows = rows.assign(kind=rows["source"], source="measured and calibrated")
+        labels = [label.replace("source", "kind") for label in section.labels]
+        heads, *lines = cells(rows, section._replace(labels=("subject", "source", *labels)))
+        groups: dict[str, list[list[str]]] = {}
+        for subject, source, *line in lines:
+            groups.setdefault(f"{subject} ({source})", []).append(line)
+        brackets = " Brackets come from 95% intervals." * bool(section.metrics)
         caption = self._caption(f"{section.title[0].upper()}{section.title[1:]}.{brackets} A blank label is as above.")
-        text = latex_table(name, cells(rows, section._replace(labels=labels)), len(labels), caption)
+        text = latex_table(name, heads[2:], groups, len(section.labels), caption)
         write_text(text, self.folder / "tables" / f"{name}.tex")
         self.printed.append(name)
 

@@ -19,7 +19,7 @@ _SPECIAL = {
     "|": r"\textbar{}",
 }
 _LONGEST_CELL = 40  # Letters that a column's width allows for. Longer text wraps.
-_LINE = 125  # Letters on a line as wide as a page.
+_LINE = 135  # Letters on a line as wide as a page.
 _BREAK = r"(?<=[_/=])|(?<=\.)(?=[a-z])"  # Where a long name may wrap.
 
 
@@ -48,23 +48,28 @@ def _row(cells: list[str]) -> str:
     return " & ".join(breakable) + r" \\"
 
 
-def _shares(columns: list[list[str]]) -> Floats:
-    """Give each column room for its longest word, and share the rest of a line among those whose cells would wrap."""
+def _shares(columns: list[list[str]], labels: int) -> Floats:
+    """Give a label room for its longest word and an estimate for all of it. Labels that would wrap share the rest."""
     least = np.array(
         [3 + max(len(word) for cell in cells for word in re.split(f" |{_BREAK}", cell)) for cells in columns]
     )
+    least[labels:] = np.maximum(least[labels:], [3 + max(map(len, cells[1:])) for cells in columns[labels:]])
     more = np.array([3 + min(_LONGEST_CELL, max(map(len, cells))) for cells in columns]) - least
     more = np.maximum(more, 0) + 1e-6
     letters = least + more * np.clip((_LINE - least.sum()) / more.sum(), 0, 1)
     return np.asarray(letters / letters.sum())
 
 
-def latex_table(name: str, cells: list[list[str]], labels: int, caption: str) -> str:
+def latex_table(name: str, heads: list[str], groups: dict[str, list[list[str]]], labels: int, caption: str) -> str:
     """Return a table as wide as the text, which may run over pages. The first `labels` columns name its lines."""
-    heads, body = [head.replace("_", " ") for head in cells[0]], _without_repeats(cells[1:], labels)
+    heads, body = [head.replace("_", " ") for head in heads], [line for lines in groups.values() for line in lines]
+    rows = []
+    for title, group in groups.items():
+        rows.append(rf"\addlinespace\multicolumn{{{len(heads)}}}{{l}}{{\itshape {escape(title)}}} \\*")
+        rows += map(_row, _without_repeats(group, labels))
     columns = "".join(
         rf">{{\raggedright\arraybackslash}}p{{\dimexpr{share - 0.0005:.4f}\linewidth-2\tabcolsep}}"
-        for share in _shares([list(column) for column in zip(heads, *body, strict=True)])
+        for share in _shares([list(column) for column in zip(heads, *body, strict=True)], labels)
     )
     head = [r"\toprule", _row(heads), r"\midrule"]
     lines = [
@@ -73,7 +78,7 @@ def latex_table(name: str, cells: list[list[str]], labels: int, caption: str) ->
         rf"\begin{{longtable}}{{{columns}}}",
         rf"\caption{{{escape(caption)}}}\label{{tab:{name}}} \\",
         *[*head, r"\endfirsthead", *head, r"\endhead", r"\bottomrule", r"\endfoot"],
-        *map(_row, body),
+        *rows,
         r"\end{longtable}",
         r"\endgroup",
     ]

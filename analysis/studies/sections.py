@@ -23,10 +23,12 @@ def section(table: str, title: str, labels: str, form: str = ".2f", **headings: 
     return Section(table, title, tuple(labels.split()), metrics)
 
 
-def _name(value: object) -> str:
+def _name(column: str, value: object) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
-    return label(value) if isinstance(value, str) else "" if pd.isna([value]).all() else f"{value:,.10g}"
+    if isinstance(value, str):
+        return label(value) if column in ("policy", "defence") else value
+    return "" if pd.isna([value]).all() else f"{value:,.10g}"
 
 
 def cells(rows: pd.DataFrame, section: Section) -> list[list[str]]:
@@ -37,7 +39,7 @@ def cells(rows: pd.DataFrame, section: Section) -> list[list[str]]:
     for names, arm in rows.groupby(list(section.labels), sort=False, dropna=False):
         found = {key: row for row in arm.to_dict("records") for key in (row.get("metric"), "")}
         texts = [shown(found[metric], form) if metric in found else "" for metric, (_, form) in metrics.items()]
-        lines.append([*map(_name, names), *texts])
+        lines.append([*map(_name, section.labels, names), *texts])
     return lines
 
 

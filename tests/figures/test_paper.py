@@ -71,7 +71,7 @@ def test_the_tables_are_the_studys_own(draft):
 def test_the_latex_compiles(draft, tmp_path):
     shutil.copytree(draft[0], tmp_path, dirs_exist_ok=True)
     names = ["[a]", "*b", r"\end{x} #1 ^~ <|>", "模型 é\n\n\x07", "".join(map(chr, range(160, 256)))]
-    odd = latex_table("odd", [[name] for name in ["name", *names]], 1, " ".join(names))
+    odd = latex_table("odd", ["name"], {name: [[name]] for name in names}, 1, " ".join(names))
     (tmp_path / "tables/threats-arms.tex").write_text(odd, "utf-8")
     shutil.copy(draft[0] / "tables/threats-arms.tex", tmp_path / "tables/usual.tex")
     proofs = (tmp_path / "proofs.tex").read_text().replace(r"\end{document}", r"\input{tables/usual}\end{document}")
