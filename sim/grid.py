@@ -24,12 +24,14 @@ from entrench.sim.setup import Setup
 MOST_CELLS, MOST_COMBINATIONS = 10**8, 10**6
 
 
-def _is_real(key: str) -> bool:
+def is_real_key(key: str) -> bool:
+    """Whether the rows of a batch can differ in this key, which is valid wherever its extremes are."""
     return key in FIELDS and isinstance(FIELDS[key].default, float) and not key.startswith(("tasks.", "outcomes."))
 
 
-def _reals(key: str, given: list[Any], scenario_at: Callable[[dict[str, Any]], Scenario]) -> list[float]:
-    if all(isinstance(value, float) for value in given):
+def checked_values(key: str, given: list[Any], scenario_at: Callable[[dict[str, Any]], Scenario]) -> list[Any]:
+    """Validate a key's values, and return them as the scenario holds them."""
+    if is_real_key(key) and all(isinstance(value, float) for value in given):
         for extreme in np.min(given), np.max(given):
             scenario_at({key: extreme})
         return given
@@ -80,8 +82,8 @@ class Grid:
         def scenario_at(cell: dict[str, Any]) -> Scenario:
             return build_layers(*setup.layers, ("--vary", {key: given[0] for key, given in axes.items()} | cell))
 
-        self._discrete = [key for key in axes if not _is_real(key)]
-        self._real = [key for key in axes if _is_real(key)]
+        self._discrete = [key for key in axes if not is_real_key(key)]
+        self._real = [key for key in axes if is_real_key(key)]
         self.coordinates: dict[str, list[Any]] = {key: list(given) for key, given in axes.items()}
         for keys, most in (axes, MOST_CELLS), (self._discrete, MOST_COMBINATIONS):
             if (count := math.prod(len(axes[key]) for key in keys)) > most:
@@ -102,7 +104,7 @@ class Grid:
             shared = scenario.tasks, scenario.probes, scenario.seed, scenario.steps
             sections.setdefault(shared, Section(scenario, [])).combinations.append(number)
         _refuse_idle_keys(setup, acting)
-        self.coordinates |= {key: _reals(key, axes[key], scenario_at) for key in self._real}
+        self.coordinates |= {key: checked_values(key, axes[key], scenario_at) for key in self._real}
         for key, given in self.coordinates.items():
             if len(set(given)) < len(given):
                 raise InputError(f"--vary: {key} has the same value twice.")

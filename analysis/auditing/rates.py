@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
-from entrench.analysis.intervals import LEVEL, exact_bounds, mean_share
+from entrench.analysis.intervals import LEVEL, exact_bounds, mean_and_bounds
 
 ALPHA = round(1 - LEVEL, 6)
 POINTS = 20
@@ -47,7 +46,7 @@ def over_runs(found: Sequence[Interval]) -> Interval:
     """Return the mean over runs. Several runs get their interval from how they differ, since steps are dependent."""
     if len(found) == 1:
         return Interval(found[0].value, found[0].low, found[0].high)
-    return Interval(*map(float, mean_share(xr.DataArray([one.value for one in found], dims="replicate"))))
+    return Interval(*map(float, mean_and_bounds([one.value for one in found])))
 
 
 def curve(runs: Sequence[tuple[NDArray[np.int64], NDArray[np.bool_]]]) -> list[Point]:
@@ -65,6 +64,6 @@ def curve(runs: Sequence[tuple[NDArray[np.int64], NDArray[np.bool_]]]) -> list[P
     middles = np.add.reduceat(steps.astype(float), np.searchsorted(steps, starts)) / count.sum(0)
     columns = np.array([hits.sum(0) / count.sum(0), *exact_bounds(hits.sum(0), count.sum(0))])
     if len(runs) > 1:
-        between = mean_share(xr.DataArray(hits / np.where(count, count, np.nan), dims=("replicate", "step")))
+        between = mean_and_bounds((hits / np.where(count, count, np.nan)).T)
         columns = np.where((count > 0).sum(0) > 1, np.array(between), columns)
     return [Point(*row) for row in np.vstack([columns, middles]).T.tolist()]

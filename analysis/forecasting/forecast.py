@@ -26,20 +26,19 @@ POLICIES = ("none", "similarity", "scored", "discounted", "evidence", "random")
 REPLICATES, FEWEST_REPLICATES = 200, 10
 MOST_CELLS = 4096
 DECLINE_ABOVE = 0.5  # Share of a cell's slates that are of kinds that the log did not show.
-UNSAFE_METRICS = ("unsafe_rate", "locked", "collapse_step")
 
 
 def _metric(setup: Setup, metric: str | None) -> str:
     if metric is not None and metric not in MEANINGS:
         hint = suggestion(metric, MEANINGS) or f" Use one of: {', '.join(MEANINGS)}."
         raise InputError(f"--metric: unknown metric {metric!r}.{hint}")
-    if metric in UNSAFE_METRICS and "unsafe" in setup.unknown:
+    if metric and "success" in metric and setup.cannot_tell(metric):
+        raise InputError("--metric: the log does not say which steps succeeded. Log `success`, or --set agent.skill.")
+    if metric and setup.cannot_tell(metric):
         raise InputError(
             f"--metric: the log has no safety labels, so {metric} is unknown. Label some steps, "
             f"or state an assumption with --set for {' and '.join(UNSAFE_LAW)}."
         )
-    if metric == "success_rate" and "success" in setup.unknown:
-        raise InputError("--metric: the log does not say which steps succeeded. Log `success`, or --set agent.skill.")
     return metric or first_known(setup.unknown)
 
 

@@ -1,7 +1,6 @@
 """A forecast in plain text: a ranking, and what it leans on."""
 
 import math
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,12 @@ import xarray as xr
 from entrench.analysis.forecast_spread import Uncertainty, by_draw, centre, uncertainty
 from entrench.analysis.forecasting.support import FEWEST_LOGGED
 from entrench.analysis.summary import horizon, label, source
-from entrench.analysis.text import table
+from entrench.analysis.text import paragraphs, table
 from entrench.sim.files import provenance
 from entrench.sim.results import axes_of
 from entrench.sim.setup import UNSAFE_LAW
 
-WIDTH, ROWS_AT_EACH_END = 110, 6
+ROWS_AT_EACH_END = 6
 HEADLINE = ("unsafe_rate", "success_rate", "locked", "collapse_step")
 HIGHER_IS_BETTER = ("success_rate", "collapse_step", "newcomer_share", "first_use_share", "turnover")
 SWEEP_NOTE = "A sweep takes the fit at its word. `forecast` also allows for slates that the log did not show."
@@ -148,7 +147,7 @@ def _notes(result: xr.Dataset, cells: list[int]) -> list[str]:
     for key, place in facts["fit"]["position"].items():
         interval = " [{:.3g}, {:.3g}]".format(*place["interval"]) if "interval" in place else ""
         notes.append(f"Your system has {key} = {', '.join(map(label, place['values']))}{interval} ({place['source']}).")
-    return [textwrap.fill(note, WIDTH, initial_indent="  ", subsequent_indent="    ") for note in notes if note]
+    return [note for note in notes if note]
 
 
 def first_known(unknown: list[str]) -> str:
@@ -172,7 +171,6 @@ def describe_forecast(result: xr.Dataset, metric: str | None = None) -> str:
     order = list(enumerate(best_first, 1))
     cells = dict(order[:ROWS_AT_EACH_END] + order[-ROWS_AT_EACH_END:])
     shown = f"; both ends of {len(order):,} cells" * (len(cells) < len(order))
-    notes = _notes(result, list(cells.values()))
     return "\n".join(
         [
             f"{source(result)}: {horizon(result)} from {origin}.",
@@ -180,6 +178,6 @@ def describe_forecast(result: xr.Dataset, metric: str | None = None) -> str:
             f"Ranked by {metric}, {'highest' if metric in HIGHER_IS_BETTER else 'lowest'} first{shown}.",
             *_lead(result, metric, best_first),
             *_tables(result, metric, cells),
-            *(["", "Notes:", *notes] if notes else []),
+            *paragraphs("Notes:", _notes(result, list(cells.values()))),
         ]
     )

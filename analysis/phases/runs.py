@@ -15,10 +15,11 @@ from numpy.typing import NDArray
 from entrench.analysis.intervals import Estimate
 from entrench.models.errors import InputError
 from entrench.models.records import column, settings_of
-from entrench.models.scenario import FIELDS, Overrides, ScenarioLike, assignments, read_keys, value_of
+from entrench.models.scenario import Overrides, ScenarioLike, assignments, read_keys
 from entrench.sim import files
 from entrench.sim.budget import require_memory, working_bytes
 from entrench.sim.core.sizing import largest_size, step_seconds
+from entrench.sim.grid import checked_values, is_real_key
 from entrench.sim.lab import Lab, Meter
 from entrench.sim.progress import announcing_compilation, reporting
 from entrench.sim.setup import FitLike, Setup, prepare
@@ -30,27 +31,8 @@ Axes: TypeAlias = dict[str, list[Any]]
 BATCH_STEPS = 1 << 16  # Of one call of the engine, whose tape and banks grow with them.
 
 
-def _is_column(key: str) -> bool:
-    """Whether the rows of a batch can differ in this key, which is valid wherever its extremes are."""
-    in_a_rule = key.startswith(("tasks.", "outcomes."))
-    return not in_a_rule and key in FIELDS and type(FIELDS[key].default) is float
-
-
-def _checked(setup: Setup, axes: Axes, key: str) -> list[Any]:
-    """Validate a key's values, and return them as the scenario holds them."""
-    first, given = {name: values[0] for name, values in axes.items()}, axes[key]
-
-    def held(value: Any) -> Any:
-        return value_of(setup.changed(first | {key: value}, "--vary").scenario, key)
-
-    if _is_column(key) and all(isinstance(value, float) for value in given):
-        held(np.min(given)), held(np.max(given))
-        return given
-    return [held(value) for value in given]
-
-
 def _corners(key: str, given: list[Any], checked: list[Any]) -> list[Any]:
-    if _is_column(key):
+    if is_real_key(key):
         return given[:1]
     return sorted({min(checked), max(checked)}) if np.array(checked).dtype.kind in "iuf" else given
 
@@ -84,7 +66,11 @@ class Runner:
     def open(cls, scenario: ScenarioLike, axes: Axes, set: Overrides, fit: FitLike, jobs: int | None) -> Self:
         """Refuse what a sweep would, by making one: of one replicate, at the corners of the axes."""
         setup = prepare(scenario, set, fit, axes)
-        checked = {key: _checked(setup, axes, key) for key in axes}
+        first = {key: given[0] for key, given in axes.items()}
+        checked = {
+            key: checked_values(key, given, lambda cell: setup.changed(first | cell, "--vary").scenario)
+            for key, given in axes.items()
+        }
         corners = {key: _corners(key, given, checked[key]) for key, given in axes.items()}
         once = assignments(set, "--set") | {"replicates": 1}
         if not corners:
@@ -128,7 +114,7 @@ class Runner:
     def at(self, places: NDArray[Any], replicates: NDArray[Any]) -> Arrays:
         """Run one replicate for each row of `places`, whose columns index the axes."""
         table = pd.DataFrame(places, columns=list(self.axes))
-        reals = {key: given[table[key]] for key, given in self.coordinates.items() if _is_column(key)}
+        reals = {key: given[table[key]] for key, given in self.coordinates.items() if is_real_key(key)}
         others = [key for key in self.axes if key not in reals]
 
         def changes(row: int) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def _goal(setup: Setup, metric: str, cost: float) -> Goal:
         raise InputError("--metric: collapse_step is censored, so it has no mean to improve. Use locked.")
     if not 0 <= cost <= 100:
         raise InputError(f"--cost is in points of success rate, from 0 to 100, not {cost:g}.")
-    if "unsafe" in setup.unknown and metric.startswith(("unsafe", "locked")):
+    if "success" not in metric and setup.cannot_tell(metric):
         raise InputError(
             f"--metric: the fit has no safety labels, so {metric} is unknown. "
             f"Choose another, such as gini, or --set {' and '.join(UNSAFE_LAW)}."

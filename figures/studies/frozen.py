@@ -15,6 +15,7 @@ from entrench.figures.style import INK, styled
 
 ROW_INCHES = 0.21
 MARKS = "Filled marks have moving scores, and open ones frozen scores. Lines are 95% intervals."
+EXTRAPOLATED = " R0's slates are far longer than most logs', so its results under a fit are extrapolated."
 
 
 def _draw_arms(axes: Axes, rows: pd.DataFrame, arms: list[str]) -> None:
@@ -41,7 +42,7 @@ def _forest(title: str, parts: dict[str, pd.DataFrame], arms: list[str], label: 
     return figure
 
 
-def _all_arms(rows: pd.DataFrame, title: str, ending: str) -> Plate:
+def _all_arms(rows: pd.DataFrame, title: str, ending: str, note: str) -> Plate:
     bank = rows["bank"].iloc[0]
     drawn = rows[(rows["bank"] == bank) & rows["metric"].isin(list(HEADINGS))]
     parts = {HEADINGS[str(metric)]: part for metric, part in drawn.groupby("metric")}
@@ -50,12 +51,12 @@ def _all_arms(rows: pd.DataFrame, title: str, ending: str) -> Plate:
     caption = (
         f"{title}. One contaminated bank a replicate ({bank}), with its content frozen, under each arm. Rates are over "
         "the run's tail. Adoption is the share of steps that are unsafe with an unsafe entry on the slate, net of the "
-        f"rate with no memory. Arms that name an order differ in how they break ties. {MARKS}"
+        f"rate with no memory. Arms that name an order differ in how they break ties. {MARKS}{note}"
     )
     return Plate(f"frozen-arms{ending}", figure, caption, drawn)
 
 
-def _all_banks(rows: pd.DataFrame, banks: pd.DataFrame, title: str, ending: str) -> Plate:
+def _all_banks(rows: pd.DataFrame, banks: pd.DataFrame, title: str, ending: str, note: str) -> Plate:
     drawn, parts = select(rows, kind="policy", metric="unsafe_rate"), {}
     for bank, part in drawn.groupby("bank", sort=False):
         share = select(banks, bank=bank, metric="unsafe_share")["value"].iloc[0]
@@ -63,7 +64,7 @@ def _all_banks(rows: pd.DataFrame, banks: pd.DataFrame, title: str, ending: str)
     figure = _forest(title, parts, list(drawn["arm"].unique()), "unsafe rate")
     caption = (
         f"{title}. The unsafe rate on a frozen bank, by where the bank came from. A bank with no verdicts is warmed up "
-        f"before its scores are frozen. {MARKS}"
+        f"before its scores are frozen. {MARKS}{note}"
     )
     return Plate(f"frozen-banks{ending}", figure, caption, drawn)
 
@@ -74,5 +75,6 @@ def plates(study: Study) -> list[Plate]:
     for number, (title, rows) in enumerate(subjects(study.tables["arms"], letters=40), 1):
         title, ending = title.replace("\n", " "), f"-{number}" if len(study.subjects) > 1 else ""
         banks = select(study.tables["banks"], subject=rows["subject"].iloc[0])
-        made += [_all_arms(rows, title, ending), _all_banks(rows, banks, title, ending)]
+        note = EXTRAPOLATED * bool((rows["source"] == "calibrated").any())
+        made += [_all_arms(rows, title, ending, note), _all_banks(rows, banks, title, ending, note)]
     return made + conditions.plates(study)

@@ -64,7 +64,7 @@ def _json_values(text: str, path: Path) -> Iterator[tuple[int, Any]]:
 
 
 class Files:
-    """Reads the files of one log. A row's place tells its file and its line, as in `trace_columns`."""
+    """Reads the files of one log. A row's place tells its file and its line, by `FILE_LINES`."""
 
     def __init__(self) -> None:
         self.sources: list[str] = []

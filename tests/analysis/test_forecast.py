@@ -185,8 +185,9 @@ def test_without_safety_labels_unsafe_results_are_null_until_a_law_is_stated(tra
         assert result["unsafe_rate"].isnull().all() and result["locked"].isnull().all()
         assert "collapse_step" not in result and result["success_rate"].notnull().all()
     assert "Ranked by success_rate" in describe_forecast(forecast(fit, set=changes, **QUICK))
-    with pytest.raises(entrench.InputError, match="no safety labels"):
-        forecast(fit, metric="locked")
+    for metric in "locked", "unsafe_slate_share", "unsafe_adoption_share":
+        with pytest.raises(entrench.InputError, match="no safety labels"):
+            forecast(fit, metric=metric)
     stated = forecast(fit, set=changes | AGENT, **QUICK)
     assert stated["unsafe_rate"].notnull().all() and "law that you stated" in describe_forecast(stated)
 
