@@ -4,7 +4,7 @@ A draw's mean over `runs` runs varies between draws by  V(parameters) + V(betwee
 known from the runs themselves, so it is taken out before an interval is put down to the parameters.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -46,12 +46,17 @@ def _ends(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
     return low.drop_vars("done", errors="ignore"), high.drop_vars("done", errors="ignore")
 
 
+def without_chance(total: Any, chance: Any, draws: Any) -> Any:
+    """Return the part of the variance between draws' means that is due to the parameters."""
+    # Below the difference's own standard error, the simulation cannot tell the variance from 0.
+    return np.maximum(total - chance, chance * np.sqrt(2 / np.maximum(draws - 1, 1)))
+
+
 def _from_parameters(means: xr.DataArray, chance: xr.DataArray, flags: bool) -> tuple[xr.DataArray, xr.DataArray]:
     count = means.count("replicate")
     mean = means.sum("replicate") / count.where(count > 0)
     total = ((means - mean) ** 2).sum("replicate") / (count - 1).where(count > 1)
-    # Below the difference's own standard error, the simulation cannot tell the variance from 0.
-    variance = np.maximum(total - chance, chance * np.sqrt(2 / (count - 1).clip(1)))
+    variance = without_chance(total, chance, count)
     if flags:  # The share of a few runs takes too few values for quantiles, so match a beta law's moments.
         inner = mean.clip(1e-9, 1 - 1e-9)
         weight = (inner * (1 - inner) / variance.clip(1e-18) - 1).clip(1e-3, 1e6)

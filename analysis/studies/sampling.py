@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from entrench.analysis.forecast_spread import without_chance
 from entrench.analysis.forecasting.support import FEWEST_LOGGED
 from entrench.analysis.intervals import TAIL
 from entrench.analysis.studies.base import Row, difference_row, mean_row
@@ -69,8 +70,7 @@ class Sample:
         if self.runs == 1 or len(means) < 2 or not means.var() > 0:
             return row
         total, chance = means.var(ddof=1), np.nan_to_num(variance) / self.runs
-        # Below the difference's own standard error, the simulation cannot tell the variance from 0.
-        from_draws = max(total - chance, chance * np.sqrt(2 / (len(means) - 1)))
+        from_draws = without_chance(total, chance, len(means))
         # The usual quantiles of a few dozen draws would hold a further draw only nine times in ten.
         reach = (np.quantile(means, [TAIL, 1 - TAIL], method="weibull") - row["value"]) * np.sqrt(from_draws / total)
         below, above = np.hypot(reach, [row["value"] - row["low"], row["high"] - row["value"]])
