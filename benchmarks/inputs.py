@@ -40,5 +40,9 @@ def main():
         worst = max(worst, max(cost[policy] for policy in INDEXED) / cost["scan"])
         print(f"{name:34}{cost['scan']:8,.0f}", *(f"{cost[policy]:10,.0f}" for policy in INDEXED), flush=True)
     verdict("the slowest indexed policy over the scan, on the worst input", worst, at_most=1)
+    usual = costs["1,000 steps"], costs["100,000 steps"]
+    verdict(
+        "the dearest over scored", max(cost[name] / cost["scored"] for cost in usual for name in INDEXED), at_most=2
+    )
     growth = max(costs["100,000 steps"][name] / costs["1,000 steps"][name] for name in INDEXED)
     verdict("the steepest growth of a step, from 1,000 to 100,000 steps", growth, at_most=1.5)

@@ -10,6 +10,7 @@ PARTS = {
     "policies": "policies",
     "sweeps": "sweeps",
     "commands": "commands",
+    "logs": "long_logs",
     "startup": "startup",
     "paper": "whole_paper",
 }

@@ -49,12 +49,16 @@ def step_costs(runs, repeats):
 
 
 def command(*arguments, **environment):
-    """Run `entrench` with the arguments. Return its seconds, and its peak memory in MB."""
-    line = [sys.executable, "-S", "-c", MEASURE, sys.executable, "-m", "entrench", *map(str, arguments)]
+    return python("-m", "entrench", *arguments, **environment)
+
+
+def python(*arguments, **environment):
+    """Run Python with the arguments. Return its seconds, and its peak memory in MB."""
+    line = [sys.executable, "-S", "-c", MEASURE, sys.executable, *map(str, arguments)]
     start = time.perf_counter()
     ran = subprocess.run(line, env=os.environ | environment, capture_output=True, text=True)
     if ran.returncode:
-        raise RuntimeError(f"entrench {arguments} failed: {ran.stderr}")
+        raise RuntimeError(f"python {arguments} failed: {ran.stderr}")
     return time.perf_counter() - start, int(ran.stdout) / 1000
 
 
