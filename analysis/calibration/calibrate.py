@@ -141,7 +141,8 @@ def calibrate_by_model(
     logs: Logs, *, format: files.PathLike | None = None, out: files.PathLike | None = None, **options: Any
 ) -> dict[str, Fit]:
     """Calibrate each model in the logs on its own, with the `options` of `calibrate`. Each fit gets its own file."""
-    files.check_writable(*([] if out is None else [out]))
+    if out is not None:
+        files.check_writable(out)
     runs: dict[str, list[Trace]] = {}
     for trace in as_traces(logs, format):
         if not trace.model:

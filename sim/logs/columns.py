@@ -73,6 +73,10 @@ class Ids:
         return np.append(numbers, np.int32(NONE)), np.array([*names, None], object)
 
 
+def name_place(sources: Sequence[str], place: int) -> str:
+    return f"{sources[place // FILE_LINES]} {place % FILE_LINES}"
+
+
 def unknown(rows: int, dtype: Any) -> NDArray[Any]:
     return np.full(rows, np.nan if np.dtype(dtype).kind == "f" else NONE, dtype)
 
@@ -123,7 +127,7 @@ class Log:
         self.vectors, self.dimensions = bytearray(), 0
 
     def place(self, place: int) -> str:
-        return f"{self.sources[place // FILE_LINES]} {place % FILE_LINES}"
+        return name_place(self.sources, place)
 
     def error(self, place: int, cause: str) -> InputError:
         return InputError(f"{self.place(place)}: {cause}")

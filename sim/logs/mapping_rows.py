@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from entrench.models.errors import InputError
 from entrench.models.tables import CUT_OFF, column_name, read_rows
-from entrench.sim.logs.columns import FILE_LINES
+from entrench.sim.logs.columns import FILE_LINES, name_place
 from entrench.sim.logs.lines import MAX_LINE, is_gzipped, json_lines, lines
 from entrench.sim.logs.mapping_otlp import unwrap
 
@@ -70,7 +70,7 @@ class Files:
         self.sources: list[str] = []
 
     def place(self, place: int) -> str:
-        return f"{self.sources[place // FILE_LINES]} {place % FILE_LINES}"
+        return name_place(self.sources, place)
 
     def rows(self, path: Path, columns: Collection[str], ragged: bool) -> Iterator[tuple[int, Row]]:
         """Yield each row with its place. `columns` are names by which a table's header can be recognised."""
