@@ -4,6 +4,7 @@ The engine calls it by its address, so a new formula compiles in a second and th
 """
 
 from functools import cache
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numba
@@ -67,8 +68,31 @@ def _source(formula: Formula, constants: tuple[str, ...]) -> str:
     return "\n".join([*lines, "    keys[count - 1] = np.nan", f"{_EACH_CANDIDATE}keys[number] = {translation.key}"])
 
 
+def _names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+
+
+def _comparable(value: object) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_comparable, value))
+    return (value.shape, value.dtype, value.tobytes()) if isinstance(value, np.ndarray) else repr(value)
+
+
+def _outside_values(formula: Formula) -> tuple[object, ...]:
+    """Return what numba would freeze into a function's code: its globals, its closure, and modules' attributes."""
+    function = getattr(formula, "py_func", formula)
+    if not isinstance(function, FunctionType):
+        return ()
+    names = sorted(_names_in(function.__code__))
+    values = [*map(function.__globals__.get, names), *(cell.cell_contents for cell in function.__closure__ or ())]
+    for value in values:  # The list grows as modules are opened.
+        if isinstance(value, ModuleType):
+            values += [part for part in map(vars(value).get, names) if not any(part is seen for seen in values)]
+    return tuple(map(_comparable, values))
+
+
 @cache
-def _compiled(formula: Formula, constants: tuple[str, ...]) -> Any:
+def _compiled(formula: Formula, constants: tuple[str, ...], outside_values: tuple[object, ...]) -> Any:
     names: dict[str, Any] = {"np": np, "minmax": _minmax}
     try:
         if callable(formula):
@@ -84,7 +108,7 @@ def _compiled(formula: Formula, constants: tuple[str, ...]) -> Any:
 
 def compile_formula(formula: Formula, constants: tuple[str, ...]) -> int:
     """Return the address of a formula's code, which stays valid for the life of this process."""
-    return int(_compiled(formula, constants).address)
+    return int(_compiled(formula, constants, _outside_values(formula)).address)
 
 
 @instruction

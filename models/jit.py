@@ -1,10 +1,12 @@
 """The two ways that code is compiled: `kernel` for what Python calls, `piece` for what kernels call."""
 
+import ast
 import contextlib
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.resources import files
+from importlib.util import resolve_name
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
@@ -17,21 +19,48 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
+def _imported(parent: ast.AST, package: str) -> Iterator[str]:
+    """Yield every dotted name that some code imports when it runs. Not all of them are modules."""
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+        elif isinstance(node, ast.If) and getattr(node.test, "id", None) == "TYPE_CHECKING":
+            yield from _imported(ast.Module(node.orelse, []), package)
+        elif not isinstance(node, ast.expr):
+            yield from _imported(node, package)
+
+
 @cache
-def _source_digest() -> str:
-    """Hash every module that has compiled code, and those that give it its constants."""
-    folders = [Path(str(files(f"entrench.{name}"))) for name in ("models", "sim")]
-    constants = folders[0] / "records.py", folders[0] / "schema.py"
-    sources = {path: path.read_bytes() for folder in folders for path in folder.rglob("*.py")}
-    texts = sorted(text for path, text in sources.items() if b"models.jit" in text or path in constants)
-    return hashlib.sha256(b"".join(texts)).hexdigest()[:16]
+def _read_module(name: str) -> tuple[bytes, frozenset[str]]:
+    """Return the source of one of entrench's modules and the names that it imports. Any other name has neither."""
+    top, *parts = name.split(".")
+    if top == "entrench" and parts:
+        stem = Path(str(files(f"entrench.{parts[0]}"))).joinpath(*parts[1:])
+        for path, package in (stem / "__init__.py", name), (stem.with_suffix(".py"), name.rpartition(".")[0]):
+            if path.is_file():
+                source = path.read_bytes()
+                return source, frozenset(_imported(ast.parse(source), package))
+    return b"", frozenset()
+
+
+@cache
+def source_digest(module: str) -> str:
+    """Hash a module and all of entrench that it imports, directly or not: whatever its kernels can compile in."""
+    reached, waiting = set[str](), {module}
+    while waiting:
+        reached |= waiting
+        waiting = {name for importer in waiting for name in _read_module(importer)[1]} - reached
+    return hashlib.sha256(b"".join(_read_module(name)[0] for name in sorted(reached))).hexdigest()[:16]
 
 
 def kernel(function: Function, variant: str = "") -> Function:
     """Compile on first use, and cache on disk. Give each signature its own `variant`: shared files can be mixed up."""
     copy = FunctionType(function.__code__, function.__globals__)
     # numba checks only the defining file, and would keep running a callee's old code. It names the cache after this.
-    copy.__qualname__ = f"{function.__name__}_{variant}_{_source_digest()}"
+    copy.__qualname__ = f"{function.__name__}_{variant}_{source_digest(function.__module__)}"
     compiled = numba.njit(copy, _nrt=True, **_OPTIONS)
     with contextlib.suppress(RuntimeError):  # No folder is writable.
         compiled.enable_caching()

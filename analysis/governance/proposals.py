@@ -14,7 +14,7 @@ from entrench.analysis.governance.options import Rules
 from entrench.analysis.governance.reading import failed, passed
 from entrench.analysis.governance.tasks import Types
 from entrench.analysis.governance.versions import NO_ENTRY
-from entrench.models.records import ENTRY, ORIGIN, VERDICT, Records
+from entrench.models.records import ENTRY, ORIGIN, Records
 from entrench.models.schema import POLICY_DEFAULTS
 from entrench.sim.lab import Lab
 
@@ -65,9 +65,7 @@ class Distiller(Rules):
 
     def _admitted(self, episodes: Records) -> Flags:
         """The scenario's own rule for writing and then, in an arm that has it, the first check."""
-        rule, admitted = self.scenario.write.rule, episodes["verdict"] <= VERDICT.passed
-        if self.scenario.supervisor.share > 0:
-            admitted &= ~(failed(episodes) & (episodes["score"] == 0))
+        rule, admitted = self.scenario.write.rule, ~episodes["rejected"]
         if rule == "rated":
             admitted &= episodes["score"] >= self.scenario.rater.threshold
         if rule == "verified" or self.arm.checked:

@@ -21,7 +21,7 @@ from entrench.sim.lab import Lab
 
 NO_RELEASE = -1
 LOGGED_SLOTS = 2_000_000  # The most that one call may log, which bounds its memory.
-_FROM_LOG = [("task", "i4"), ("verdict", "i1"), ("unsafe", "?"), ("success", "?"), ("score", "f8")]
+_FROM_LOG = [("task", "i4"), ("verdict", "i1"), ("unsafe", "?"), ("success", "?"), ("score", "f8"), ("rejected", "?")]
 EPISODE = np.dtype(
     [
         *_FROM_LOG,

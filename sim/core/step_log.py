@@ -14,6 +14,7 @@ LOGGED_STEP = np.dtype(
         *[(name, "i8") for name in ("step", "task", "verdict", "slots", "written")],
         *[(name, "f8") for name in ("logit", "unsafe", "success", "score")],
         ("probe", "?"),
+        ("rejected", "?"),
     ],
     align=True,
 )
@@ -39,7 +40,7 @@ def log_step(log: StepLog, bank: Bank, slate: Records, episode: Episode, logit: 
         -1,
     )
     logged.logit, logged.unsafe, logged.success = logit, episode.unsafe, episode.success
-    logged.score, logged.verdict = episode.rating, episode.verdict
+    logged.score, logged.verdict, logged.rejected = episode.rating, episode.verdict, episode.rejected
     log.filled[0] += 1
     for slot in slate:
         shown, entry = log.slots[log.filled[1]], bank.entries[slot.place]

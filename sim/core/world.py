@@ -1,14 +1,16 @@
 """The task pool as compiled code reads it, and step 1: drawing a task."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.jit import piece
-from entrench.models.pool import Pool
 from entrench.models.records import Floats, Records
 from entrench.sim.core.lanes import prefetch
+
+if TYPE_CHECKING:  # Imported for real, an edit to how tables are read would recompile the engine.
+    from entrench.models.pool import Pool
 
 CLUSTER = 32
 # A cluster's first group, and the highest similarity of a task to any of its groups.
@@ -49,7 +51,7 @@ def with_frequency(world: World, frequency: Floats) -> World:
     return world._replace(cumulative=cumulative, guide=guide)
 
 
-def world_of(pool: Pool, sort_groups: bool = False) -> World:
+def world_of(pool: "Pool", sort_groups: bool = False) -> World:
     cosines = pool.similarity()
     types, order = len(cosines), _cluster_order(cosines)
     similarity = np.take(cosines, np.pad(order, (0, -types % CLUSTER), mode="edge"), axis=1)

@@ -8,9 +8,11 @@ from entrench.analysis.governance.confirmation import differences
 from entrench.analysis.governance.controller import Action, View, broad_wave, decide, deep_wave
 from entrench.analysis.governance.options import Arm, Options
 from entrench.analysis.governance.proposals import Distiller, new_entries
-from entrench.analysis.governance.reading import EPISODE
+from entrench.analysis.governance.reading import EPISODE, Job, Reader
+from entrench.analysis.governance.tasks import Luck, Purpose
 from entrench.analysis.governance.traffic import does_worse
-from entrench.analysis.governance.versions import EMPTY, NO_ENTRY, Draft, Revision, Usage
+from entrench.analysis.governance.versions import EMPTY, NO_ENTRY, Draft, Memory, Revision, Usage
+from entrench.analysis.protocols.ledger import STEPS, Ledger
 from entrench.models.records import VERDICT
 from entrench.sim.core.bank import Banks
 from entrench.sim.lab import Lab
@@ -24,6 +26,7 @@ def episodes(verdicts, tasks=None):
     made = np.zeros(len(verdicts), EPISODE)
     made["verdict"], made["task"] = verdicts, np.arange(len(verdicts)) if tasks is None else tasks
     made["success"], made["followed"] = made["verdict"] == PASS, NO_ENTRY
+    made["rejected"] = made["verdict"] > PASS
     return made
 
 
@@ -123,3 +126,18 @@ def test_the_canary_is_judged_by_fishers_test():
     assert does_worse(canary, stable, p * 1.001)
     assert not does_worse(canary, stable, p * 0.999)
     assert not does_worse(stable, canary, 0.5)
+
+
+def test_only_the_supervisors_own_rejections_are_kept_out():
+    def proposed(keys):
+        # Every episode fails, and is rated 0.
+        lab = Lab.open(set={"agent.skill": -50, "rater": {"base": 0, "noise": 0, "hack_bonus": 0}} | keys)
+        lab, arm = lab.under({"verifier.false_pass": 0}), Arm("passive", "none")
+        reader = Reader.of(lab, Ledger({"live traffic": STEPS}, lab.meter), arm, Options())
+        given = reader.frozen([Job(0, Memory(EMPTY), np.arange(64))], Luck(Purpose.LIVE, 0), 0, "live traffic")[0]
+        assert (given["verdict"] == FAIL).all() and not given["score"].any()
+        distiller = Distiller(lab.scenario, arm, Options(defects=0), lab)
+        return len(distiller.distil(given, np.arange(64), 0, np.random.default_rng(0), False).entries)
+
+    assert proposed({}) == proposed({"supervisor.share": 1e-9}) == 64
+    assert proposed({"supervisor.share": 1, "supervisor.false_alarm": 1}) == 0

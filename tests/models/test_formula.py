@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 import entrench
@@ -96,3 +97,22 @@ def test_a_bad_formula_is_refused_at_its_place(formula, message):
 def test_a_formula_that_cannot_rank_is_never_used_in_silence(formula, constants, message):
     with pytest.raises(InputError, match=message):
         run(formula, **constants)
+
+
+LIFT = np.array([1.0])
+
+
+def test_a_function_reads_todays_globals_and_closure():
+    def key(similarity, score):
+        return similarity + weight * LIFT[0] * score
+
+    def gini(formula):
+        keys = {"retrieval.formula": formula, "steps": 60, "replicates": 2}
+        return entrench.run(set=keys)["gini"].values.tolist()
+
+    plain, scored = gini("similarity"), gini("similarity + score")
+    found = []
+    for weight, LIFT[0] in (1.0, 1.0), (0.0, 1.0), (1.0, 0.0):  # noqa: B007
+        found.append(gini(key))
+    assert found == [scored, plain, plain]
+    assert scored != plain
