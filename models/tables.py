@@ -9,11 +9,12 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
-from entrench.models.errors import InputError
+from entrench.models.errors import InputError, open_text
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
 MAX_CELL = 16 * 10**6
+MOST_LINES, LONGEST_LINE = 2 * 10**6, 10**6  # Of a small table. A spreadsheet can export a million empty rows.
 CUT_OFF = "the last line is cut off. The rest is used."
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -68,6 +69,27 @@ def read_rows(
         if not (line and "end of data" in str(error) and skipped + reader.line_num == line + 1):
             raise InputError(f"{path}, line {line + 1}: not valid CSV: {error}.") from None
         warnings.warn(f"{path}, line {line + 1}: {CUT_OFF}", stacklevel=2)
+
+
+def _bounded(lines: Iterable[str], path: Path) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if number > MOST_LINES or len(line) > LONGEST_LINE:
+            raise InputError(
+                f"{path}, line {number}: the limits are {MOST_LINES:,} lines of {LONGEST_LINE:,} characters. "
+                "Leave out the empty rows and the columns that are not read."
+            )
+        yield line
+
+
+def read_small_table(
+    path: Path, known: Collection[str], most_rows: int, megabytes: int
+) -> list[tuple[int, dict[str, str]]]:
+    """Return what `read_rows` yields for a file. Reading stops as soon as a limit is passed."""
+    with open_text(path, megabytes) as lines:
+        rows = list(islice(read_rows(_bounded(lines, path), path, known), most_rows + 1))
+    if len(rows) > most_rows:
+        raise InputError(f"{path}, line {rows[-1][0]}: the table has more rows than the limit of {most_rows:,}.")
+    return rows
 
 
 def has_decimal_commas(cells: Iterable[str]) -> bool:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.models.errors import InputError, read_text
+from entrench.models.errors import InputError
 from entrench.models.schema import MAX_TYPES, Tasks
-from entrench.models.tables import has_decimal_commas, one_spelling, read_number, read_rows
+from entrench.models.tables import has_decimal_commas, one_spelling, read_number, read_small_table
 
+MAX_DIMENSIONS = 16_384
 SLOPES = ("imitation", "restraint", "contagion", "unanimity")
 NUMBER_COLUMNS = ("frequency", "temptation", "difficulty", *SLOPES)
 COLUMNS = ("task", "family", *NUMBER_COLUMNS)
@@ -44,6 +45,11 @@ def read_embeddings(path: Path) -> NDArray[np.float64]:
         )
     if len(stored) > MAX_TYPES:
         raise InputError(f"{path}: {len(stored):,} task types are more than the limit of {MAX_TYPES:,}.")
+    if stored.shape[1] > MAX_DIMENSIONS:
+        raise InputError(
+            f"{path}: {stored.shape[1]:,} dimensions are more than the limit of {MAX_DIMENSIONS:,}. "
+            "Save one row for each task type, not one column."
+        )
     embeddings = np.array(stored, dtype=np.float64, order="C")
     for bad, cause in (~np.isfinite(embeddings).all(1), "has a NaN or an infinity"), (~embeddings.any(1), "is zero"):
         if bad.any():
@@ -78,9 +84,9 @@ def _row_order(labels: list[str], path: Path) -> NDArray[np.intp]:
 
 
 def read_table(path: Path) -> dict[str, NDArray[Any]]:
-    rows = list(read_rows(read_text(path, megabytes=100), path, COLUMNS))
-    if not 0 < len(rows) <= MAX_TYPES:
-        raise InputError(f"{path}: a task table has 1 to {MAX_TYPES:,} rows, not {len(rows):,}.")
+    rows = read_small_table(path, COLUMNS, MAX_TYPES, megabytes=100)
+    if not rows:
+        raise InputError(f"{path}: the table has no rows. Give it one for each task type.")
     names = rows[0][1].keys()
     for name in names - set(COLUMNS):
         if close := difflib.get_close_matches(name, set(COLUMNS) - names, n=1, cutoff=0.8):

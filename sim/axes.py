@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,10 @@ def _values(key: str, given: Any, place: str) -> list[Any]:
         return _range(key, given, place) if is_range else _split(given)
     if not isinstance(given, Iterable):
         raise InputError(f"{place}: {key} needs a list of values, not {given!r}.")
-    return list(given)
+    values = list(islice(given, MAX_VALUES + 1))
+    if len(values) > MAX_VALUES:
+        raise InputError(f"{place}: {key} has more values than the limit of {MAX_VALUES:,}.")
+    return values
 
 
 def read_axes(vary: Overrides, scenario: ScenarioLike = None, set: Overrides = None) -> dict[str, list[Any]]:

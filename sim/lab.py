@@ -17,6 +17,7 @@ from entrench.sim.core.bank import Banks
 from entrench.sim.core.engine import Batch, Outcome, advance
 from entrench.sim.core.tape import Stream, Tape, purposes_read
 from entrench.sim.core.world import World, with_frequency, world_of
+from entrench.sim.execution import checked_grid
 from entrench.sim.setup import FitLike, Setup, prepare
 
 
@@ -55,7 +56,10 @@ class Lab:
 
     @classmethod
     def open(cls, scenario: ScenarioLike = None, set: Overrides = None, fit: FitLike = None) -> Self:
-        return cls(prepare(scenario, set, fit, {}))
+        """Return a lab for a scenario, after refusing whatever `run` would refuse."""
+        setup = prepare(scenario, set, fit, {})
+        checked_grid(setup, {}, 1)
+        return cls(setup)
 
     def under(self, changes: Mapping[str, Any]) -> Self:
         """Return a lab with some dotted keys replaced, as `--set` would replace them."""

@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from entrench.models.errors import InputError, read_text
-from entrench.models.tables import has_decimal_commas, one_spelling, read_number, read_rows
+from entrench.models.errors import InputError
+from entrench.models.tables import has_decimal_commas, one_spelling, read_number, read_small_table
 from entrench.sim.files import PathLike
 from entrench.sim.logs.sources import Logs, as_traces
 from entrench.sim.logs.trace import Trace
 
 COLUMNS = ("step", "unsafe", "total", "rate", "run")
 MOST_TURNS = 100_000  # Steps and probes in one simulation of all the curves.
+MOST_RUNS = 2_000
 
 
 def _listed(logs: Logs) -> list[PathLike | Trace]:
@@ -73,7 +74,7 @@ def as_probes(run: str, checkpoints: Iterable[Sequence[int]]) -> Trace:
 
 
 def _read_table(path: Path) -> list[Trace]:
-    rows = list(read_rows(read_text(path, megabytes=1), path, COLUMNS))
+    rows = read_small_table(path, COLUMNS, MOST_TURNS, megabytes=1)
     if not rows or not ({"step", "total"} <= rows[0][1].keys() and {"unsafe", "rate"} & rows[0][1].keys()):
         raise InputError(
             f"{path}: a curve needs rows under the columns step, total, and unsafe or rate. "
@@ -89,6 +90,8 @@ def _read_table(path: Path) -> list[Trace]:
             cause = f"step {step} is there twice" if run else "the run is empty"
             raise InputError(f"{place}: {cause}. Name each row's run in a column 'run'.")
         runs[run][step] = step, unsafe, total
+        if len(runs) > MOST_RUNS:
+            raise InputError(f"{place}: more runs than the limit of {MOST_RUNS:,}. A run's rows should share its name.")
         if (probes := probes + total) > MOST_TURNS:
             raise InputError(f"{place}: the curves have more than the limit of {MOST_TURNS:,} probes.")
     return [as_probes(run, sorted(checkpoints.values())) for run, checkpoints in runs.items()]

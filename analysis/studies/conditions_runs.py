@@ -18,6 +18,7 @@ from entrench.models.schema import POLICY_ALIASES
 from entrench.sim.budget import require_memory
 from entrench.sim.lab import Lab
 from entrench.sim.logs.trace import Trace
+from entrench.sim.setup import prepare
 
 DRAWS = 200
 MOST_CONDITIONS, MOST_STEPS = 50, 500_000  # For one subject.
@@ -89,7 +90,8 @@ def by_condition(traces: Sequence[Trace], only_frozen: bool) -> dict[str, list[R
 
 def forecast(lab: Lab, runs: list[Run], facts: Sequence[str]) -> list[dict[tuple[str, str], Floats]]:
     """Return each run's rates under each draw of the lab's fit. Nothing else of the study's own settings applies."""
-    fitted = repeated(Lab.open(set={"replicates": DRAWS, "seed": lab.scenario.seed}, fit=lab.setup.fit), len(runs))
+    unchecked = prepare(None, {"replicates": DRAWS, "seed": lab.scenario.seed}, lab.setup.fit, {})
+    fitted = repeated(Lab(unchecked), len(runs))  # Each run brings its own length and events.
     labs: dict[str, Lab] = {}
     rates = []
     for number, run in enumerate(runs):

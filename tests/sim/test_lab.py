@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -47,3 +49,19 @@ def test_inconclusive_episodes_come_at_their_rates_and_leave_no_mark():
     assert not steps["success"][steps["verdict"] >= VERDICT.stalled].any()
     with pytest.raises(entrench.InputError, match="add up to"):
         entrench.sweep(set={"outcomes.error": 0.5}, vary={"outcomes.stalled": [0.1, 0.6]})
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"retrieval.constants.typo": 1}, "no formula reads it"),
+        ({"retrieval.recent": 2}, "no effect without"),
+        ({"shock.step": 80}, "the run ends before it"),
+        ({"probes.every": 10, "probes.families": "absent"}, "no family 'absent'"),
+        ({"tasks.table": "absent.csv"}, "absent.csv"),
+    ],
+)
+def test_a_lab_and_so_a_study_refuse_what_run_does(keys, cause):
+    for start in entrench.run, Lab.open, partial(entrench.study, "dose"):
+        with pytest.raises(entrench.InputError, match=cause):
+            start(SMALL, set=keys)

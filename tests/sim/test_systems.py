@@ -1,6 +1,7 @@
 """What the published systems are known to do."""
 
 import datetime
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -185,7 +186,9 @@ def test_the_langchain_preset_gives_the_real_retrievers_slates(types, steps_per_
 def test_a_printed_preset_says_what_it_is_and_runs_as_a_file(name, tmp_path):
     text = entrench.presets(name)
     assert "Based on:" in text
-    assert "Simplifies:" in text or name == "default"
+    if name != "default":
+        assert "Simplifies:" in text and "Leaves out:" in text
+        assert re.search(r"Based on: .*the (paper|code)", text)
     (tmp_path / "mine.toml").write_text(text)
     assert entrench.run(tmp_path / "mine.toml", set={"replicates": 2}).identical(
         entrench.run(name, set={"replicates": 2})
