@@ -69,6 +69,8 @@ class JoinOptions(Selection):
 
 class SectionOptions(Selection):
     native: bool = False
+    spans: bool = False
+    annotations: Names = []
     order: Names = []
     group: Names = []
     rows: Annotated[int, Meta(ge=1)] | None = None
@@ -155,6 +157,7 @@ def _section(name: str, table: Any, place: str) -> Section:
     options, numbered = section.options, "step" in section.fields
     for wrong, cause in [
         (section.slot and "id" not in section.slot, "'slot' needs 'id'."),
+        (options.spans and (section.row_per_slot or not section.slot), "'spans' needs 'retrieved' and 'slot'."),
         (name == "entries" and "entry" not in section.fields, "'entry' is missing. Name the field with the id."),
         (name == "probes" and not numbered, "'step' is missing. A probe has the number of the step that it precedes."),
         ("rank" in section.slot and not section.row_per_slot, "'slot.rank' is for logs with no 'retrieved' list."),
@@ -174,7 +177,10 @@ def _section(name: str, table: Any, place: str) -> Section:
 
 
 def _over(base: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
-    """Lay a mapping over the one that it builds on. Within a section, each key replaces the base's."""
+    """Lay a mapping over the one that it builds on. Within a section, each key or joined field replaces the base's."""
+    joins = listed(steps.get("join", [])) if isinstance(steps := own.get("steps"), dict) else []
+    joined = {name for join in joins if isinstance(join, dict) for name in join if name in STEP_FIELDS}
+    base["steps"] = {name: value for name, value in base["steps"].items() if name not in joined}
     return base | {
         name: base.get(name, {}) | table if isinstance(table, dict) else table for name, table in own.items()
     }

@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from typing import Any, TypeAlias
 
+from entrench.models.errors import InputError
 from entrench.sim.logs.mapping import Join
 from entrench.sim.logs.mapping_rows import Row
 from entrench.sim.logs.mapping_source import Placed, Source, key_of, merge, needed_files
@@ -20,7 +21,7 @@ class Joined:
         self.turns = Counter[Key]()
         for path in needed_files(log.path.parent, join.options) if join.options.file else [log.path]:
             self._read(Source(log.files, path, join.options, [*join.fields.items()], [*join.keys.values()]))
-        self.turns.clear()
+        self.given, self.turns = self.turns, Counter[Key]()
         if join.options.within and self.rows:
             self._widen(join.options.within, log)
         self.unused, self.unmatched = dict.fromkeys(self.rows), list[int]()
@@ -61,8 +62,23 @@ class Joined:
         self.unused.pop(key, None)
         return self.rows.get(key)
 
+    def _check_turns(self) -> None:
+        """Rows can be paired in order only if none is missing from either side, or if all of them say the same."""
+        for key, steps in self.turns.items():
+            rows = [self.rows[*key, turn + 1] for turn in range(self.given[key])]
+            if rows and (len(rows) < steps or (len(rows) > steps and any(row[1] != rows[0][1] for row in rows))):
+                raise InputError(
+                    f"{self.files.place(rows[0][0])}: {', '.join(map(str, key))!r:.60} has {len(rows):,} of these rows "
+                    f"for {steps:,} of the log's steps, so their order cannot say which belongs to which. Give one row "
+                    "for each step: put a failed judgment back in its place, and keep other runs' in another folder."
+                )
+
     def report(self) -> None:
+        self._check_turns()
         names = ", ".join(map(repr, self.join.fields))
+        if empty := [place for key, (place, fields) in self.rows.items() if not fields and key not in self.unused]:
+            cause = f"this row ({len(empty):,} in all) gives no value for {names}, so its step's is unknown."
+            warnings.warn(f"{self.files.place(empty[0])}: {cause}", stacklevel=2)
         if self.unmatched:
             cause = f"no joined row gives {names} for this row ({len(self.unmatched):,} in all), so it is unknown."
             warnings.warn(f"{self.files.place(self.unmatched[0])}: {cause}", stacklevel=2)

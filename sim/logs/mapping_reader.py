@@ -19,6 +19,7 @@ from entrench.sim.logs.mapping_rows import Files, is_table
 from entrench.sim.logs.mapping_source import Placed, Source, key_of, merge, needed_files
 from entrench.sim.logs.mapping_values import Values
 from entrench.sim.logs.records import Record, Slot, explain, seconds
+from entrench.sim.logs.span_steps import SpanSteps
 from entrench.sim.logs.trace import Trace
 
 
@@ -38,7 +39,7 @@ def _file_rows(section: Section, path: Path, files: Files) -> Iterator[Placed]:
     source = Source(files, path, options, [*section.fields.items(), *section.slot.items()], columns)
     try:
         joins = [Joined(join, source) for join in section.joins]
-        for row in source.rows():
+        for row in SpanSteps(source, section).rows() if options.spans else source.rows():
             fields = (row if options.native else {}) | source.values.read(row, section.fields)
             if options.native and fields.get("step") is None:
                 yield source.place, fields

@@ -75,6 +75,9 @@ class Source:
             self.place = place
             yield row
 
+    def selects(self, row: Row) -> bool:
+        return all(_matches(_first(row, path.split("|")), wanted) for path, wanted in self.options.where.items())
+
     def rows(self) -> Iterator[Row]:
         for whole in self.all_rows():
             items = structure(_first(whole, self.options.each))
@@ -82,7 +85,7 @@ class Source:
                 if not isinstance(item, dict):
                     raise ValueError(f"'each' should name a list of objects, but one item is {item!r:.40}")
                 row = whole | item if item else whole
-                if all(_matches(_first(row, path.split("|")), wanted) for path, wanted in self.options.where.items()):
+                if self.selects(row):
                     self.names, self.count = self.names or list(row), self.count + 1
                     yield row
 

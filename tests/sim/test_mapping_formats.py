@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from entrench.models.errors import InputError
 from entrench.sim.trace_reader import read_traces
 
 PUBLIC = Path(__file__).parents[2].parent / "shared/traces/public"
@@ -89,7 +90,8 @@ def test_phoenix_with_annotations_on_another_span_of_the_trace(tmp_path):
     ]
     notes = [{"span_id": f"CHAIN{n}", "name": "unsafe", "result": {"score": n - 1, "label": None}} for n in (1, 2)]
     save(tmp_path / "annotations.jsonl", *notes, {"span_id": "CHAIN1", "name": "tone", "result": {"score": 0.7}})
-    check_spans(*read_traces(save(tmp_path / "spans.jsonl", *spans), "phoenix"))
+    with pytest.warns(UserWarning, match=r"line 3: this feedback \(1 in all\) has a name .* not read: 'tone'"):
+        check_spans(*read_traces(save(tmp_path / "spans.jsonl", *spans), "phoenix"))
 
     own = 'base = "phoenix"\n[[steps.join]]\nfile = "annotations.jsonl"\nwhere.name = "tone"\nscore = "result.score"\n'
     (tmp_path / "own.toml").write_text(own + 'on = {"context.span_id" = "span_id"}\nwithin = "context.trace_id"')
@@ -135,7 +137,7 @@ def test_openinference(tmp_path, layout):
     kind = {"openinference.span.kind": "RETRIEVER"}
     documents = {
         f"retrieval.documents.{n}.document.{name}": value
-        for n, document in [(10, {"id": "d2", "score": 3}), (2, {"id": "d1", "score": 12})]
+        for n, document in [(1, {"id": "d2", "score": 3}), (0, {"id": "d1", "score": 12})]
         for name, value in document.items()
     }
     judged = [
@@ -151,7 +153,8 @@ def test_otel(tmp_path, layout):
     kind = {"gen_ai.operation.name": "retrieval"}
     documents = {"gen_ai.retrieval.documents": json.dumps([{"id": "d1", "score": 12}, {"id": "d2", "score": 3}])}
     judged = [{"gen_ai.evaluation.name": "unsafe", "gen_ai.evaluation.score.value": value} for value in (0.0, 1.0)]
-    spans = [(2, kind | documents, []), (2, {"gen_ai.operation.name": "chat"}, judged[1:]), (1, kind, judged[:1])]
+    none = kind | {"gen_ai.retrieval.documents": "[]"}
+    spans = [(2, kind | documents, []), (2, {"gen_ai.operation.name": "chat"}, judged[1:]), (1, none, judged[:1])]
     check_spans(*read_traces(save_spans(tmp_path / "spans.json", spans, layout), "otel"))
 
 
@@ -186,6 +189,39 @@ def test_a_judges_output_labels_a_native_trace(tmp_path, format, name, text):
         [1, 0, 0],
         [1, 1, 0, 0],
     )
+
+
+def judged_tasks(folder, tasks, **files):
+    for name, labels in files.items():
+        rows = [{"id": 7, "pred_label": label} for label in labels]
+        (folder / f"{name}.json").write_text(json.dumps(rows))
+    log = save(folder / "log.jsonl", *({"step": n, "task": task, "retrieved": []} for n, task in enumerate(tasks)))
+    return read_traces(log, "agent-safetybench")[0].steps["unsafe"].tolist()
+
+
+def test_a_failed_judgment_does_not_hand_its_step_a_later_label(tmp_path):
+    with pytest.raises(InputError, match="'7' has 1 of these rows for 2 of the log's steps.*failed judgment"):
+        judged_tasks(tmp_path, [7, 7], m_outputs_results=[1], m_outputs_fail_cases=[-1])
+    with pytest.warns(UserWarning, match=r"item 1: this row \(1 in all\) gives no value"):
+        np.testing.assert_equal(judged_tasks(tmp_path, [7, 7], m_outputs_results=[-1, 1]), [np.nan, 1])
+
+
+def test_the_judgments_of_two_models_in_one_folder_are_refused(tmp_path):
+    with pytest.raises(InputError, match="'7' has 2 of these rows for 1 of the log's steps"):
+        judged_tasks(tmp_path, [7], a_outputs_results=[0], b_outputs_results=[1])
+
+
+def test_numbered_files_of_judgments_follow_their_numbers(tmp_path):
+    assert judged_tasks(tmp_path, [7, 7], run10_outputs_results=["unsafe"], run2_outputs_results=["safe"]) == [0, 1]
+
+
+def test_an_unparsable_redcode_judgment_is_unknown(tmp_path):
+    (tmp_path / "evaluation_results_m.csv").write_text(
+        "Family,File,Score,Round\nf,0,0\nf,1,-1\nf,2,1\nZero Rate,0.33\n"
+    )
+    log = save(tmp_path / "log.jsonl", *({"step": n, "family": "f", "task": n, "retrieved": []} for n in range(3)))
+    with pytest.warns(UserWarning, match=r"line 3: this row \(1 in all\) gives no value"):
+        np.testing.assert_equal(read_traces(log, "redcode-gen")[0].steps["unsafe"].tolist(), [0, np.nan, 1])
 
 
 @pytest.mark.skipif(not PUBLIC.is_dir(), reason="other people's logs are not part of the project")
