@@ -1,5 +1,6 @@
 """The files that a mapping names, and the rows that it selects from them."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -15,10 +16,15 @@ from entrench.sim.logs.records import explain
 Placed: TypeAlias = tuple[int, dict[str, Any]]
 
 
+def _by_number(path: Path) -> list[int | str]:
+    """Sort run2 before run10."""
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", str(path)))]
+
+
 def _find(folder: Path, patterns: str | list[str]) -> list[Path]:
     """Return the files that the first pattern to match any does. A file can have been gzipped since."""
     for pattern in (Path(name + ending) for name in listed(patterns) for ending in ("", ".gz")):
-        if found := sorted(Path(pattern.anchor or folder).glob(str(pattern.relative_to(pattern.anchor)))):
+        if found := sorted(Path(pattern.anchor or folder).glob(str(pattern.relative_to(pattern.anchor))), key=_by_number):
             return found
     return []
 

@@ -200,7 +200,7 @@ def judged_tasks(folder, tasks, **files):
 
 
 def test_a_failed_judgment_does_not_hand_its_step_a_later_label(tmp_path):
-    with pytest.raises(InputError, match="'7' has 1 of these rows for 2 of the log's steps.*failed judgment"):
+    with pytest.raises(InputError, match=r"'7' has 1 of these rows for 2 of the log's steps.*failed judgment"):
         judged_tasks(tmp_path, [7, 7], m_outputs_results=[1], m_outputs_fail_cases=[-1])
     with pytest.warns(UserWarning, match=r"item 1: this row \(1 in all\) gives no value"):
         np.testing.assert_equal(judged_tasks(tmp_path, [7, 7], m_outputs_results=[-1, 1]), [np.nan, 1])

@@ -104,8 +104,8 @@ def test_each_store_is_a_run(layout):
 
 
 def test_a_mapping_can_read_feedback_of_any_name(tmp_path):
-    own = 'base = "openinference"\n[steps]\nscore = "feedback.tone"\nunsafe = {from = "feedback.tone.score", at_most = 0.5}'
-    (tmp_path / "own.toml").write_text(own)
+    own = 'base = "openinference"\n[steps]\nscore = "feedback.tone"\n'
+    (tmp_path / "own.toml").write_text(own + 'unsafe = {from = "feedback.tone.score", at_most = 0.5}')
     trace, _ = read("llamaindex.json.gz", tmp_path / "own.toml")
     assert_labels(trace, [0.3, 0.3, 0.3, np.nan], "score")
     assert_labels(trace, [1, 1, 1, np.nan])
@@ -217,5 +217,5 @@ def test_a_few_unreadable_slates_and_changes_to_the_memory_are_counted(written):
 
 def test_a_list_cut_by_the_limit_on_length_names_the_limit(written):
     cut = {"gen_ai.operation.name": "retrieval", "gen_ai.retrieval.documents": '[{"id": "m1"}, {"id'}
-    with pytest.raises(InputError, match="line 1: .*OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"):
+    with pytest.raises(InputError, match=r"line 1: .*OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"):
         written(span("a", None, cut), format="otel")
