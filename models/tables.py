@@ -16,6 +16,8 @@ HEADER_WITHIN = 50
 MAX_CELL = 16 * 10**6
 MOST_LINES, LONGEST_LINE = 2 * 10**6, 10**6  # Of a small table. A spreadsheet can export a million empty rows.
 CUT_OFF = "the last line is cut off. The rest is used."
+# A spreadsheet would run text that starts like this. The quote is here too, so that escaping can be undone.
+RISKY = r"^(?=[=+\-@\t\r\n']|\s+[=+\-@])"
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -104,6 +106,11 @@ def read_number(cell: str, decimal_commas: bool = False) -> float:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         raise ValueError("is not a number") from None
+
+
+def unescaped(cell: str) -> str:
+    """Return a cell without the quote that keeps a spreadsheet from running it. Any other quote stays."""
+    return cell[1:] if cell.startswith("'") and re.match(RISKY, cell[1:]) else cell
 
 
 def one_spelling(labels: Iterable[str]) -> list[str]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
 from entrench.models.schema import MAX_TYPES, Tasks
-from entrench.models.tables import has_decimal_commas, one_spelling, read_number, read_small_table
+from entrench.models.tables import has_decimal_commas, one_spelling, read_number, read_small_table, unescaped
 
 MAX_DIMENSIONS = 16_384
 SLOPES = ("imitation", "restraint", "contagion", "unanimity")
@@ -102,7 +102,7 @@ def read_table(path: Path) -> dict[str, NDArray[Any]]:
     if "family" in names:
         if empty := [line for line, row in rows if not row["family"]]:
             raise InputError(f"{path}, line {empty[0]}: the family is empty.")
-        columns["family"] = np.array(one_spelling(row["family"] for _, row in rows))
+        columns["family"] = np.array(one_spelling(unescaped(row["family"]) for _, row in rows))
     if not columns:
         raise InputError(f"{path}: the table has none of these columns: {', '.join(COLUMNS[1:])}.")
     order = _row_order([row["task"] for _, row in rows], path) if "task" in names else slice(None)

@@ -22,12 +22,11 @@ from typing import NamedTuple, TypeAlias
 import pandas as pd
 
 from entrench.models.errors import InputError
+from entrench.models.tables import RISKY
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 HASHES = ".entrench-files.json"
-# A spreadsheet would run text that starts like this. The quote is here too, so that escaping can be undone.
-_RISKY = r"^(?=[=+\-@\t\r\n']|\s+[=+\-@])"
 
 
 class Kind(NamedTuple):
@@ -197,6 +196,11 @@ def is_ours(path: Path) -> bool:
     return path.is_file() and not path.is_symlink() and digest(path) == _hashes(path.parent).get(path.name)
 
 
+def is_listed(path: Path) -> bool:
+    """Whether `write_derived` has ever written at this path, as far as its folder tells."""
+    return path.name in _hashes(path.parent)
+
+
 def adopt(paths: Iterable[Path]) -> None:
     """Count files as ours, as they are now. The caller has checked them against an index of its own."""
     for path in paths:
@@ -230,12 +234,7 @@ def write_derived(path: Path, content: str | Callable[[Path], object]) -> Path:
 
 
 def csv_text(table: pd.DataFrame, float_format: str | None = None) -> str:
-    """Return a table as CSV in which no text can be taken for a spreadsheet's formula. `unescaped` undoes that."""
-    header = pd.Series(table.columns, dtype=object).replace(_RISKY, "'", regex=True).tolist()
-    escaped = table.replace(_RISKY, "'", regex=True)
+    """Return a table as CSV in which no text can be taken for a spreadsheet's formula. `tables.unescaped` undoes it."""
+    header = pd.Series(table.columns, dtype=object).replace(RISKY, "'", regex=True).tolist()
+    escaped = table.replace(RISKY, "'", regex=True)
     return escaped.to_csv(header=header, index=False, lineterminator="\r\n", float_format=float_format)
-
-
-def unescaped(text: str) -> str:
-    """Return the text that `csv_text` wrote as this cell."""
-    return text.removeprefix("'")
