@@ -9,6 +9,7 @@ from entrench.analysis.auditing.report import OUTCOME_NAMES, compared, counted, 
 from entrench.analysis.auditing.results import Audit, Group
 from entrench.analysis.intervals import LEVEL
 from entrench.figures.style import INK, LABELS, POLICY_COLOURS, check_figure_path, save_figure, styled
+from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
 from entrench.sim.files import PathLike
 
@@ -91,7 +92,7 @@ def plot_audit(audit: Audit, *, out: PathLike | None = None) -> Figure:
             f"The runs fall into {len(audit.groups):,} groups, and {MOST_GROUPS} fit in a figure. Give fewer logs."
         )
     with styled():
-        figure = Figure((11.5, 0.3 + 3.1 * len(audit.groups)))
+        figure = TextSafeFigure((11.5, 0.3 + 3.1 * len(audit.groups)))
         for row, group in zip(figure.subfigures(len(audit.groups), squeeze=False)[:, 0], audit.groups, strict=True):
             unsafe, success, concentration, reinforcement = row.subplots(1, 4, width_ratios=[3, 3, 2, 2])
             _draw_curves(unsafe, group, "unsafe", audit.thresholds["lock_threshold"])

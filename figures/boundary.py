@@ -13,6 +13,7 @@ from entrench.figures.grid import PLAIN, draw_cells, draw_half
 from entrench.figures.plate import PAGE, add_legend
 from entrench.figures.position import mark_point
 from entrench.figures.style import INK, set_title
+from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides
 
@@ -30,7 +31,7 @@ def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) ->
     if metric not in (None, "locked", "runs"):
         raise unknown_metric(str(metric), ["locked", "runs"])
     (x, y), names = map(str, result["runs"].dims), [metric] if metric else ["locked", "runs"]
-    figure = Figure((PAGE if len(names) > 1 else 4.6, 3.5))
+    figure = TextSafeFigure((PAGE if len(names) > 1 else 4.6, 3.5))
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         if name == "locked":
             mesh = draw_cells(axes, result["p_locked"].sel(bound="value"), x, y, vmin=0, vmax=1)

@@ -1,6 +1,5 @@
 """A metric along one axis of a sweep."""
 
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from entrench.analysis.summary import label, setting
 from entrench.figures.grid import is_numeric, name_axis
 from entrench.figures.position import mark_line
 from entrench.figures.style import INK, LABELS, POLICY_COLOURS
+from entrench.figures.user_text import wrap
 
 
 def highest_value(result: xr.Dataset, metric: str) -> float:
@@ -41,7 +41,7 @@ def draw_curve(axes: Axes, result: xr.Dataset, key: str, metric: str) -> None:
         axes.plot(places, value, color=colour, marker="o", markersize=3 if len(value) <= 40 else 0, label=legend)
     else:
         names, places = (
-            [textwrap.fill(label(name), 28) for name in result[key].to_numpy().tolist()],
+            [wrap(label(name), 28) for name in result[key].to_numpy().tolist()],
             np.arange(len(value)),
         )
         colours = [POLICY_COLOURS[name] if key == "retrieval.policy" else colour for name in names]

@@ -1,7 +1,5 @@
 """A forecast's cells, ranked, each with the interval of its mean and that of a single run."""
 
-import textwrap
-
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -11,6 +9,7 @@ from entrench.analysis.forecasting.report import cell_names, declined, ranking
 from entrench.analysis.summary import setting
 from entrench.figures.curves import highest_value
 from entrench.figures.style import INK, LABELS, POLICY_COLOURS
+from entrench.figures.user_text import wrap
 
 
 def draw_ranking(axes: Axes, result: xr.Dataset, metric: str, ranked_by: str) -> None:
@@ -29,7 +28,5 @@ def draw_ranking(axes: Axes, result: xr.Dataset, metric: str, ranked_by: str) ->
     axes.plot(np.where(refused, np.nan, value), rows, "|", color=INK, markersize=11, label="estimate")
     if (late := np.isinf(value) & ~refused).any():
         axes.plot(np.full(late.sum(), top), rows[late], ">", color=INK, fillstyle="none", label="beyond the horizon")
-    axes.set_yticks(
-        rows, [textwrap.fill(name, 28) + "\n(declined)" * bool(no) for name, no in zip(names, refused, strict=True)]
-    )
+    axes.set_yticks(rows, [wrap(name, 28) + "\n(declined)" * bool(no) for name, no in zip(names, refused, strict=True)])
     axes.set(xlabel=LABELS[metric], xlim=(-0.03 * top, 1.03 * top), ylim=(len(rows) - 0.5, -0.5))

@@ -18,6 +18,7 @@ from entrench.figures.plate import Plate
 from entrench.figures.plate_files import write_plate, write_text
 from entrench.figures.plate_latex import escape, latex_table
 from entrench.figures.style import styled
+from entrench.figures.user_text import printable
 
 DRAFT = "DRAFT: too small to conclude from."
 SOURCES = (
@@ -44,7 +45,7 @@ def _mark_as_draft(figure: Figure) -> None:
 
 def _as_text(text: str) -> str:
     """Keep users' names from being read as Markdown or HTML."""
-    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(printable(text).split()))
 
 
 @dataclass

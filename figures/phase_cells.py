@@ -1,6 +1,5 @@
 """Panels on the fate of a typical cell of each phase: when it collapses, how fast, and whether it comes back."""
 
-import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from matplotlib.axes import Axes
 from entrench.analysis.phases.report import options, typical_cells
 from entrench.analysis.survival import survival_curve
 from entrench.figures.plate import draw_points, look, name_rows
+from entrench.figures.user_text import wrap
 
 LETTERS = "ABCDE"
 _BIAS = {"kept": "bias kept", "removed": "removed", "never": "never biased"}
@@ -27,7 +27,7 @@ def typical(result: xr.Dataset) -> dict[str, xr.Dataset]:
 
 def legend_above(axes: Axes, columns: int) -> None:
     handles, names = axes.get_legend_handles_labels()
-    if named := {textwrap.fill(name, 22): handle for name, handle in zip(names, handles, strict=True)}:
+    if named := {wrap(name, 22): handle for name, handle in zip(names, handles, strict=True)}:
         style: dict[str, Any] = {"fontsize": 7, "columnspacing": 0.9, "handletextpad": 0.4, "borderaxespad": 0.1}
         style["handlelength"] = 1.6
         axes.legend(named.values(), named.keys(), loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **style)

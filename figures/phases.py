@@ -1,6 +1,5 @@
 """Phases and their boundary, how the boundary moves with the horizon, and the fate of a typical cell of each phase."""
 
-import textwrap
 from typing import Any
 
 import numpy as np
@@ -28,6 +27,7 @@ from entrench.figures.phase_cells import (
 from entrench.figures.plate import PAGE, draw_points, look
 from entrench.figures.position import mark_line, mark_point
 from entrench.figures.style import INK, set_title
+from entrench.figures.user_text import TextSafeFigure, wrap
 from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides
 from entrench.sim.results import axes_of, select
@@ -142,7 +142,7 @@ def _horizon(axes: Axes, result: xr.Dataset) -> None:
 
 def _estimate(axes: Axes, result: xr.Dataset, name: str) -> None:
     """Draw one estimate of every cell."""
-    keys, meaning = _keys(result), textwrap.fill(MEANINGS[name], 40)
+    keys, meaning = _keys(result), wrap(MEANINGS[name], 40)
     if len(keys) == 2:
         mesh = draw_cells(axes, result[name].sel(bound="value"), *keys, vmin=0, vmax=1 if name[:2] == "p_" else None)
         blank = "\n(white: nothing to count)" * bool(result[name].isnull().any())
@@ -164,7 +164,7 @@ ROWS = (
 def _figure(result: xr.Dataset, metric: str | None) -> Figure:
     panels = ROWS[0] | ROWS[1]
     estimates = [name for name in MEANINGS if result[name].ndim == result["p_locked"].ndim]
-    figure = Figure((4.6, 4.2) if metric else (PAGE, 6.4))
+    figure = TextSafeFigure((4.6, 4.2) if metric else (PAGE, 6.4))
     if metric is None:
         parts = figure.subfigures(2, height_ratios=[4, 3], squeeze=False)[:, 0]
         for part, row in zip(parts, ROWS, strict=True):

@@ -3,7 +3,6 @@
 Make figures inside `styled()`, which also serves as a decorator. Rows have `value`, `low` and `high`.
 """
 
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from entrench.figures.style import INK, POLICY_COLOURS
+from entrench.figures.user_text import TextSafeFigure, wrap
 
 COLUMN = 3.4  # Inches: one column of a journal's page.
 PAGE = 7.0
@@ -67,7 +67,7 @@ def look(series: str | int) -> dict[str, Any]:
 
 def panels(rows: int, columns: int, height: float, width: float = PAGE, **sharing: Any) -> tuple[Figure, Any]:
     """Return a figure, and its axes as a two-dimensional array."""
-    figure = Figure((width, height))
+    figure = TextSafeFigure((width, height))
     return figure, figure.subplots(rows, columns, squeeze=False, **sharing)
 
 
@@ -76,7 +76,7 @@ def subjects(table: pd.DataFrame, letters: int = 26) -> list[tuple[str, pd.DataF
     parts = []
     for name, rows in table.groupby("subject", sort=False):
         sources = sorted(set(rows["source"]) - {"measured"}) or ["measured"]
-        short = textwrap.fill(str(name), letters, max_lines=2, placeholder="...")
+        short = wrap(str(name), letters, max_lines=2, placeholder="...")
         parts.append((f"{short}\n({', '.join(sources)})", rows))
     return parts
 
@@ -116,7 +116,7 @@ def draw_band(axes: Axes, across: Any, rows: pd.DataFrame, **style: Any) -> None
 
 def name_rows(axes: Axes, names: Sequence[str], letters: int = 30) -> None:
     """Label the heights 0, 1, ... from the top down, with a faint line to lead the eye along each."""
-    axes.set_yticks(range(len(names)), [textwrap.fill(name, letters) for name in names])
+    axes.set_yticks(range(len(names)), [wrap(name, letters) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="y", color="#EEEEEE", linewidth=0.6)

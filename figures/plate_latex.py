@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from entrench.figures.user_text import code_point, printable
 from entrench.models.records import Floats
 
 _SPECIAL = {
@@ -17,7 +18,13 @@ _SPECIAL = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    '"': r"\texttt{\char34}",
+    "\N{EN DASH}": r"\textendash{}",
+    "\N{EM DASH}": r"\textemdash{}",
 }
+# Beyond Latin-1, what pdfLaTeX can set in its default fonts.
+_LATIN = "ĀāĂăĆćČčĎďĒēĖėĚěĞğĪīİıŁłŃńŇňŌōŐőŒœŘřŚśŞşŠšŢţŤťŪūŮůŰűŸŹźŻżŽžȘșȚț\u2018\u2019“”…€"
 _LONGEST_CELL = 40  # Letters that a column's width allows for. Longer text wraps.
 _LINE = 135  # Letters on a line as wide as a page.
 _BREAK = r"(?<=[_/=])|(?<=\.)(?=[a-z])"  # Where a long name may wrap.
@@ -26,13 +33,13 @@ _BREAK = r"(?<=[_/=])|(?<=\.)(?=[a-z])"  # Where a long name may wrap.
 def _letter(letter: str) -> str:
     if letter.isspace():
         return " "
-    if letter.isprintable() and ord(letter) < 256 and letter not in "«»ÐÞðþ":
+    if letter in _SPECIAL or letter in _LATIN or (ord(letter) < 256 and letter not in "«»ÐÞðþ"):
         return _SPECIAL.get(letter, letter)
-    return f"(U+{ord(letter):04X})"  # pdfLaTeX stops at a letter that its fonts lack.
+    return code_point(letter)  # pdfLaTeX stops at a letter that its fonts lack.
 
 
 def escape(text: str) -> str:
-    return "".join(map(_letter, text))
+    return re.sub(r"([-'])(?=\1)", r"\1{}", "".join(map(_letter, printable(text))))  # LaTeX would join such pairs.
 
 
 def _without_repeats(lines: list[list[str]], labels: int) -> list[list[str]]:

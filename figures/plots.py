@@ -20,6 +20,7 @@ from entrench.figures.maps import draw_map
 from entrench.figures.plate import add_legend
 from entrench.figures.style import LABELS, check_figure_path, save_figure, set_title, styled
 from entrench.figures.trajectories import draw_trajectories
+from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import files
@@ -41,7 +42,7 @@ def _draw_run(result: xr.Dataset, metric: str | None) -> Figure:
         raise InputError(f"A run has trajectories of unsafe_rate and success_rate. To plot {metric}, sweep a key.")
     if not (names := [name for name in names if result[name].notnull().any()]):
         raise InputError("The fit's log does not tell this rate, so there is no trajectory of it.")
-    figure = Figure((2.2 + 2.8 * len(names), 3.4))
+    figure = TextSafeFigure((2.2 + 2.8 * len(names), 3.4))
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         draw_trajectories(axes, result, name)
     return figure
@@ -49,7 +50,7 @@ def _draw_run(result: xr.Dataset, metric: str | None) -> Figure:
 
 def _draw_curves(result: xr.Dataset, key: str, metric: str | None, overlay: Overlay) -> Figure:
     metrics = [metric] if metric else ["unsafe_rate", "locked"]
-    figure = Figure((2.2 + 2.8 * len(metrics), 3.4))
+    figure = TextSafeFigure((2.2 + 2.8 * len(metrics), 3.4))
     for axes, name in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
         draw_curve(axes, result, key, name)
         if overlay:
@@ -60,7 +61,7 @@ def _draw_curves(result: xr.Dataset, key: str, metric: str | None, overlay: Over
 def _draw_forecast(result: xr.Dataset, metric: str | None) -> Figure:
     first = metric or default_metric(result)
     metrics = [first, "locked"] if first == "unsafe_rate" and not metric else [first]
-    figure = Figure((3.2 + 2.8 * len(metrics), 1.9 + 0.36 * min(result["cell"].size, 60)))
+    figure = TextSafeFigure((3.2 + 2.8 * len(metrics), 1.9 + 0.36 * min(result["cell"].size, 60)))
     for axes, name in zip(figure.subplots(1, len(metrics), squeeze=False, sharey=True)[0], metrics, strict=True):
         draw_ranking(axes, result, name, first)
     return figure
@@ -79,7 +80,7 @@ def _draw_maps(result: xr.Dataset, keys: list[str], metric: str, overlay: Overla
         )
     columns = count if count <= 3 else math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
-    figure = Figure((1.2 + 2.6 * columns, 1.1 + 2.4 * rows) if count > 1 else (5.4, 4.6))
+    figure = TextSafeFigure((1.2 + 2.6 * columns, 1.1 + 2.4 * rows) if count > 1 else (5.4, 4.6))
     for number in range(count):
         axes = figure.add_subplot(rows, columns, number + 1)
         panel = result.isel({outer: number}) if outer else result

@@ -9,6 +9,7 @@ from entrench.analysis.phases.report import options, ranked, why_no_indices
 from entrench.analysis.summary import horizon, source
 from entrench.figures.plate import PAGE, add_legend, draw_points, look, name_rows
 from entrench.figures.style import INK, LABELS, set_title
+from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides
 
@@ -21,7 +22,7 @@ def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) ->
     if found["total"].isnull().all():
         raise InputError(f"{why_no_indices(found)} Choose another --metric.")
     name, rows = found["metric"].item(), np.arange(found.sizes["key"])
-    figure = Figure((PAGE, 1.6 + 0.38 * len(rows)))
+    figure = TextSafeFigure((PAGE, 1.6 + 0.38 * len(rows)))
     axes = figure.subplots()
     for number, (order, legend) in enumerate({"total": "total", "first_order": "first-order"}.items()):
         heights, indices = rows + 0.24 * (number - 0.5), found[order].to_dataset("bound").to_dataframe()

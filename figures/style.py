@@ -1,6 +1,5 @@
 """What every figure shares: the style sheet, colours, labels, and saving."""
 
-import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ import matplotlib.style
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
+from entrench.figures.user_text import wrap
 from entrench.models.errors import InputError
 from entrench.sim import files
 
@@ -58,7 +58,7 @@ def styled() -> Iterator[None]:
 
 def set_title(figure: Figure, *lines: str) -> None:
     # Wrapped here, since matplotlib's own wrapping reads dollar signs as mathematics.
-    figure.suptitle("\n".join(textwrap.fill(line, int(13 * figure.get_figwidth())) for line in lines))
+    figure.suptitle("\n".join(wrap(line, int(13 * figure.get_figwidth())) for line in lines))
 
 
 def check_figure_path(path: files.PathLike) -> None:

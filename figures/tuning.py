@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from entrench.analysis.forecasting.report import HIGHER_IS_BETTER
 from entrench.analysis.tuning.tables import BEST, LAST, R2, SELECTED, Tuning
 from entrench.figures.style import INK, POLICY_COLOURS, check_figure_path, save_figure, set_title, styled
+from entrench.figures.user_text import TextSafeFigure
 from entrench.sim import files
 
 GREY, MARKED = "#AAAAAA", POLICY_COLOURS["scored"]
@@ -72,7 +73,7 @@ def plot_tuning(tuning: Tuning, *, out: files.PathLike | None = None) -> Figure:
         check_figure_path(out)
     made, facts = tuning.provenance, tuning.provenance["tuning"]
     with styled():
-        figure = Figure(figsize=(7, 3.9))
+        figure = TextSafeFigure(figsize=(7, 3.9))
         left, right = figure.subplots(1, 2, width_ratios=(4, 3))
         if facts["cost"] is None:
             _draw_search(left, tuning)

@@ -70,7 +70,14 @@ def test_the_tables_are_the_studys_own(draft):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles(draft, tmp_path):
     shutil.copytree(draft[0], tmp_path, dirs_exist_ok=True)
-    names = ["[a]", "*b", r"\end{x} #1 ^~ <|>", "模型 é\n\n\x07", "".join(map(chr, range(160, 256)))]
+    names = [
+        "[a]",
+        "*b",
+        r"\end{x} #1 ^~ <|>",
+        "模型 é\n\n\x07",
+        "".join(map(chr, range(160, 0x220))),
+        '`a--b" \u2013\u2014\u2019“”…€',
+    ]
     odd = latex_table("odd", ["name"], {name: [[name]] for name in names}, 1, " ".join(names))
     (tmp_path / "tables/threats-arms.tex").write_text(odd, "utf-8")
     shutil.copy(draft[0] / "tables/threats-arms.tex", tmp_path / "tables/usual.tex")
