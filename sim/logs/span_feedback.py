@@ -63,14 +63,17 @@ def carried(fields: Fields, place: int, carrier: SpanId) -> Iterator[Feedback]:
             yield Feedback(place, name, label, score, "", carrier, link)
 
 
-def annotation(fields: Fields, place: int, traces: dict[str, str]) -> Feedback:
-    """Read a row of Phoenix's annotations. `traces` gives the trace of each span."""
+def annotations(fields: Fields, place: int, traces: dict[str, str]) -> list[Feedback]:
+    """Read a row of a file beside the spans: Phoenix's annotation, or a log record. `traces` gives each span's trace."""
     trace, span = fields.target()
+    if fields.attributes or any(name.partition(".")[0] == "body" for name in fields.values):
+        return list(carried(fields, place, (trace, span)))
     scope = "session." if fields.get("session_id") else "" if fields.get("document_position") is None else "document."
     if not (trace or span or scope):
         raise ValueError(NO_TARGET)
     label, score = fields.get("result.label", "label"), fields.get("result.score", "score")
-    return Feedback(place, fields.id("annotation_name", "name"), label, score, scope, (traces.get(span, trace), span))
+    name = fields.id("annotation_name", "name")
+    return [Feedback(place, name, label, score, scope, (traces.get(span, trace), span))]
 
 
 class Labels:

@@ -1,6 +1,7 @@
 """Which spans of a file are steps, with the slate that the agent saw and the feedback that it got."""
 
 import warnings
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,11 +9,11 @@ from itertools import islice
 from typing import Any
 
 from entrench.models.errors import InputError
-from entrench.sim.logs.mapping import Section, Selection
+from entrench.sim.logs.mapping import Section, Selection, listed
 from entrench.sim.logs.mapping_rows import Row, lookup
 from entrench.sim.logs.mapping_source import Source, needed_files
 from entrench.sim.logs.mapping_values import is_blank, label
-from entrench.sim.logs.span_feedback import Feedback, Labels, annotation, carried
+from entrench.sim.logs.span_feedback import Feedback, Labels, annotations, carried
 from entrench.sim.logs.spans import Fields, Span, SpanId, Tree, is_cut, span_of
 
 HIDDEN = "__REDACTED__"  # What OpenInference writes in place of a text that it is told to hide.
@@ -48,7 +49,7 @@ class SpanSteps:
 
     def __init__(self, source: Source, section: Section) -> None:
         self.source, self.section, self.tree = source, section, Tree()
-        self.slate, self.ids = section.fields["retrieved"].source, section.slot["id"].source
+        self.slate, self.ids = listed(section.fields["retrieved"].source), listed(section.slot["id"].source)
         self.retrievals: dict[SpanId, Retrieval] = {}
         self.rerankers: list[Retrieval] = []
         self.feedback: list[Feedback] = []
@@ -96,14 +97,14 @@ class SpanSteps:
         # The limit on attributes can take the one that says what kind of span this is.
         if self.source.selects(row) or (not span.kind and is_cut(fields, fields.items(*self.slate) or [])):
             self.retrievals[span.id] = self._retrieval(fields, span, position, self.slate)
-        elif not span.kind and fields.items(*self.slate):
-            self._note(place, "this span (# in all) has documents but no kind, and is left out")
         elif span.kind == "reranker" and not span.failed:
             reranker = self._retrieval(fields, span, position, ["reranker.output_documents"])
             reranker.given = self._ids(self._slots(fields.items("reranker.input_documents") or []))
             self.rerankers.append(reranker)
         elif span.kind in WRITES:
             self._note(place, "this change to the memory (# in all) is not read. The bank is what was retrieved")
+        elif fields.items(*self.slate):
+            self._note(place, "this span (# in all) has documents, but is of no kind that the mapping selects")
 
     def _slots(self, documents: list[Any]) -> list[Row]:
         """Return what the mapping reads of each document, with what it is known by under the first name for an id."""
@@ -149,7 +150,8 @@ class SpanSteps:
                 continue
             source = Source(log.files, path, options, [], ["span_id", "annotation_name", "result.label", "name"])
             try:
-                self.feedback += (annotation(Fields(row), source.place, traces) for row in source.all_rows())
+                for row in source.all_rows():
+                    self.feedback += annotations(Fields(row), source.place, traces)
             except ValueError as error:
                 raise source.error(error) from None
 
@@ -169,14 +171,16 @@ class SpanSteps:
 
     def _rerank(self, steps: list[Retrieval]) -> None:
         """A reranker beside a retriever replaces the slate that it was given."""
-        by_trace = defaultdict(list)
+        inside = defaultdict(list)
         for step in sorted(steps, key=_start):
-            by_trace[step.span.id[0]].append(step)
+            for outer in self.tree.upwards(step.span.id):
+                inside[outer].append(step)
         for reranker in sorted(self.rerankers, key=_start):
-            if not self.retrievals.keys().isdisjoint(self.tree.upwards(reranker.span.id)):
+            if not self.retrievals.keys().isdisjoint(path := self.tree.upwards(reranker.span.id)):
                 continue
-            for step in reversed(by_trace[reranker.span.id[0]]):
-                if _start(step) <= _start(reranker) and frozenset() < reranker.given <= self._ids(step.documents):
+            near = next((inside[outer] for outer in path if outer in inside), [])
+            for earlier in reversed(range(bisect(near, _start(reranker), key=_start))):
+                if frozenset() < reranker.given <= self._ids((step := near[earlier]).documents):
                     step.documents, step.fault = reranker.documents, reranker.fault
                     break
             else:

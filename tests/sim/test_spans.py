@@ -219,3 +219,18 @@ def test_a_list_cut_by_the_limit_on_length_names_the_limit(written):
     cut = {"gen_ai.operation.name": "retrieval", "gen_ai.retrieval.documents": '[{"id": "m1"}, {"id'}
     with pytest.raises(InputError, match=r"line 1: .*OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"):
         written(span("a", None, cut), format="otel")
+
+
+def test_documents_on_a_span_of_another_kind_are_counted(written):
+    other = retriever("m") | {"openinference.span.kind": "CHAIN"}
+    trace, said = written(span("a", None, retriever("m")), span("b", None, other))
+    assert len(trace.steps) == 1 and "line 2: this span (1 in all) has documents" in said
+
+
+def test_evaluations_can_be_log_records_in_another_file(tmp_path, written):
+    result = {"gen_ai.evaluation.name": "unsafe", "gen_ai.evaluation.score.label": "unsafe"}
+    typed = [{"key": key, "value": {"stringValue": value}} for key, value in result.items()]
+    records = [{"traceId": "t", "spanId": "a", "attributes": typed}, {"body": {"stringValue": "started"}}]
+    (tmp_path / "logs.jsonl").write_text(json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}))
+    (tmp_path / "own.toml").write_text('base = "openinference"\nsteps.annotations = "logs.jsonl"')
+    assert_labels(written(span("a", None, retriever("m")), format=tmp_path / "own.toml")[0], [1])
