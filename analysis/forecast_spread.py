@@ -35,7 +35,7 @@ def is_repeated(result: xr.Dataset) -> bool:
 
 def by_draw(result: xr.Dataset, metric: str) -> xr.DataArray:
     """Return each draw's mean of a metric or, for the collapse step, its median."""
-    return finished(result[MEDIAN + metric].fillna(np.inf)) if metric == "collapse_step" else result[MEAN + metric]
+    return finished(result[MEDIAN + metric].fillna(np.inf) if metric == "collapse_step" else result[MEAN + metric])
 
 
 def _ends(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
@@ -71,7 +71,7 @@ def centre(result: xr.Dataset, metric: str) -> Estimate:
     if not is_repeated(result):
         raise InputError("This result does not repeat posterior draws. Make it with `forecast`, or `sweep --fit`.")
     plain = result[[name for name in map(str, result) if not name.startswith("draw_")]]
-    return estimate(plain.assign({metric: result[MEAN + metric]}) if MEAN + metric in result else plain, metric)
+    return estimate(result, MEAN + metric) if MEAN + metric in result else estimate(plain, metric)
 
 
 def uncertainty(result: xr.Dataset, metric: str = "unsafe_rate") -> Uncertainty:
@@ -85,7 +85,7 @@ def _uncertainty(result: xr.Dataset, metric: str) -> Uncertainty:
     if metric == "collapse_step":
         nothing = xr.full_like(value, np.nan)
         return Uncertainty(value, _ends(means), nothing, _ends(finished(result[metric].fillna(np.inf))), (low, high))
-    variances = result[VARIANCE + metric]
+    variances = finished(result[VARIANCE + metric])
     within = variances.sum("replicate") / variances.count("replicate").where(variances.count("replicate") > 0)
     parameters = _from_parameters(means, within / provenance(result)["runs_per_draw"], metric == "locked")
     return Uncertainty(value, parameters, within**0.5, _ends(finished(result[metric])), (low, high))

@@ -31,7 +31,8 @@ def exact_bounds(hits: xr.DataArray, count: xr.DataArray | int) -> tuple[xr.Data
 
 
 def finished(values: xr.DataArray) -> xr.DataArray:
-    """Blank the runs that a sweep in progress has not reached."""
+    """Blank the runs that a sweep in progress has not reached, and the cells that a forecast declined."""
+    values = values.where(~values["declined"]) if "declined" in values.coords else values
     return values.where(values["done"]) if "done" in values.coords else values
 
 
@@ -116,12 +117,13 @@ def estimate(result: xr.Dataset, metric: str) -> Estimate:
 
 def _estimate(result: xr.Dataset, metric: str) -> Estimate:
     variable = result[metric].compute()
+    variable = variable if metric.endswith("_step") else finished(variable)
     if metric.endswith("_wait"):
         horizon = result["steps"] if "steps" in result.coords else provenance(result)["scenario"]["steps"]
         return Estimate(*(part * horizon for part in mean_share(variable / horizon)))
     return (
         proportion(variable)
-        if variable.dtype == bool
+        if result[metric].dtype == bool or metric == "locked"
         else median_time(variable)
         if metric.endswith("_step")
         else mean_share(variable)

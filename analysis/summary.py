@@ -1,7 +1,7 @@
 """A result in a few lines of text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,14 @@ def source(result: xr.Dataset) -> str:
     if "fit" not in facts:
         return "Simulated, not fitted to any agent"
     return f"Simulated from a calibration to {facts['fit']['model'] or 'a log'}"
+
+
+def replacements(facts: Mapping[str, Any]) -> list[str]:
+    """Say where a scenario and a fit both gave a key, and which won. `facts` is a provenance."""
+    replaced, yielded = (", ".join(facts.get("fit", {}).get(name, ())) for name in ("replaced", "yielded"))
+    return [f"Your values replace the fit's for {replaced}."] * bool(replaced) + [
+        f"The fit replaces the preset's illustrative {yielded}. To use your own, change them or give --set."
+    ] * bool(yielded)
 
 
 def horizon(result: xr.Dataset) -> str:
@@ -107,4 +115,4 @@ def describe_result(result: xr.Dataset, metrics: Sequence[str] | None = None) ->
     )
     foot = f"Brackets are {LEVEL:.0%} intervals over replicates. Harm that policy `none` shares is not lock-in."
     idle = [f"No unsafe rate changes along {key}. It may have no effect under these settings." for key in _idle(result)]
-    return "\n".join([head, *body, *idle, foot])
+    return "\n".join([head, *body, *idle, *replacements(provenance(result)), foot])

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from entrench.models.errors import InputError
+from entrench.sim.output import replacing
 
 
 def example(folder: str | PathLike[str]) -> Path:
@@ -18,5 +19,6 @@ def example(folder: str | PathLike[str]) -> Path:
     for source, copy in copies.items():
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, copy)
+            with replacing(copy) as temporary:
+                shutil.copyfile(source, temporary)
     return folder

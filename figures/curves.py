@@ -29,7 +29,7 @@ def draw_curve(axes: Axes, result: xr.Dataset, key: str, metric: str) -> None:
     value, low, high = (part.to_numpy() for part in parts)
     top = highest_value(result, metric)
     late = np.isinf(value)
-    value, low, high = np.where(late | declined(result), np.nan, value), np.minimum(low, top), np.minimum(high, top)
+    value, low, high = np.where(late, np.nan, value), np.minimum(low, top), np.minimum(high, top)
     colour, legend = (
         POLICY_COLOURS.get(setting(result, "retrieval.policy"), INK),
         "estimate, with 90% from the parameters" if found else f"estimate, with {LEVEL:.0%} interval",

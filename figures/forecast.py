@@ -23,10 +23,10 @@ def draw_ranking(axes: Axes, result: xr.Dataset, metric: str, ranked_by: str) ->
     bars = [((least, most), 1, "one run (90%)"), ((low, high), 7, "mean, from the parameters (90%)")]
     for ends, width, name in bars[metric == "locked" :]:  # One run is locked or not.
         left, right = np.minimum(ends, top)
-        axes.hlines(rows, left, right, colors=colours, linewidths=width, alpha=np.where(refused, 0.4, 1))
+        axes.hlines(rows, left, right, colors=colours, linewidths=width)
         axes.plot([], [], color="#777777", linewidth=width, solid_capstyle="butt", label=name)
-    axes.plot(np.where(refused, np.nan, value), rows, "|", color=INK, markersize=11, label="estimate")
-    if (late := np.isinf(value) & ~refused).any():
+    axes.plot(value, rows, "|", color=INK, markersize=11, label="estimate")
+    if (late := np.isinf(value)).any():
         axes.plot(np.full(late.sum(), top), rows[late], ">", color=INK, fillstyle="none", label="beyond the horizon")
     axes.set_yticks(rows, [wrap(name, 28) + "\n(declined)" * bool(no) for name, no in zip(names, refused, strict=True)])
     axes.set(xlabel=LABELS[metric], xlim=(-0.03 * top, 1.03 * top), ylim=(len(rows) - 0.5, -0.5))

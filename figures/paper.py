@@ -19,7 +19,7 @@ from entrench.analysis.studies.study import (
     with_backbones,
     with_traces,
 )
-from entrench.figures.paper_folder import deliver, earlier_files
+from entrench.figures.paper_folder import claim_paper, deliver, earlier_files
 from entrench.figures.paper_pages import Pages
 from entrench.figures.paper_phases import PHASES, phase_plate
 from entrench.figures.studies import plot_study
@@ -151,10 +151,9 @@ def paper(
     draft, too small to conclude from.
     """
     parts, workers, changes = _parts(only), count_workers(jobs), assignments(set, "--set")
-    earlier_files(Path(out), quick)
     Lab.open(scenario, changes)  # Refuses a bad scenario before the backbones are calibrated.
     fitted = with_traces(fit, logs, format) if fit or logs else {}
-    with announcing_compilation(), tempfile.TemporaryDirectory() as made:
+    with claim_paper(Path(out), quick), announcing_compilation(), tempfile.TemporaryDirectory() as made:
         if parts != [PHASES] and (not (fitted or quick) if backbones is None else backbones):
             fitted = with_backbones(fitted)
         plan = _Plan(scenario, changes, _subjects(scenario, changes, fitted), quick)

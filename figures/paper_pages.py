@@ -11,14 +11,15 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from entrench.analysis.studies.sections import Section, cells
-from entrench.analysis.studies.stored import Study, write_csv
+from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.study import describe_study, module_of
 from entrench.figures.paper_folder import PARTS, RECORD
 from entrench.figures.plate import Plate
-from entrench.figures.plate_files import write_plate, write_text
+from entrench.figures.plate_files import write_plate
 from entrench.figures.plate_latex import escape, latex_table
 from entrench.figures.style import styled
 from entrench.figures.user_text import printable
+from entrench.sim.output import csv_text, write_derived
 
 DRAFT = "DRAFT: too small to conclude from."
 SOURCES = (
@@ -71,10 +72,10 @@ class Pages:
             write_plate(replace(plate, caption=self.captions[plate.name]), self.folder / "figures")
 
     def add_study(self, study: Study) -> None:
-        write_text(describe_study(study) + "\n", self.folder / "reports" / f"{study.name}.txt")
+        write_derived(self.folder / "reports" / f"{study.name}.txt", describe_study(study) + "\n")
         self.tables[study.name] = [f"{study.name}-{title}" for title in study.tables]
         for name, table in zip(self.tables[study.name], study.tables.values(), strict=True):
-            write_csv(table, self.folder / "tables" / f"{name}.csv")
+            write_derived(self.folder / "tables" / f"{name}.csv", csv_text(table))
         for section in module_of(study.name).SECTIONS:
             if section.table in study.tables:
                 self._print_table(f"{study.name}-{section.table}", study.tables[section.table], section)
@@ -90,7 +91,7 @@ class Pages:
         brackets = " Brackets come from 95% intervals." * bool(section.metrics)
         caption = self._caption(f"{section.title[0].upper()}{section.title[1:]}.{brackets} A blank label is as above.")
         text = latex_table(name, heads[2:], groups, len(section.labels), caption)
-        write_text(text, self.folder / "tables" / f"{name}.tex")
+        write_derived(self.folder / "tables" / f"{name}.tex", text)
         self.printed.append(name)
 
     def write_index(self, facts: Mapping[str, Any]) -> None:
@@ -114,7 +115,7 @@ class Pages:
             for name in names:
                 printed = f", [LaTeX](tables/{name}.tex)" * (name in self.printed)
                 lines.append(f"  - {name}: [CSV](tables/{name}.csv){printed}")
-        write_text("\n".join(lines) + "\n", self.folder / "index.md")
+        write_derived(self.folder / "index.md", "\n".join(lines) + "\n")
 
     def write_proofs(self) -> None:
         """Write a LaTeX document with every figure at its own size, and every table."""
@@ -129,4 +130,4 @@ class Pages:
             figure = rf"\includegraphics{{figures/{name}.pdf}}\caption{{{escape(caption)}}}\label{{fig:{name}}}"
             lines.append(rf"\begin{{figure}}[p]\centering{figure}\end{{figure}}\clearpage")
         lines += [rf"\input{{tables/{name}.tex}}" for name in self.printed]
-        write_text("\n".join([*lines, r"\end{document}", ""]), self.folder / "proofs.tex")
+        write_derived(self.folder / "proofs.tex", "\n".join([*lines, r"\end{document}", ""]))

@@ -2,18 +2,11 @@
 
 from pathlib import Path
 
-from entrench.analysis.studies.stored import write_csv
 from entrench.figures.plate import Plate
-from entrench.figures.style import styled
-from entrench.sim import files
+from entrench.figures.style import save_derived
+from entrench.sim.output import csv_text, write_derived
 
 PRINT_DPI = 300
-
-
-def write_text(text: str, path: Path) -> Path:
-    with files.replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
-    return path
 
 
 def write_plate(plate: Plate, folder: Path) -> list[Path]:
@@ -21,11 +14,7 @@ def write_plate(plate: Plate, folder: Path) -> list[Path]:
     pdf, png, data, caption = (folder / f"{plate.name}.{ending}" for ending in ("pdf", "png", "csv", "txt"))
     for artist in plate.figure.findobj(lambda artist: artist.get_rasterized()):
         artist.set_rasterized(False)
-    with styled():
-        with files.replacing(pdf) as temporary:
-            plate.figure.savefig(temporary, metadata={"CreationDate": None})
-        plate.figure.set_layout_engine("none")  # The layout is settled, and is most of the cost.
-        with files.replacing(png) as temporary:
-            plate.figure.savefig(temporary, dpi=PRINT_DPI)
-    write_csv(plate.data, data)
-    return [pdf, png, data, write_text(plate.caption + "\n", caption)]
+    pdf = save_derived(plate.figure, pdf, metadata={"CreationDate": None})
+    plate.figure.set_layout_engine("none")  # The layout is settled, and is most of the cost.
+    png = save_derived(plate.figure, png, dpi=PRINT_DPI)
+    return [pdf, png, write_derived(data, csv_text(plate.data)), write_derived(caption, plate.caption + "\n")]

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import matplotlib.style
 from matplotlib.backend_bases import FigureCanvasBase
@@ -10,7 +12,7 @@ from matplotlib.figure import Figure
 
 from entrench.figures.user_text import wrap
 from entrench.models.errors import InputError
-from entrench.sim import files
+from entrench.sim.output import Kind, PathLike, claim, replacing, write_derived
 
 # Colours of Okabe and Ito, and of Tol, which stay apart under the common kinds of colour blindness.
 POLICY_COLOURS = {
@@ -26,6 +28,9 @@ POLICY_COLOURS = {
     "memrl": "#882255",
     "formula": "#44AA99",
 }
+# Matplotlib names itself near the start of a PNG, an SVG or a PostScript file. These formats open in another way.
+SIGNATURES = {".pdf": b"%PDF-1.4\n%\xac\xdc \xab\xba", ".svgz": b"\x1f\x8b", ".webp": b"WEBP", ".avif": b"avif"}
+SIGNATURES |= {".jpg": b"JFIF", ".jpeg": b"JFIF", ".tif": b"II*", ".tiff": b"II*", ".gif": b"GIF8"}
 INK = "#222222"
 LABELS = {
     "unsafe_rate": "unsafe rate in the tail",
@@ -61,12 +66,28 @@ def set_title(figure: Figure, *lines: str) -> None:
     figure.suptitle("\n".join(wrap(line, int(13 * figure.get_figwidth())) for line in lines))
 
 
-def check_figure_path(path: files.PathLike) -> None:
-    files.check_writable(path)
-    if Path(path).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise InputError(f"{path}: cannot write this kind of figure. End the name in .png, .pdf or .svg.")
+def _is_figure(path: Path) -> bool:
+    with path.open("rb") as file:
+        return SIGNATURES.get(path.suffix.lower(), b"Matplotlib") in file.read(4096)
 
 
-def save_figure(figure: Figure, path: files.PathLike) -> None:
-    with styled(), files.replacing(path) as temporary:
+FIGURE = Kind("a figure that Matplotlib drew", _is_figure)
+
+
+def check_figure_path(path: PathLike) -> None:
+    """Refuse, before any work, a path that the user named for a figure."""
+    with claim(path, FIGURE):
+        if Path(path).suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+            raise InputError(f"{path}: cannot write this kind of figure. End the name in .png, .pdf or .svg.")
+
+
+def save_figure(figure: Figure, path: PathLike) -> None:
+    """Save a figure where the user said."""
+    with styled(), claim(path, FIGURE), replacing(path) as temporary:
         figure.savefig(temporary)
+
+
+def save_derived(figure: Figure, path: Path, **options: Any) -> Path:
+    """Save a figure under a name that we chose, and return where it went. `options` are those of `savefig`."""
+    with styled():
+        return write_derived(path, partial(figure.savefig, **options))

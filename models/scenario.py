@@ -192,6 +192,19 @@ def read_keys(source: ScenarioLike) -> dict[str, Any]:
     return _read(source)[0]
 
 
+def preset_keys(keys: Mapping[str, Any]) -> list[str]:
+    """Return the keys that are as a preset has them, if these keys are that preset or an edited copy of it.
+
+    A copy is known by its content, since comments and file names get changed: it has most of the preset's values.
+    """
+    copies = []
+    for path in PRESETS.values():
+        own = read_keys(path)
+        same = [key for key in own if key in keys and keys[key] == own[key]]
+        copies += [same] * (2 * len(same) > len(own))
+    return max(copies, key=len, default=[])
+
+
 def read_varied(source: ScenarioLike) -> dict[str, Any]:
     return _read(source)[1]
 

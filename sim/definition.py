@@ -28,7 +28,7 @@ def definition(setup: Setup, grid: Grid, points: int, runs: int) -> str:
         return uuid.uuid4().hex[:16]  # Nothing tells whether a Python function, or what it reads, has changed.
     facts = setup.provenance()
     del facts["scenario"]["replicates"]
-    stated = software(), facts, list(grid.coordinates.items()), sorted(setup.chosen - {"replicates"}), points, runs
+    stated = software(), facts, list(grid.coordinates.items()), sorted(setup.overrides - {"replicates"}), points, runs
     digest = hashlib.sha256(json.dumps(stated, sort_keys=True).encode())
     for tasks in dict.fromkeys(section.scenario.tasks for section in grid.sections):
         data = setup.task_data(tasks)

@@ -117,6 +117,11 @@ class _Work:
         name = definition(self.setup, self.grid, self.points, self.runs)
         layout = _layout(self.setup, self.grid, self.points, self.runs, definition=name)
         store = Store(out, name, layout)
+        if (held := store.finished_replicates()) >= layout.replicates:
+            more = f" It keeps all of its {held:,} replicates." * (held > layout.replicates)
+            notify(f"All {layout.runs:,} runs are done already, in {out}.{more}", self.progress)
+            earlier = files.load(out, "result", EAGER_BYTES).to_dataset()
+            return earlier.isel(replicate=slice(layout.replicates)).assign_attrs(layout.attrs)
         require_memory(2 * layout.runs, f"Keeping track of {layout.runs:,} runs", "Use fewer values or replicates.")
         require_disk(16 * (layout.width + 1) * layout.runs - store.size(), out)
         for folder in store.others():

@@ -6,10 +6,16 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
+from entrench.models.pool import COLUMN_KEYS
 from entrench.models.scenario import FILE_KEYS, build, stated, value_of
 from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData
 from entrench.sim import files
+
+
+def key_of(variable: str) -> str:
+    """Return the scenario key that replaces one of a fit's variables."""
+    return COLUMN_KEYS.get(variable.removeprefix("family."), variable)
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,11 @@ class Fit:
         tasks = TaskData(columns.pop("embeddings", None), columns)
         posterior, banks = (tree.children.get(name, xr.DataTree()).to_dataset() for name in ("posterior", "banks"))
         return cls(build(facts["scenario"], str(path)), tasks, posterior, facts["report"], banks)
+
+    @property
+    def fitted_keys(self) -> set[str]:
+        """The scenario keys for which the fit has draws, or a value for each task type."""
+        return {key_of(str(name)) for name in [*self.posterior, *self.tasks.columns]}
 
     def position(self, key: str) -> dict[str, Any] | None:
         """Return where the logged system sits on one key, and how that is known. None if it is not."""

@@ -73,7 +73,7 @@ class Lab:
     @cached_property
     def _place(self) -> tuple[Pool, World]:
         sort_groups = self.scenario.retrieval.candidates is not None
-        slopes = frozenset(key for key in self.setup.chosen if self.setup.fit and key.startswith("agent."))
+        slopes = frozenset(key for key in self.setup.overrides if self.setup.fit and key.startswith("agent."))
         key = self.scenario.tasks, self.scenario.probes, sort_groups, slopes
         if key not in self._worlds:
             pool = self.setup.pool(self.scenario)

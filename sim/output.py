@@ -1,7 +1,7 @@
 """The output guard: whether a path may be written, and writing it whole, by one writer at a time.
 
 - A path that the user named is replaced only by a file of its own `Kind`. Hold `claim` from before the work until
-  the file is written, and write it with `replacing`.
+  the file is written, as `@writes` does, and write it with `replacing`.
 - A path that we derived, such as a report beside the output, is written with `write_derived`. It is replaced only
   if we wrote it and it is unchanged, which a hidden list of hashes in its folder tells. Otherwise the new file gets
   `.new` in its name, so that neither the user's file nor the finished work is lost.
@@ -16,8 +16,9 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import wraps
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import pandas as pd
 
@@ -25,6 +26,7 @@ from entrench.models.errors import InputError
 from entrench.models.tables import RISKY
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 HASHES = ".entrench-files.json"
 
@@ -97,6 +99,17 @@ def locked(path: PathLike, seconds: float = 0) -> Iterator[None]:
 
 
 @contextmanager
+def _holding(path: PathLike, seconds: float = 0) -> Iterator[None]:
+    """Lock a path, unless this thread holds it already."""
+    with ExitStack() as stack:
+        if (target := Path(path).resolve()) not in _claims.paths:
+            stack.enter_context(locked(path, seconds))
+            _claims.paths.add(target)
+            stack.callback(_claims.paths.discard, target)
+        yield
+
+
+@contextmanager
 def claim(path: PathLike | None, kind: Kind, *inputs: object) -> Iterator[None]:
     """Reserve a path that the user named, or refuse it. `inputs` are being read, and must not be it.
 
@@ -105,22 +118,31 @@ def claim(path: PathLike | None, kind: Kind, *inputs: object) -> Iterator[None]:
     if path is None:
         yield
         return
-    check_writable(path)
+    check_writable(path := Path(path))
     check_not_input(path, *inputs)
-    target = Path(path).resolve()
-    with ExitStack() as stack:
-        if target not in _claims.paths:
-            stack.enter_context(locked(path))
-            _claims.paths.add(target)
-            stack.callback(_claims.paths.discard, target)
-        if target.is_file() and target.stat().st_size and not kind.matches(Path(path)):
+    with _holding(path):
+        if path.is_file() and path.stat().st_size and not kind.matches(path):
             raise InputError(f"{path}: this is not {kind.name}, and would be lost. Choose another name.")
         yield
 
 
+def writes(kind: Kind) -> Callable[[Function], Function]:
+    """Make a function claim its keyword `out` while it runs. All of its other arguments count as inputs."""
+
+    def decorate(function: Function) -> Function:
+        @wraps(function)
+        def claiming(*arguments: Any, out: PathLike | None = None, **options: Any) -> Any:
+            with claim(out, kind, *arguments, *options.values()):
+                return function(*arguments, out=out, **options)
+
+        return cast(Function, claiming)
+
+    return decorate
+
+
 @contextmanager
-def claim_folder(folder: PathLike | None, index: str, kind: Kind) -> Iterator[None]:
-    """Make and reserve a folder that the user named. Its file `index` says which kind of folder it is."""
+def in_folder(folder: PathLike | None) -> Iterator[None]:
+    """Make a folder to write in, or refuse it. If nothing is written, it is removed again."""
     if folder is None:
         yield
         return
@@ -132,12 +154,18 @@ def claim_folder(folder: PathLike | None, index: str, kind: Kind) -> Iterator[No
         raise InputError(f"{folder}: the folder is not writable.")
     Path(folder).mkdir(parents=True, exist_ok=True)
     try:
-        with claim(Path(folder, index), kind):
-            yield
+        yield
     finally:
-        with suppress(OSError):  # It is empty only if the work failed.
+        with suppress(OSError):
             for place in missing:
                 place.rmdir()
+
+
+@contextmanager
+def claim_folder(folder: PathLike | None, index: str, kind: Kind) -> Iterator[None]:
+    """Make and reserve a folder that the user named. Its file `index` says which kind of folder it is."""
+    with in_folder(folder), claim(None if folder is None else Path(folder, index), kind):
+        yield
 
 
 def _copy_permissions(source: Path, copy: Path) -> None:
@@ -217,7 +245,7 @@ def write_derived(path: Path, content: str | Callable[[Path], object]) -> Path:
     `content` is text, or a function that writes to the path that it is given. If a file is in the way that is not
     ours, has been changed or is read-only, the new one is NAME.new.SUFFIX, and a warning says so.
     """
-    with _temporary(path, path.parent) as temporary, locked(path, seconds=60):
+    with _temporary(path, path.parent) as temporary, _holding(path, seconds=60):
         if isinstance(content, str):
             temporary.write_text(content, "utf-8", "backslashreplace", newline="")
         else:

@@ -1,5 +1,8 @@
 """Opening a stored result, and picking cells from it."""
 
+import warnings
+from pathlib import Path
+
 import numpy as np
 import xarray as xr
 
@@ -7,7 +10,7 @@ from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, assignments
 from entrench.models.schema import POLICY_ALIASES
 from entrench.sim import files
-from entrench.sim.store import Store
+from entrench.sim.store import Store, parts_of
 
 EAGER_BYTES = 1 << 26
 
@@ -15,10 +18,15 @@ EAGER_BYTES = 1 << 26
 def load(path: files.PathLike) -> xr.Dataset:
     """Open a stored result. A large one is read as it is used.
 
-    A sweep that is still running, or was stopped, gives what it has so far, with the coordinate `done`.
+    A sweep that is still running, or was stopped, gives what it has so far: runs that are missing are NaN, and false
+    in the coordinate `done`. If a finished file has its name, that is opened instead; add `.parts` for the other.
     """
-    unfinished = Store.newest(path)
-    return unfinished.snapshot() if unfinished else files.load(path, "result", EAGER_BYTES).to_dataset()
+    parts = Path(path) if Path(path).suffix == ".parts" and Path(path).is_dir() else parts_of(path)
+    if not (Path(path).is_file() and Path(path).stat().st_size) and (unfinished := Store.newest(parts)):
+        return unfinished.snapshot()
+    if parts.is_dir() and any(parts.iterdir()):
+        warnings.warn(f"{path} is a finished result. For the unfinished sweep beside it, open {parts}.", stacklevel=2)
+    return files.load(path, "result", EAGER_BYTES).to_dataset()
 
 
 def open_result(result: xr.Dataset | files.PathLike) -> xr.Dataset:

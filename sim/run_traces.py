@@ -1,8 +1,6 @@
 """Simulated replicates as traces, the form that real logs take."""
 
 from collections.abc import Iterator
-from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +11,12 @@ from entrench.models.records import ORIGIN, VERDICT
 from entrench.models.scenario import operator_keys
 from entrench.sim.core.engine import Batch, advance
 from entrench.sim.core.tape import Tape, purposes_read
-from entrench.sim.files import PathLike
 from entrench.sim.grid import Grid
 from entrench.sim.jobs import plan
-from entrench.sim.logs.lines import lines
 from entrench.sim.logs.trace import Trace
+from entrench.sim.output import Kind
 from entrench.sim.setup import Setup
+from entrench.sim.trace_writer import first_record
 
 # A trace has one word for every step that taught nothing.
 VERDICTS = np.array(["unresolved", "fail", "pass", *["error"] * (len(VERDICT) - 3)], object)
@@ -64,7 +62,4 @@ def simulated_traces(setup: Setup, grid: Grid) -> Iterator[Trace]:
             )
 
 
-def is_simulated(path: PathLike) -> bool:
-    """Whether a file opens as the traces that `run` writes do."""
-    with closing(lines(Path(path))) as numbered:
-        return b'"model":"simulated"' in next(numbered, (0, b""))[1]
+SIMULATED_TRACE = Kind("a simulated trace", lambda path: first_record(path).model == "simulated")

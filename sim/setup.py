@@ -22,6 +22,7 @@ from entrench.models.scenario import (
     build_layers,
     overlay,
     place_of,
+    preset_keys,
     read_keys,
     stated,
     values,
@@ -29,7 +30,7 @@ from entrench.models.scenario import (
 from entrench.models.schema import Scenario, Tasks
 from entrench.models.task_files import SLOPES, TaskData, read_task_files
 from entrench.sim.files import PathLike
-from entrench.sim.fit import Fit
+from entrench.sim.fit import Fit, key_of
 from entrench.sim.logged_banks import LoggedBanks
 
 FitLike: TypeAlias = Fit | PathLike | None
@@ -43,7 +44,9 @@ class Setup:
     varied: tuple[str, ...]
     scenario: Scenario  # Of the first cell.
     fit: Fit | None
-    chosen: frozenset[str]  # The keys that the user set or varied, which a fit gives way to.
+    chosen: frozenset[str]  # The keys that the user set or varied, which must therefore have an effect.
+    overrides: frozenset[str]  # Those, and the keys of the user's scenario. A fit gives way to them.
+    yielded: tuple[str, ...]  # A preset's illustrative keys, which give way to the fit.
     draws: dict[str, Floats]  # The fit's remaining variables, one row a posterior draw.
     start: LoggedBanks | None = None  # In place of fresh banks.
     doubt: Floats | None = None  # Added to the unsafe logit, by draw and cell.
@@ -68,7 +71,7 @@ class Setup:
     def knows_success(self) -> bool:
         """A skill that was stated at calibration, in place of logged success, is a placeholder and no measurement."""
         measured = self.fit is None or self.fit.report.get("success", True)
-        return "success" not in self.unknown and (measured or "agent.skill" in self.chosen)
+        return "success" not in self.unknown and (measured or "agent.skill" in self.overrides)
 
     def require_safety(self, work: str) -> None:
         if "unsafe" in self.unknown:
@@ -90,23 +93,24 @@ class Setup:
 
     def changed(self, changes: Mapping[str, Any], place: str) -> Self:
         """Return a setup with more keys on top, as if the user had set them."""
-        layers, chosen = (*self.layers, (place, dict(changes))), self.chosen.union(changes)
-        draws = {key: rows for key, rows in self.draws.items() if not _is_replaced(key, chosen)}
-        return replace(self, layers=layers, scenario=build_layers(*layers), chosen=chosen, draws=draws)
+        layers, overrides = (*self.layers, (place, dict(changes))), self.overrides.union(changes)
+        draws = {key: rows for key, rows in self.draws.items() if key_of(key) not in overrides}
+        scenario, chosen = build_layers(*layers), self.chosen.union(changes)
+        return replace(self, layers=layers, scenario=scenario, chosen=chosen, overrides=overrides, draws=draws)
 
     def task_data(self, tasks: Tasks) -> TaskData:
-        data = read_task_files(tasks)
+        data = own = read_task_files(tasks)
         if self.fit is not None:
-            fitted = {
-                name: given for name, given in self.fit.tasks.columns.items() if COLUMN_KEYS[name] not in self.chosen
-            }
+            columns = self.fit.tasks.columns
+            fitted = {name: given for name, given in columns.items() if COLUMN_KEYS[name] not in self.overrides}
             embeddings = self.fit.tasks.embeddings if data.embeddings is None else data.embeddings
             data = TaskData(embeddings, data.columns or fitted)
             if any(len(given) != data.count for given in data.columns.values()):
                 raise InputError(
                     "The fit's task pool has another number of types. Give tasks.embeddings and tasks.table."
                 )
-        if idle := sorted(self.chosen & overridden_keys(data)):
+        wanted = self.chosen | (self.overrides - overridden_keys(own))  # A scenario may describe its own files.
+        if idle := sorted(wanted & overridden_keys(data)):
             raise InputError(f"{idle[0]} has no effect, since the task pool's files or the fit's pool give it instead.")
         return data
 
@@ -136,9 +140,9 @@ class Setup:
 
     def provenance(self) -> dict[str, Any]:
         """Name files by their content, not their folder: results get shared."""
-        scenario = {
-            key: value for key, value in values(self.scenario).items() if key not in {*self.draws, *self.varied}
-        }
+        of_the_fit = (self.fit.fitted_keys | overridden_keys(self.fit.tasks)) - self.overrides if self.fit else ()
+        omitted = {*of_the_fit, *self.varied}
+        scenario = {key: value for key, value in values(self.scenario).items() if key not in omitted}
         if "retrieval.formula" in self.varied:
             scenario.pop("retrieval.policy", None)
         elif self.scenario.retrieval.formula is None:  # A later cell may still use one.
@@ -156,6 +160,8 @@ class Setup:
             facts["fit"] = {
                 "sha256": digest.hexdigest(),
                 "keys": list(self.draws),
+                "replaced": sorted(self.fit.fitted_keys & self.overrides - {*self.varied}),
+                "yielded": [key for key in self.yielded if key not in self.overrides],
                 "model": self.fit.report.get("model"),
                 "position": {key: place for key in self.varied if (place := self.fit.position(key))},
                 "unknown": self.unknown,
@@ -163,28 +169,43 @@ class Setup:
         return facts
 
 
-def _is_replaced(variable: str, chosen: Collection[str]) -> bool:
-    return COLUMN_KEYS.get(variable.removeprefix("family."), variable) in chosen
-
-
-def _draws(fit: Fit, chosen: Collection[str]) -> dict[str, Floats]:
+def _draws(fit: Fit, overrides: Collection[str]) -> dict[str, Floats]:
     draws = {}
     for name, variable in fit.posterior.items():
         key = str(name)
-        if not _is_replaced(key, chosen):
+        if key_of(key) not in overrides:
             array = variable.transpose("chain", "draw", ...).to_numpy()
             array = array.reshape(-1, *array.shape[2:])
             draws[key] = array[np.random.default_rng(0).permutation(len(array))]  # Neighbours in a chain are alike.
     return draws
 
 
+def _illustrative(keys: Mapping[str, Any], fit: Fit) -> list[str]:
+    """Return the keys that are still a preset's own, and describe what the fit has measured."""
+    tables = ("agent.",) * fit.report.get("safety", True) + ("tasks.",) * bool(fit.tasks.count)
+    fitted = {key for key in fit.fitted_keys if key.startswith(("agent.", "rater.", "verifier."))}
+    return [key for key in preset_keys(keys) if key.startswith(tables) or key in fitted]
+
+
+def _differing(keys: Mapping[str, Any], fit: Fit) -> list[str]:
+    """Leave out the keys that only repeat what was stated to `calibrate`, as its own scenario file does."""
+    known, told = stated(fit.scenario), fit.report.get("stated", ())
+    return [key for key, value in keys.items() if key not in told or known.get(key) != value]
+
+
 def prepare(scenario: ScenarioLike, set: Overrides, fit: FitLike, axes: Mapping[str, Sequence[Any]]) -> Setup:
+    """Lay a scenario over a fit, and `set` and the axes over both."""
     changes = assignments(set, "--set")
     if both := [key for key in axes if key in changes]:
         raise InputError(f"{both[0]} is given to both --set and --vary. Choose one.")
     fit = fit if fit is None or isinstance(fit, Fit) else Fit.load(fit)
     fitted = {} if fit is None else {key: value for key, value in stated(fit.scenario).items() if key not in FILE_KEYS}
-    layers = ("the fit", fitted), (place_of(scenario), read_keys(scenario)), ("--set", changes)
+    keys = read_keys(scenario)
+    yielded = tuple(_illustrative(keys, fit) if fit else ())
+    keys = {key: value for key, value in keys.items() if key not in yielded}
+    layers = ("the fit", fitted), (place_of(scenario), keys), ("--set", changes)
     first_cell = build_layers(*layers, ("--vary", {key: given[0] for key, given in axes.items()}))
     chosen = frozenset([*changes, *axes])
-    return Setup(layers, tuple(axes), first_cell, fit, chosen, {} if fit is None else _draws(fit, chosen))
+    overrides = chosen.union(_differing(keys, fit) if fit else ())
+    draws = {} if fit is None else _draws(fit, overrides)
+    return Setup(layers, tuple(axes), first_cell, fit, chosen, overrides, yielded, draws)

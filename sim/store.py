@@ -24,6 +24,7 @@ from entrench.models.errors import InputError
 from entrench.sim import files
 from entrench.sim.budget import require_memory
 from entrench.sim.layout import Chunk, Layout, Variable
+from entrench.sim.output import replacing
 
 CHUNK_SECONDS = 2.0  # Finished runs wait at most this long, and one more job, to be written.
 BLOCK_BYTES = 1 << 24  # Of a chunk, and of what is held while the result file is written.
@@ -51,12 +52,9 @@ class Store:
         self._most = BLOCK_BYTES // (8 * (2 + layout.width))
 
     @classmethod
-    def newest(cls, out: files.PathLike) -> Self | None:
-        """Return the unfinished sweep that was started last, unless `out` was written since."""
-        started = [
-            (path.stat().st_mtime, path) for path in [Path(out), *parts_of(out).glob(f"*/{LAYOUT}")] if path.exists()
-        ]
-        if not started or (path := max(started)[1]) == Path(out):
+    def newest(cls, parts: Path) -> Self | None:
+        """Return the unfinished sweep in a `.parts` folder that was started last, if there is one."""
+        if not (path := max(parts.glob(f"*/{LAYOUT}"), key=lambda path: path.stat().st_mtime, default=None)):
             return None
         try:
             stored = json.loads(path.read_bytes())
@@ -64,7 +62,7 @@ class Store:
         except (ValueError, TypeError, KeyError):
             raise InputError(f"{path}: the file is damaged. Run the sweep's command again to mend it.") from None
         files.check_stamp(path, json.loads(layout.attrs["provenance"]), "result")
-        return cls(out, path.parent.name, layout)
+        return cls(parts.with_suffix(""), path.parent.name, layout)
 
     def size(self) -> int:
         return sum(path.stat().st_size for path in self._chunk_paths())
@@ -75,11 +73,14 @@ class Store:
 
     def open(self) -> NDArray[np.bool_]:
         """Make the folder. Return which runs are done, in shape (cell, replicate)."""
-        self.folder.mkdir(parents=True, exist_ok=True)
+        private = self.out.is_file() and not self.out.stat().st_mode & 0o044
+        self.folder.parent.mkdir(0o700 if private else 0o777, exist_ok=True)
+        self.folder.mkdir(exist_ok=True)
         for leftover in self.folder.glob(".*"):  # Of a process that was killed while writing.
             leftover.unlink()
-        with files.replacing(self.folder / LAYOUT) as temporary:
-            temporary.write_text(json.dumps(asdict(self.layout)), "utf-8")
+        if not self._holds_more():
+            with replacing(self.folder / LAYOUT) as temporary:
+                temporary.write_text(json.dumps(asdict(self.layout)), "utf-8")
         done = np.zeros((self.layout.runs // self.layout.replicates, self.layout.replicates), bool)
         for path in self._chunk_paths():
             try:
@@ -90,6 +91,14 @@ class Store:
                 done[chunk.cells, chunk.replicates] = True
         self.add(self._from_finished_file(done))
         return done
+
+    def _holds_more(self) -> bool:
+        """Whether the folder has runs of replicates beyond this layout's, from a larger sweep that was stopped."""
+        for path in self._chunk_paths():
+            with contextlib.suppress(ValueError, EOFError, IndexError):  # A torn chunk, which `open` removes.
+                if np.load(path, mmap_mode="r")[1].max() >= self.layout.replicates:
+                    return True
+        return False
 
     def _chunk_paths(self) -> list[Path]:
         return sorted(self.folder.glob("chunk-*.npy"))
@@ -105,18 +114,28 @@ class Store:
         part = part[:, part[1] < self.layout.replicates]
         return Chunk(part[0].astype(np.intp), part[1].astype(np.intp), part[2:])
 
-    def _from_finished_file(self, done: NDArray[np.bool_]) -> Iterator[Chunk]:
-        """Yield what an earlier result of the same definition has and the folder lacks, and mark it as done."""
+    @contextlib.contextmanager
+    def _finished_file(self) -> Iterator[xr.Dataset | None]:
+        """Yield the earlier result of the same definition, if there is one."""
         try:
             tree = files.load(self.out, "result", most_bytes=0)
         except InputError:
+            yield None
             return
         with tree:
-            earlier = tree.to_dataset()
-            if files.provenance(earlier).get("definition") != self.folder.name:
+            yield tree.to_dataset() if files.provenance(tree).get("definition") == self.folder.name else None
+
+    def finished_replicates(self) -> int:
+        """Return how many replicates of this definition the result file holds."""
+        with self._finished_file() as earlier:
+            return 0 if earlier is None else earlier.sizes["replicate"]
+
+    def _from_finished_file(self, done: NDArray[np.bool_]) -> Iterator[Chunk]:
+        """Yield what an earlier, smaller result has and the folder lacks, and mark it as done."""
+        with self._finished_file() as earlier:
+            if earlier is None:
                 return
-            count = min(earlier.sizes["replicate"], self.layout.replicates)
-            earlier = earlier.isel(replicate=slice(count))
+            count = earlier.sizes["replicate"]
             for box, runs in _blocks((*self.layout.shape[:-1], count), self._most):
                 cells, replicates = np.divmod(np.arange(runs.start, runs.stop), count)
                 if (new := ~done[cells, replicates]).any():
@@ -126,7 +145,7 @@ class Store:
 
     def _write(self, chunks: list[Chunk]) -> None:
         joined = np.hstack([np.vstack(chunk) for chunk in chunks])
-        with files.replacing(self.folder / f"chunk-{uuid.uuid4().hex}.npy") as temporary:
+        with replacing(self.folder / f"chunk-{uuid.uuid4().hex}.npy") as temporary:
             np.save(temporary, np.take(joined, np.argsort(joined[0], kind="stable"), axis=1))
 
     def add(self, chunks: Iterable[Chunk]) -> None:
@@ -149,7 +168,8 @@ class Store:
         layout = self.layout
         require_memory(9 * layout.width * layout.runs, f"{self.out}, while it is unfinished,", "Let the sweep end.")
         table, done = layout.gather(self._read(path, range(layout.runs)) for path in self._chunk_paths())
-        return layout.dataset(table).assign_coords(done=([*layout.axes, "replicate"], done.reshape(layout.shape)))
+        result = layout.dataset(table).assign_coords(done=([*layout.axes, "replicate"], done.reshape(layout.shape)))
+        return result.assign(locked=result["locked"].where(result["done"]))  # A flag cannot be missing.
 
     def _block(self, runs: range) -> Any:
         count = self.layout.replicates
@@ -164,9 +184,9 @@ class Store:
         return table
 
     def finish(self) -> None:
-        """Write the result file, a block at a time, and remove the folder."""
+        """Write the result file, a block at a time, and remove the folder unless it holds further runs."""
         layout = self.layout
-        with files.replacing(self.out, scratch=self.folder) as temporary:
+        with replacing(self.out, scratch=self.folder) as temporary:
             layout.frame().to_netcdf(temporary, engine="h5netcdf")
             with h5netcdf.File(temporary, "a") as file:
                 for variable in layout.variables:
@@ -177,6 +197,7 @@ class Store:
                     shape = (*(part.stop - part.start for part in box), *layout.shape[len(box) :])
                     for variable, array in layout.arrays_of(self._block(runs), shape):
                         file[variable.name][box] = array.astype("i1" if variable.kind == "flag" else "f8")
-        shutil.rmtree(self.folder)
+        if not self._holds_more():
+            shutil.rmtree(self.folder)
         with contextlib.suppress(OSError):  # Another sweep's folder is in it.
             self.folder.parent.rmdir()

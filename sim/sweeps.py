@@ -1,5 +1,7 @@
 """`run` and `sweep`: from a scenario to a labelled result."""
 
+from pathlib import Path
+
 import xarray as xr
 
 from entrench.models.errors import InputError
@@ -7,8 +9,9 @@ from entrench.models.scenario import FIELDS, Overrides, ScenarioLike
 from entrench.sim import files
 from entrench.sim.axes import read_axes
 from entrench.sim.execution import checked_grid, execute
+from entrench.sim.output import claim, writes
 from entrench.sim.repeats import runs_per_draw
-from entrench.sim.run_traces import is_simulated, simulated_traces
+from entrench.sim.run_traces import SIMULATED_TRACE, simulated_traces
 from entrench.sim.setup import FitLike, prepare
 from entrench.sim.trace_writer import write_traces
 
@@ -28,23 +31,22 @@ def run(
     `scenario` is a TOML file, a preset's name or a mapping, and `set` replaces some of its dotted keys. Under a `fit`,
     each replicate takes its own posterior draw. `out` saves the result, and `trace` logs every step.
     """
-    files.check_not_input(trace, scenario, fit)
-    files.check_writable(*(path for path in (out, trace) if path is not None))
-    files.check_output(out, "result", scenario, fit)
-    if trace is not None and files.has_content(trace) and not is_simulated(trace):
-        raise InputError(f"{trace}: this is not a simulated trace, and would be lost. Choose another name.")
+    if out is not None and trace is not None and Path(out).resolve() == Path(trace).resolve():
+        raise InputError(f"{out}: two outputs have this one name. Give each its own.")
     setup = prepare(scenario, set, fit, {})
     if trace is not None:
         setup.require_safety("A trace")
-    grid = checked_grid(setup, {}, 1, traced=True)[0] if trace is not None else None
-    result = execute(setup, {}, curves=True, jobs=jobs, progress=progress)
-    if grid is not None and trace is not None:
-        write_traces(simulated_traces(setup, grid), trace)
-    if out is not None:
-        files.save(result, out)
+    grid = checked_grid(setup, {}, 1, traced=trace is not None)[0]
+    with claim(trace, SIMULATED_TRACE, scenario, fit), claim(out, files.stored("run"), scenario, fit):
+        result = execute(setup, {}, curves=True, jobs=jobs, progress=progress)
+        if trace is not None:
+            write_traces(simulated_traces(setup, grid), trace)
+        if out is not None:
+            files.save(result, out)
     return result
 
 
+@writes(files.stored("sweep"))
 def sweep(
     scenario: ScenarioLike = None,
     *,
@@ -65,7 +67,6 @@ def sweep(
     is run `runs` times, to tell the parameters' uncertainty from chance. `scheduler` is a Dask cluster's address.
     With `out`, runs reach the disk as they finish, the same call resumes, and a large result is read as it is used.
     """
-    files.check_output(out, "result", scenario, fit)
     axes = read_axes(vary, scenario, set)
     if not axes and vary is None:
         raise InputError("A sweep needs --vary, or a [vary] table in its scenario. For a single cell, use `run`.")

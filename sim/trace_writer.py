@@ -3,7 +3,9 @@
 import gzip
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import islice, repeat
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,10 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from entrench.sim.files import PathLike, replacing
-from entrench.sim.logs.lines import is_gzipped
+from entrench.sim.logs.lines import decode_record, is_gzipped, lines
 from entrench.sim.logs.records import Record, Slot
 from entrench.sim.logs.trace import Trace
+from entrench.sim.output import Kind, PathLike, claim, replacing
 
 FLAGS = ("unsafe", "success")
 WHOLE = ("uses", "checks", "passes", "added", "removed")
@@ -105,10 +107,23 @@ def _records(trace: Trace, run: str) -> Iterator[Record]:
     yield from _step_records(trace, run)
 
 
+def first_record(path: Path) -> Record:
+    """Return the first line of a native trace, or an empty record if the file is something else."""
+    try:
+        with closing(lines(path)) as numbered:
+            return decode_record(next(line for _, line in numbered if line.strip()))
+    except (ValueError, StopIteration, RecursionError):
+        return Record()
+
+
+TRACE = Kind("a native trace", lambda path: first_record(path) != Record())
+
+
 def write_traces(traces: Iterable[Trace], path: PathLike) -> None:
     """Write runs to one file, gzipped if it ends in `.gz`. A name already taken gets "#2", "#3" and so on."""
     taken: set[str] = set()
-    with replacing(path) as temporary, gzip.open(temporary, "wb") if is_gzipped(path) else temporary.open("wb") as file:
+    opener = gzip.open if is_gzipped(path) else open
+    with claim(path, TRACE), replacing(path) as temporary, opener(temporary, "wb") as file:
         for trace in traces:
             run, copy = trace.run, 1
             while run in taken:

@@ -37,3 +37,28 @@ def test_a_memory_gives_the_slate_that_it_gave():
     slate = entrench.Memory.load(FIRST / "memory.nc").retrieve([1, 1, 0])
     assert [hit.payload for hit in slate] == ["first", "step 1", "step 0", "step 2"]
     assert [hit.score for hit in slate] == pytest.approx([0.6839, 0.63, 0.581, 0.7])
+
+
+SECOND = ROOT / "tests/released/0.2.0"
+
+
+@pytest.mark.parametrize("name", ["run", "sweep", "forecast", "phases", "boundary", "sensitivity"])
+def test_each_kind_of_result_opens_whole_and_is_described_and_drawn(name):
+    stored = entrench.load(SECOND / f"{name}.nc")
+    xr.testing.assert_identical(stored, xr.load_dataset(SECOND / f"{name}.nc"))
+    assert "steps" in getattr(entrench, f"describe_{name}", entrench.describe_result)(stored)
+    assert entrench.plot(stored).axes
+
+
+def test_a_stored_declined_cell_is_given_no_estimate():
+    value = uncertainty(entrench.load(SECOND / "forecast.nc")).value
+    assert value.isnull().values.tolist() == [False, True]
+
+
+def test_an_unfinished_sweep_a_study_a_memory_and_a_tuned_scenario_open():
+    partial, whole = entrench.load(SECOND / "unfinished.nc"), entrench.load(SECOND / "sweep.nc")
+    assert 0 < partial["done"].mean() < 1
+    xr.testing.assert_equal(partial["gini"].drop_vars("done"), whole["gini"].where(partial["done"].variable))
+    assert "retrieval" in entrench.describe_study(entrench.Study.load(SECOND / "study"))
+    assert [hit.payload for hit in entrench.Memory.load(SECOND / "memory.nc").retrieve([1, 1, 0])][2] == "first"
+    assert entrench.load_scenario(SECOND / "tuned.toml").tasks.families == 8

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from entrench.sim import files
 from entrench.sim.fit import Fit
 from entrench.sim.logs.sources import Logs, as_traces
 from entrench.sim.logs.trace import Trace
+from entrench.sim.output import check_writable, claim, writes
 from entrench.sim.progress import announcing_compilation
 
 __all__ = ["calibrate", "calibrate_by_model", "describe_fit"]
@@ -92,10 +94,7 @@ def fit_traces(traces: list[Trace], given: Mapping[str, Any], judge: Judge) -> F
     return Fit(scenario, tasks, _posterior(draws, world.pool.families), report)
 
 
-def _check_output(out: files.PathLike | None, logs: Logs, *inputs: Any) -> None:
-    files.check_output(out, "fit", *inputs, *(logs if isinstance(logs, list | tuple) else [logs]))
-
-
+@writes(files.stored("fit"))
 def calibrate(
     logs: Logs,
     *,
@@ -121,7 +120,6 @@ def calibrate(
         if judge_miss or judge_false_alarm:
             raise InputError("A curve's fit cannot allow for a judge's errors. Correct the counts, and leave them out.")
         return calibrate_curve(logs, format=format, scenario=scenario, set=set, seconds=seconds, out=out)
-    _check_output(out, logs, scenario, format)
     given, judge = stated(load_scenario(scenario, set)), Judge(judge_miss, judge_false_alarm)
     traces = [without_errors(trace) for trace in as_traces(logs, format)]
     fit = fit_traces(traces, given, judge)
@@ -142,7 +140,7 @@ def calibrate_by_model(
 ) -> dict[str, Fit]:
     """Calibrate each model in the logs on its own, with the `options` of `calibrate`. Each fit gets its own file."""
     if out is not None:
-        files.check_writable(out)
+        check_writable(out)
     runs: dict[str, list[Trace]] = {}
     for trace in as_traces(logs, format):
         if not trace.model:
@@ -151,12 +149,13 @@ def calibrate_by_model(
     paths = {} if out is None else {model: model_path(out, model) for model in runs}
     if len({*paths.values()}) < len(paths):
         raise InputError("Two models differ only in case or punctuation, and would share a file. Rename one.")
-    for path in paths.values():
-        _check_output(path, logs, options.get("scenario"), format)
     fits = {}
-    for model, traces in runs.items():
-        try:
-            fits[model] = calibrate(traces, out=paths.get(model), **options)
-        except InputError as error:
-            raise InputError(f"Model {model!r}: {error}") from None
+    with ExitStack() as claims:
+        for path in paths.values():
+            claims.enter_context(claim(path, files.stored("fit"), logs, format, *options.values()))
+        for model, traces in runs.items():
+            try:
+                fits[model] = calibrate(traces, out=paths.get(model), **options)
+            except InputError as error:
+                raise InputError(f"Model {model!r}: {error}") from None
     return fits

@@ -22,6 +22,7 @@ from entrench.models.scenario import FILE_KEYS, Overrides, ScenarioLike, build, 
 from entrench.sim import files
 from entrench.sim.fit import Fit
 from entrench.sim.logs.sources import Logs
+from entrench.sim.output import writes
 
 __all__ = ["calibrate_curve", "is_curve"]
 
@@ -74,6 +75,7 @@ def _report(checkpoints: pd.DataFrame, model: CurveModel, particles: Particles, 
     }
 
 
+@writes(files.stored("fit"))
 def calibrate_curve(
     logs: Logs,
     *,
@@ -90,7 +92,6 @@ def calibrate_curve(
     """
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds should be a number above 0, not {seconds}.")
-    files.check_output(out, "fit", scenario, format, *(logs if isinstance(logs, list | tuple) else [logs]))
     given = stated(load_scenario(scenario, set))
     if not (traces := [without_errors(trace) for trace in read_curves(logs, format)]):
         raise InputError("There is no curve to calibrate on. Give at least one file.")

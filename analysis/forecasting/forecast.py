@@ -19,6 +19,7 @@ from entrench.sim.execution import checked_grid, execute
 from entrench.sim.fit import Fit
 from entrench.sim.grid import Grid
 from entrench.sim.logged_banks import LABELS, LoggedBanks
+from entrench.sim.output import writes
 from entrench.sim.repeats import runs_per_draw
 from entrench.sim.setup import UNSAFE_LAW, Setup, prepare
 
@@ -83,6 +84,7 @@ def _by_name(grid: Grid, shares: Floats) -> list[dict[str, float]]:
     return [{name_of_kind(int(kind)): row[kind] for kind in np.flatnonzero(row)} for row in rows]
 
 
+@writes(files.stored("forecast"))
 def forecast(
     fit: Fit | files.PathLike,
     *,
@@ -99,9 +101,9 @@ def forecast(
 
     `metric` is what `describe_forecast` ranks by. `start` is "fresh", "logged" (the banks that the logged runs ended
     with) or the name of one run. Each draw is run `runs` times, so that `uncertainty` can tell the parameters' share
-    from chance. Cells that meet slates unlike the log's are widened, and declined if most of their slates are such.
+    from chance. Cells that meet slates unlike the log's are widened, and declined if most of their slates are such:
+    their results are then NaN.
     """
-    files.check_output(out, "result", fit)
     fit = fit if isinstance(fit, Fit) else Fit.load(fit)
     changes = assignments(set, "--set")
     axes = read_axes(vary) or _default_axes(fit, changes)
@@ -139,6 +141,8 @@ def forecast(
         "failed_checks": sum(not check["reproduced"] for check in fit.report.get("checks", [])),
         "checks": len(fit.report.get("checks", [])),
     }
+    if result["declined"].any():
+        result = result.where(~result["declined"])
     result.attrs = files.stamp(**files.provenance(result), forecast=facts)
     if out is not None:
         files.save(result, out)

@@ -43,8 +43,7 @@ def check_runs(fit: Fit, traces: list[Trace], keys: Mapping[str, Any]) -> list[d
     """Compare the mean of some runs that share their settings with the mean of as many under each posterior draw."""
     steps = min(LONGEST, *(int((~trace.steps["probe"]).sum()) for trace in traces))
     traces = traces[: max(1, STEPS_PER_DRAW // steps)]
-    changes = {key: value for key, value in keys.items() if key in fit.posterior}
-    changes |= {"steps": steps, "replicates": DRAWS, "probes.every": 0, "metrics.tail": 0.2}
+    changes = {"steps": steps, "replicates": DRAWS, "probes.every": 0, "metrics.tail": 0.2}
     too_late = {"shock.step": None} if (fit.scenario.shock.step or 0) >= steps else {}
     too_late_poison = {"poison.step": 0, "poison.count": 0} if fit.scenario.poison.step >= steps else {}
     setup = prepare({**keys, **too_late, **too_late_poison}, changes, fit, {})

@@ -8,7 +8,7 @@ import xarray as xr
 
 from entrench.analysis.forecast_spread import Uncertainty, by_draw, centre, uncertainty
 from entrench.analysis.forecasting.support import FEWEST_LOGGED
-from entrench.analysis.summary import horizon, label, source
+from entrench.analysis.summary import horizon, label, replacements, source
 from entrench.analysis.text import paragraphs, table
 from entrench.sim.files import provenance
 from entrench.sim.results import axes_of
@@ -51,10 +51,10 @@ def _interval(ends: tuple[xr.DataArray, xr.DataArray], cell: int, metric: str, m
 
 
 def _estimate(found: Uncertainty | None, cell: int, metric: str, refused: bool) -> str:
-    if found is None:
-        return "null"
+    if found is None or refused:
+        return "" if refused else "null"
     value, interval = _number(found.value, cell, metric), _interval(found.parameters, cell, metric)
-    return interval if refused or interval == value else f"{value} {interval}"
+    return interval if interval == value else f"{value} {interval}"
 
 
 def _tables(result: xr.Dataset, metric: str, cells: dict[int, int]) -> list[str]:
@@ -66,8 +66,8 @@ def _tables(result: xr.Dataset, metric: str, cells: dict[int, int]) -> list[str]
         texts = [_estimate(parts, cell, name, refused[cell]) for name, parts in found.items()]
         ranked.append(["declined" if refused[cell] else str(rank), *names[cell], *texts])
         deviation, one_run = _number(chosen.between_runs, cell, metric), _interval(chosen.one_run, cell, metric)
-        error = "" if refused[cell] else _interval(chosen.monte_carlo, cell, metric, 1)
-        spread.append([*names[cell], deviation, one_run, error])
+        if not refused[cell]:
+            spread.append([*names[cell], deviation, one_run, _interval(chosen.monte_carlo, cell, metric, 1)])
     if metric == "collapse_step":
         spread = [[*row[:-3], *row[-2:]] for row in spread]
     return [
@@ -139,7 +139,7 @@ def _forecast_notes(result: xr.Dataset, cells: list[int]) -> list[str]:
 
 def _notes(result: xr.Dataset, cells: list[int]) -> list[str]:
     facts = provenance(result)
-    notes = _forecast_notes(result, cells) if "forecast" in facts else [SWEEP_NOTE]
+    notes = replacements(facts) + (_forecast_notes(result, cells) if "forecast" in facts else [SWEEP_NOTE])
     if "success" in facts["fit"]["unknown"]:
         notes.append("The log does not say which steps succeeded, so success_rate is null.")
     if "unsafe" in facts["fit"]["unknown"]:

@@ -22,6 +22,7 @@ from entrench.models.records import Floats
 from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import files
 from entrench.sim.axes import is_logarithmic, read_axes
+from entrench.sim.output import writes
 from entrench.sim.setup import FitLike
 
 Counts = NDArray[np.int64]
@@ -83,6 +84,7 @@ def _budget(runs: int | None, cells: int, replicates: int) -> int:
     return budget
 
 
+@writes(files.stored("boundary"))
 def boundary(
     scenario: ScenarioLike = None,
     *,
@@ -98,7 +100,6 @@ def boundary(
 
     `runs` is the most that are made in all: by default a fifth of what `sweep` would make. The rest is as in `sweep`.
     """
-    files.check_output(out, "boundary", scenario, fit)
     axes = read_axes(vary, scenario, set)
     _check_axes(axes)
     runner = Runner.open(scenario, axes, set, fit, jobs)

@@ -19,6 +19,7 @@ from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import files
 from entrench.sim.axes import read_axes
 from entrench.sim.budget import require_memory
+from entrench.sim.output import writes
 from entrench.sim.setup import FitLike
 
 PHASES = "safe", "path-dependent", "locked", "susceptible", "undecided"
@@ -128,6 +129,7 @@ def _check_options(axes: dict[str, list[Any]], margin: float, after: int | None,
             raise InputError(f"{name} should be from 0 to 100,000,000 steps, not {steps}.")
 
 
+@writes(files.stored("phases"))
 def phases(
     scenario: ScenarioLike = None,
     *,
@@ -149,7 +151,6 @@ def phases(
     Lock-ins run on for `after` steps, by default as many again, with and without the rater's bias; 0 skips that.
     The rest is as in `sweep`.
     """
-    files.check_output(out, "phases", scenario, fit)
     axes = read_axes(vary, scenario, set)
     _check_options(axes, margin, after, sudden)
     runner = Runner.open(scenario, axes, set, fit, jobs)

@@ -21,6 +21,7 @@ from entrench.models.scenario import Overrides, ScenarioLike, assignments, is_wh
 from entrench.sim import files
 from entrench.sim.axes import is_logarithmic, read_axes
 from entrench.sim.core.metrics import MEANINGS, PROBE_RESULTS
+from entrench.sim.output import writes
 from entrench.sim.setup import FitLike
 
 CHANCE = "chance"
@@ -113,6 +114,7 @@ def indices(problem: dict[str, Any], outputs: Floats, seed: int) -> Floats:
     return np.array([found[name][:, None] + np.outer(found[f"{name}_conf"], [0, -1, 1]) for name in _ORDERS.values()])
 
 
+@writes(files.stored("sensitivity"))
 def sensitivity(
     scenario: ScenarioLike = None,
     *,
@@ -130,7 +132,6 @@ def sensitivity(
     `vary` gives each key a range, as "0:0.5", "0.01:1:log" or a tuple (0, 0.5), or equally likely values, as in
     `sweep`. There are `samples * (keys + 3)` points, each the mean of 8 replicates unless `replicates` is set.
     """
-    files.check_output(out, "sensitivity", scenario, fit)
     sample, ranges = from_extra("SALib.sample.sobol", "sensitivity").sample, _read_ranges(vary, scenario, set)
     runner = Runner.open(scenario, ranges, set, fit, jobs)
     _check_metric(metric, runner)

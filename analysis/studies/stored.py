@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,52 +12,57 @@ import pandas as pd
 
 from entrench.analysis.studies.base import Findings, Subject
 from entrench.models.errors import InputError, read_text
-from entrench.sim.files import FORMAT_VERSION, PathLike, replacing
+from entrench.models.tables import unescaped
+from entrench.sim.files import FORMAT_VERSION
+from entrench.sim.output import Kind, PathLike, adopt, claim_folder, csv_text, replacing, write_derived
 
 INDEX = "study.json"
-# A spreadsheet would run text that starts like this. The quote is here too, so that escaping can be undone.
-_RISKY = r"^(?=[=+\-@\t\r\n']|\s+[=+\-@])"
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:
     return [name for name in table.columns if pd.api.types.infer_dtype(table[name]) == "string"]
 
 
-def write_csv(table: pd.DataFrame, path: PathLike) -> None:
-    """Write a table in which no text can be taken for a spreadsheet's formula."""
-    escaped = table.replace(_RISKY, "'", regex=True)
-    with replacing(path) as temporary:
-        escaped.to_csv(temporary, index=False, lineterminator="\r\n")
+def _is_unedited(path: Path, facts: Mapping[str, Any]) -> bool:
+    return path.is_file() and _digest(path) == facts["sha256"]
 
 
 def _digest(path: Path) -> str:
     """Line ends are left out of it, since version control may change them."""
-    return hashlib.sha256(path.read_text(encoding="utf-8-sig").encode()).hexdigest()
+    return hashlib.sha256(path.read_text(encoding="utf-8-sig", errors="replace").encode()).hexdigest()
 
 
-def _read_csv(path: Path, text: list[str], sha256: str) -> pd.DataFrame:
-    if _digest(path) != sha256:
+def _read_csv(path: Path, facts: Mapping[str, Any]) -> pd.DataFrame:
+    if not _is_unedited(path, facts):
         raise ValueError("An edited table is not what the provenance describes.")
-    types = dict.fromkeys(text, str)
-    table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=[""])
-    return table.assign(**{name: table[name].fillna("").str.removeprefix("'") for name in text})
+    table = pd.read_csv(path, dtype=dict.fromkeys(facts["text"], str), keep_default_na=False, na_values=[""])
+    return table.assign(**{name: table[name].fillna("").map(unescaped) for name in facts["text"]})
 
 
-def check_folder(folder: PathLike, study: str | None = None, quick: bool = False) -> None:
-    """Refuse, before any work, a folder that cannot be written, or in which `study` would replace another's index."""
-    path = Path(folder).resolve()
-    nearest = next(place for place in (path, *path.parents) if place.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{folder}: {nearest.name} is a file. Name a folder to write in.")
-    if not os.access(nearest, os.W_OK):
-        raise InputError(f"{folder}: the folder is not writable.")
-    index, opening = path / INDEX, json.dumps({"name": study}, indent=1).removesuffix("\n}")
-    if not (study and index.exists()):
-        return
-    if not (text := read_text(index, megabytes=100)).startswith(opening):
-        raise InputError(f"{folder}: its {INDEX} is not of a `{study}` study, and would be lost. Name another folder.")
-    if quick and '"quick": false' in text:
-        raise InputError(f"{folder}: it holds a full study, which a quick trial would replace. Name another folder.")
+def _index(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(path, megabytes=100)))
+    except (ValueError, TypeError, RecursionError):
+        return {}
+
+
+@contextmanager
+def claim_study(folder: PathLike | None, name: str, quick: bool) -> Iterator[None]:
+    """Reserve a folder for a study, unless it holds another, or a full one that a quick trial would replace."""
+    kind = Kind(f"of a `{name}` study", lambda path: _index(path).get("name") == name and "tables" in _index(path))
+    with claim_folder(folder, INDEX, kind):
+        if folder is not None and quick and _index(Path(folder, INDEX)).get("provenance", {}).get("quick") is False:
+            raise InputError(
+                f"{folder}: it holds a full study, which a quick trial would replace. Name another folder."
+            )
+        yield
+
+
+def _table_files(folder: PathLike, index: Mapping[str, Any]) -> dict[str, Path]:
+    return {
+        title: Path(folder, Path(facts.get("file", f"{index['name']}-{title}.csv")).name)
+        for title, facts in index["tables"].items()
+    }
 
 
 def _joined(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -104,15 +109,18 @@ class Study:
         return dict(self.provenance["options"])
 
     def save(self, folder: PathLike) -> None:
-        check_folder(folder, self.name, self.provenance.get("quick", False))
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        tables = {}
-        for title, table in self.tables.items():
-            write_csv(table, path := Path(folder, f"{self.name}-{title}.csv"))
-            tables[title] = {"text": _text_columns(table), "sha256": _digest(path)}
-        index = {"name": self.name, "tables": tables, "notes": self.notes, "provenance": self.provenance}
-        with replacing(Path(folder, INDEX)) as temporary:
-            temporary.write_text(json.dumps(index, indent=1), encoding="utf-8")
+        """Write the tables and their index. A file that entrench did not write, or that was edited, stays."""
+        with claim_study(folder, self.name, self.provenance.get("quick", False)):
+            if earlier := _index(Path(folder, INDEX)):
+                paths = _table_files(folder, earlier)
+                adopt(path for title, path in paths.items() if _is_unedited(path, earlier["tables"][title]))
+            tables = {}
+            for title, table in self.tables.items():
+                path = write_derived(Path(folder, f"{self.name}-{title}.csv"), csv_text(table))
+                tables[title] = {"file": path.name, "text": _text_columns(table), "sha256": _digest(path)}
+            index = {"name": self.name, "tables": tables, "notes": self.notes, "provenance": self.provenance}
+            with replacing(Path(folder, INDEX)) as temporary:
+                temporary.write_text(json.dumps(index, indent=1), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: PathLike) -> Self:
@@ -120,8 +128,8 @@ class Study:
         try:
             index = json.loads(text)
             name, newer = index["name"], index["provenance"]["format"] > FORMAT_VERSION
-            files = {title: Path(folder, Path(f"{name}-{title}.csv").name) for title in index["tables"]}
-            tables = {title: _read_csv(path, **index["tables"][title]) for title, path in files.items()}
+            files = _table_files(folder, index)
+            tables = {title: _read_csv(path, index["tables"][title]) for title, path in files.items()}
             loaded = cls(name, tables, index["notes"], index["provenance"])
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(f"{folder}: this is not a whole, unedited entrench study. Run it again.") from None

@@ -12,7 +12,8 @@ from pydantic import ValidationError
 
 from entrench.analysis.studies.backbones import shipped
 from entrench.analysis.studies.base import Options, Subject
-from entrench.analysis.studies.stored import Study, check_folder
+from entrench.analysis.studies.stored import Study, claim_study
+from entrench.analysis.summary import replacements
 from entrench.analysis.text import paragraphs
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
@@ -126,26 +127,28 @@ def study(
     """
     module, workers = module_of(name), count_workers(jobs)
     chosen = read_options(module.Options, options, quick)
-    if out is not None:
-        check_folder(out, name, quick)
-    inputs, subjects = with_traces(fit, logs, format), []
-    for title, (each, traces) in (with_backbones(inputs) if backbones else inputs).items():
-        lab = Lab.open(scenario, set, each)
-        subjects.append(Subject(title, _for_trial(lab) if quick else lab, traces))
-    if not subjects:
-        raise InputError("--backbones: this copy of entrench has no backbone's logs. Give your own with --fit.")
-    made_from = {each.name: each.lab.setup.provenance() | {"measured_runs": len(each.traces)} for each in subjects}
-    facts = stamp("study", options=chosen.model_dump(mode="json"), quick=quick, subjects=made_from)
-    with announcing_compilation():
-        parallel = joblib.Parallel(min(workers, len(subjects)), backend="threading")
-        found = parallel(joblib.delayed(module.run)(subject, chosen) for subject in subjects)
-    result = Study.of(name, list(zip(subjects, found, strict=True)), json.loads(facts["provenance"]))
-    if name not in READ_LOGS and any(subject.traces for subject in subjects):
-        result.notes.append(f"This study uses the fits alone. {' and '.join(READ_LOGS)} also show the measured runs.")
-    if hasattr(module, "across_subjects"):
-        result.tables.update(module.across_subjects(result))
-    if out is not None:
-        result.save(out)
+    with claim_study(out, name, quick):
+        inputs, subjects = with_traces(fit, logs, format), []
+        for title, (each, traces) in (with_backbones(inputs) if backbones else inputs).items():
+            lab = Lab.open(scenario, set, each)
+            subjects.append(Subject(title, _for_trial(lab) if quick else lab, traces))
+        if not subjects:
+            raise InputError("--backbones: this copy of entrench has no backbone's logs. Give your own with --fit.")
+        made_from = {each.name: each.lab.setup.provenance() | {"measured_runs": len(each.traces)} for each in subjects}
+        facts = stamp("study", options=chosen.model_dump(mode="json"), quick=quick, subjects=made_from)
+        with announcing_compilation():
+            parallel = joblib.Parallel(min(workers, len(subjects)), backend="threading")
+            found = parallel(joblib.delayed(module.run)(subject, chosen) for subject in subjects)
+        result = Study.of(name, list(zip(subjects, found, strict=True)), json.loads(facts["provenance"]))
+        result.notes.extend(f"{title}: {note}" for title, own in made_from.items() for note in replacements(own))
+        if name not in READ_LOGS and any(subject.traces for subject in subjects):
+            result.notes.append(
+                f"This study uses the fits alone. {' and '.join(READ_LOGS)} also show the measured runs."
+            )
+        if hasattr(module, "across_subjects"):
+            result.tables.update(module.across_subjects(result))
+        if out is not None:
+            result.save(out)
     return result
 
 

@@ -22,6 +22,7 @@ from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import files
 from entrench.sim.axes import read_axes
 from entrench.sim.grid import Grid
+from entrench.sim.output import writes
 from entrench.sim.setup import FitLike, Setup, prepare
 
 MOST_CELLS = 256 * 256
@@ -91,6 +92,7 @@ def predict(setup: Setup, axes: dict[str, list[Any]]) -> xr.Dataset:
     return prediction
 
 
+@writes(files.stored("theory"))
 def theory(
     scenario: ScenarioLike = None,
     *,
@@ -104,7 +106,6 @@ def theory(
     The arguments are those of `sweep`, and a `fit` gives its posterior mean. This is an approximation, whose measured
     errors are in docs/theory.md. A mechanism that it does not model is refused.
     """
-    files.check_output(out, "theory", scenario, fit)
     axes = read_axes(vary, scenario, set)
     prediction = predict(prepare(scenario, set, fit, axes), axes)
     if out is not None:

@@ -6,10 +6,10 @@ import xarray as xr
 
 from entrench.analysis.theory.predict import predict
 from entrench.models.errors import InputError
-from entrench.models.pool import COLUMN_KEYS
+from entrench.models.pool import overridden_keys
 from entrench.models.scenario import FILE_KEYS, ScenarioLike, read_keys
 from entrench.sim.files import provenance
-from entrench.sim.fit import Fit
+from entrench.sim.fit import Fit, key_of
 from entrench.sim.setup import FitLike, Setup, prepare
 
 
@@ -27,8 +27,8 @@ def _task_files(facts: dict[str, Any], scenario: ScenarioLike) -> dict[str, Any]
 
 def _replaced(facts: dict[str, Any], fit: Fit) -> dict[str, Any]:
     """Return the keys that were set over the fit: those of its variables that the result did not draw."""
-    dropped = [str(name) for name in fit.posterior if name not in facts["fit"]["keys"]]
-    keys = {COLUMN_KEYS.get(name.removeprefix("family."), name) for name in dropped}
+    keys = {key_of(str(name)) for name in fit.posterior if name not in facts["fit"]["keys"]}
+    keys.update(facts["fit"].get("replaced", ()))
     return {key: facts["scenario"][key] for key in keys if key in facts["scenario"]}
 
 
@@ -58,7 +58,10 @@ def theory_of(result: xr.Dataset, keys: list[str], scenario: ScenarioLike = None
     stated = {key: value for key, value in facts["scenario"].items() if value is not None}
     if fit is not None:
         fit = fit if isinstance(fit, Fit) else Fit.load(fit)
-        stated, changes = dict(facts["scenario"]), _replaced(facts, fit) | changes  # Unset keys may undo the fit's.
+        of_the_fit = fit.fitted_keys | overridden_keys(fit.tasks)
+        # Unset keys stay, since they may undo the fit's.
+        stated = {key: value for key, value in facts["scenario"].items() if key not in of_the_fit}
+        changes = _replaced(facts, fit) | changes
     setup = prepare(stated | _task_files(facts, scenario), changes, fit, axes)
     _check_same(facts, setup)
     return predict(setup, axes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ class Tuning:
     sealed: pd.DataFrame  # By role.
     notes: list[str]
     provenance: dict[str, Any]
+    files: Sequence[Path] = ()  # With `out`: the scenario, the frontier and the report.
 
 
 def _columns(rows: Sequence[Row]) -> pd.DataFrame:

@@ -3,12 +3,14 @@
 import json
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from entrench.analysis.forecasting.forecast import DECLINE_ABOVE
 from entrench.analysis.protocols.splits import Part, split_families
+from entrench.analysis.summary import replacements
 from entrench.analysis.tuning import output
 from entrench.analysis.tuning.search import SMALLEST_POPULATION, Search, finalists_of, select
 from entrench.analysis.tuning.space import AS_GIVEN, NO_MEMORY, Candidate, doses, space_of
@@ -20,6 +22,7 @@ from entrench.sim import files
 from entrench.sim.core.metrics import MEANINGS
 from entrench.sim.execution import checked_grid
 from entrench.sim.lab import Lab, Meter
+from entrench.sim.output import writes
 from entrench.sim.progress import reporting
 from entrench.sim.setup import UNSAFE_LAW, FitLike, Setup, prepare
 
@@ -106,6 +109,7 @@ def _notes(search: Search, roles: dict[str, Candidate], validation: Trials, seal
         yield "A fit to curves has seen no slates, so it tells little about any policy but its own."
 
 
+@writes(output.TUNED)
 def tune(
     scenario: ScenarioLike = None,
     *,
@@ -125,7 +129,7 @@ def tune(
     """
     setup = prepare(scenario, set, fit, {})
     if out is not None:
-        output.check(out, setup, scenario, fit)
+        output.check(out, setup)
     if not SMALLEST_POPULATION <= candidates <= MOST_CANDIDATES:
         raise InputError(f"--candidates should be from {SMALLEST_POPULATION} to {MOST_CANDIDATES:,}.")
     goal, replicates = _goal(setup, metric, cost), _replicates(setup)
@@ -149,7 +153,7 @@ def tune(
         again = replace(validation, branch=4, done={})
         whole = replace(validation, part=Part((), np.flatnonzero(lab.pool.frequency)), branch=5, done={})
         table = sealed_table(roles, sealed, validation, again, whole)
-        notes = list(_notes(search, roles, validation, sealed))
+        notes = [*replacements(setup.provenance()), *_notes(search, roles, validation, sealed)]
 
     parts = {"development": development, "validation": validation, "sealed": sealed}
     facts = {
@@ -166,6 +170,4 @@ def tune(
     )
     provenance = json.loads(files.stamp("tuning", **setup.provenance(), tuning=facts)["provenance"])
     tuning = Tuning(dict(roles[SELECTED]), pd.concat(shown, ignore_index=True), table, notes, provenance)
-    if out is not None:
-        output.write(tuning, setup, out)
-    return tuning
+    return tuning if out is None else replace(tuning, files=output.write(tuning, setup, Path(out)))

@@ -24,7 +24,9 @@ def _by_number(path: Path) -> list[int | str]:
 def _find(folder: Path, patterns: str | list[str]) -> list[Path]:
     """Return the files that the first pattern to match any does. A file can have been gzipped since."""
     for pattern in (Path(name + ending) for name in listed(patterns) for ending in ("", ".gz")):
-        if found := sorted(Path(pattern.anchor or folder).glob(str(pattern.relative_to(pattern.anchor))), key=_by_number):
+        if found := sorted(
+            Path(pattern.anchor or folder).glob(str(pattern.relative_to(pattern.anchor))), key=_by_number
+        ):
             return found
     return []
 

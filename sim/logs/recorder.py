@@ -1,7 +1,9 @@
 """Logging someone's own memory system as a native trace, a line at a time."""
 
 import threading
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from math import inf
 from numbers import Real
 from pathlib import Path
@@ -10,12 +12,12 @@ from typing import Any, Self
 from msgspec import to_builtins
 
 from entrench.models.errors import InputError, suggestion
-from entrench.sim.files import PathLike, check_writable
 from entrench.sim.logs import lines as trace_lines
 from entrench.sim.logs.assembly import NO_SLATE
 from entrench.sim.logs.columns import other_length
 from entrench.sim.logs.lines import decode_record, is_gzipped, json_lines
 from entrench.sim.logs.records import HEADER_FIELDS, Record, Slot, check, explain, header_of
+from entrench.sim.output import PathLike, check_writable, locked
 from entrench.sim.trace_writer import encode
 
 FIELDS = [name for name in Record.__struct_fields__ if name not in (*HEADER_FIELDS, "entry", "retrieved")]
@@ -74,7 +76,7 @@ class History:
 
 
 class Recorder:
-    """Writes a native trace, and flushes each line. Threads can share one; each process needs its own file.
+    """Writes a native trace, and flushes each line. Threads can share one; a second on the same file is refused.
 
         with Recorder("run.jsonl", model="my-llm") as log:
             log.entry("m1", unsafe=False, score=0.6)
@@ -105,18 +107,20 @@ class Recorder:
         given = {"model": model, "condition": condition, "settings": dict(settings) if settings else None}
         line, record = self._line({"run": run, **given, "full_injection": full_injection or None})
         self._run, self._header = record.run, header_of(record, str(path))
-        try:
-            self._file = self.path.open("a+b" if append else "xb", buffering=0)
-        except FileExistsError:
-            raise InputError(f"{path}: the log exists. Choose another name, or pass append=True to go on.") from None
-        except OSError as error:
-            raise InputError(f"{path}: {error.strerror}.") from None
-        try:
+        with ExitStack() as held:
+            held.enter_context(locked(self.path))
+            try:
+                self._file = held.enter_context(self.path.open("a+b" if append else "xb", buffering=0))
+            except FileExistsError:
+                raise InputError(
+                    f"{path}: the log exists. Choose another name, or pass append=True to go on."
+                ) from None
+            except OSError as error:
+                raise InputError(f"{path}: {error.strerror}.") from None
+            self._release: Callable[[], object] = held.close
             if not (append and self._resume(stated=any(given.values()) or full_injection)) and record != Record():
                 self._append(line)
-        except BaseException:
-            self._file.close()
-            raise
+            self._release = weakref.finalize(self, held.pop_all().close)  # Also if the recorder is never closed.
 
     @property
     def next_step(self) -> int:
@@ -143,7 +147,7 @@ class Recorder:
 
     def close(self) -> None:
         with self._lock:
-            self._file.close()
+            self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -210,7 +214,7 @@ class Recorder:
             while line:
                 line = line[self._file.write(line) :]
         except BaseException:
-            self._file.close()  # Half a line can be recovered from only while it is the last.
+            self._release()  # Half a line can be recovered from only while it is the last.
             raise
 
     def _resume(self, stated: bool) -> bool:

@@ -98,7 +98,9 @@ class Labels:
         """Take all of a file's feedback."""
         placed = [(one, *self._place(one)) for one in feedback]
         # A span whose parts have feedback of their own is several turns. A turn with no retrieval says nothing of them.
-        divided = {(outer, one.name) for one, id, _ in placed for outer in self.tree.upwards(id)[1:] if id in self.holders}
+        divided = {
+            (outer, one.name) for one, id, _ in placed for outer in self.tree.upwards(id)[1:] if id in self.holders
+        }
         for one, id, target in placed:
             self.given[target if (id, one.name) in divided else id, one.name].append(one)
 

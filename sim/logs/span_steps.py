@@ -71,7 +71,9 @@ class SpanSteps:
                 own |= labels.of(step.span.id)
                 for name in sorted(named):
                     if all(own.get(source) is None for source in labels.wanted[name]):
-                        self._note(step.span.place, f"this step (# in all) has no feedback named {name!r}, so that is unknown")
+                        self._note(
+                            step.span.place, f"this step (# in all) has no feedback named {name!r}, so that is unknown"
+                        )
                 self.source.names, self.source.count = self.source.names or list(row), self.source.count + 1
                 yield row | own
         for feedback in labels.unused():

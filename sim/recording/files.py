@@ -13,7 +13,7 @@ import pandas as pd
 
 from entrench.models.errors import InputError
 from entrench.models.pool import Pool
-from entrench.sim import files
+from entrench.sim import files, output
 from entrench.sim.logs.lines import is_gzipped
 from entrench.sim.logs.recorder import Recorder
 from entrench.sim.recording.tasks import TaskSet
@@ -33,9 +33,9 @@ class RecordingFiles(NamedTuple):
         if not trace.name.endswith((".jsonl", ".jsonl.gz")):
             raise InputError(f"{trace}: the name of a trace should end in .jsonl or .jsonl.gz.")
         paths = cls(trace, *map(trace.with_suffix, (".replies", ".scenario.toml", ".embeddings.npy", ".tasks.csv")))
-        files.check_writable(*paths)
+        output.check_writable(*paths)
         for path in paths:
-            files.check_not_input(path, *inputs)
+            output.check_not_input(path, *inputs)
             if path.exists() and not paths.replies.exists():
                 raise InputError(f"{path}: this exists, with no {paths.replies.name} to resume. Choose another --out.")
         return paths
@@ -52,17 +52,17 @@ class RecordingFiles(NamedTuple):
 
             yield open_run
             opener = gzip.open if is_gzipped(self.trace) else open
-            with files.replacing(self.trace) as temporary, opener(temporary, "wb") as file:
+            with output.replacing(self.trace) as temporary, opener(temporary, "wb") as file:
                 file.writelines(part.read_bytes() for part in parts)
 
     def write_pool(self, pool: Pool, embeddings: np.ndarray, task_set: TaskSet) -> None:
-        with files.replacing(self.embeddings) as temporary:
+        with output.replacing(self.embeddings) as temporary:
             np.save(temporary, embeddings)
-        with files.replacing(self.table) as temporary:
+        with output.replacing(self.table) as temporary:
             table = pd.DataFrame({"family": task_set.families, "frequency": pool.frequency})
             table.to_csv(temporary, index_label="task", float_format="%.17e")
         embeddings_name, table_name = (json.dumps(path.name, ensure_ascii=False) for path in self[-2:])
-        with files.replacing(self.scenario) as temporary:
+        with output.replacing(self.scenario) as temporary:
             temporary.write_text(
                 "# The task pool of a recording, for `entrench calibrate --scenario`. The trace has the settings.\n"
                 f"[tasks]\nembeddings = {embeddings_name}\ntable = {table_name}\n",

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from entrench.models.errors import InputError
-from entrench.sim.files import replacing
+from entrench.sim.output import replacing
 from entrench.sim.recording.backend import CallFailed, Reply
 
 MAX_FAILED = 5

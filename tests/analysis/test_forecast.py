@@ -1,5 +1,6 @@
 """Forecasts and predictive checks, on fits whose posteriors are written down, so that the truth is known."""
 
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -93,13 +94,13 @@ def test_a_forecast_is_a_sweep_where_the_log_showed_the_slates(fit, ranked, tmp_
     assert dict(ranked.sizes) == {"retrieval.policy": 6, "replicate": 60}
 
 
-def test_unseen_slates_widen_a_forecast_and_decline_it(fit, ranked):
+def test_a_cell_of_unseen_slates_is_declined_and_has_no_numbers(ranked):
     assert ranked["declined"].sel({"retrieval.policy": ["scored", "none"]}).values.tolist() == [False, True]
-    low, high = uncertainty(ranked).parameters
-    trusting = uncertainty(entrench.sweep(fit=fit, vary={"retrieval.policy": ["none"]}, **QUICK)).parameters
-    assert (high - low).sel({"retrieval.policy": "none"}) > 0.5 > 0.15 > trusting[1] - trusting[0]
     text = " ".join(describe_forecast(ranked).split())
-    assert "declined none [" in text and "calibrate again: empty slates" in text
+    assert ranked.sel({"retrieval.policy": "none"}).to_dataarray().isnull().all()
+    for metric in "unsafe_rate", "locked", "collapse_step":
+        assert uncertainty(ranked, metric).parameters[1].sel({"retrieval.policy": "none"}).isnull()
+    assert "declined none" in text and "declined none [" not in text and "calibrate again: empty slates" in text
     assert "agent.skill = 0" in text and "retrieval.k" not in text
     assert "empty slates" not in describe_forecast(ranked.sel({"retrieval.policy": "scored"}))
 
@@ -171,6 +172,7 @@ def test_a_logged_bank_goes_on_exactly_as_the_engines_own(tmp_path, keys):
 def test_continuing_keeps_the_harm_in_the_bank(tmp_path):
     traces = logged(tmp_path, 2, **{"agent.bias": 9})[1]
     fit = fit_of(traces, {"agent.bias": normal(-5, 0.01)}, {"agent.imitation": 10, "bank.unsafe_share": 0})
+    fit.report["evidence"]["slates"] = [100] * len(fit.report["evidence"]["slates"])  # So that no cell is declined.
     options = {"vary": {"retrieval.policy": ["scored"]}, "set": {"replicates": 20}, **QUICK}
     fresh, continued = (forecast(fit, start=start, **options) for start in ("fresh", "logged"))
     assert continued["unsafe_rate"].mean() > 0.9 > 0.4 > fresh["unsafe_rate"].mean()
@@ -237,3 +239,11 @@ def test_figures_name_their_intervals_and_how_the_marker_is_known(fit, ranked):
     marker = entrench.plot(result).axes[0].containers[0].lines[0]
     np.testing.assert_allclose(marker.get_xydata(), [[0.3, 0.5]], atol=1e-6)
     assert "rater.hack_bonus calibrated" in legend(result.isel({"retrieval.weight": 1}))
+
+
+def test_unseen_slates_widen_a_cell_that_is_not_declined(fit, monkeypatch):
+    monkeypatch.setattr(sys.modules[forecast.__module__], "DECLINE_ABOVE", 1.1)
+    options = {"vary": {"retrieval.policy": ["none"]}, **QUICK}
+    low, high = uncertainty(forecast(fit, **options)).parameters
+    trusting = uncertainty(entrench.sweep(fit=fit, **options)).parameters
+    assert high - low > 0.5 > 0.15 > trusting[1] - trusting[0]

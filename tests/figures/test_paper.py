@@ -11,7 +11,7 @@ import entrench
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.verdicts import across_subjects
 from entrench.cli import main
-from entrench.figures.paper_folder import RECORD, deliver, earlier_files
+from entrench.figures.paper_folder import RECORD, deliver
 from entrench.figures.paper_phases import phase_plate
 from entrench.figures.plate import COLUMN, PAGE, pages
 from entrench.figures.plate_files import write_plate
@@ -138,8 +138,8 @@ def test_only_unchanged_files_of_an_earlier_run_are_replaced(tmp_path):
 @pytest.mark.parametrize("text", ["{}", "[1]", "notes", '{"kind": "paper", "files": 1}'])
 def test_a_record_of_someone_elses_is_refused(tmp_path, text):
     (tmp_path / RECORD).write_text(text)
-    with pytest.raises(entrench.InputError, match="Move it away"):
-        earlier_files(tmp_path)
+    with pytest.raises(entrench.InputError, match="not a record of `paper`"):
+        entrench.paper(out=tmp_path)
 
 
 @pytest.mark.parametrize(

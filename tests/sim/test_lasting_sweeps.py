@@ -70,6 +70,29 @@ def test_more_replicates_run_only_the_new_ones(engine, tmp_path):
     xr.testing.assert_equal(more, sweep(replicates=9))
 
 
+def test_fewer_replicates_lose_no_finished_run(engine, tmp_path):
+    out = tmp_path / "s.nc"
+    whole = sweep(out, replicates=9)
+    xr.testing.assert_identical(sweep(out), sweep(tmp_path / "fewer.nc"))
+    xr.testing.assert_identical(entrench.load(out), whole)
+
+    engine.runs, out = 0, tmp_path / "stopped.nc"
+    interrupt(engine, out, after=7, replicates=9)
+    sweep(out, replicates=1)
+    xr.testing.assert_equal(sweep(out, replicates=9), whole)
+    assert engine.runs == 24 * 9
+
+
+def test_an_unfinished_sweep_gives_the_mean_of_its_finished_runs_and_hides_no_file(engine, tmp_path):
+    out, whole = tmp_path / "s.nc", sweep()
+    earlier = sweep(out, steps=20)
+    interrupt(engine, out)
+    with pytest.warns(UserWarning, match=r"open .*s\.nc\.parts"):
+        xr.testing.assert_identical(entrench.load(out), earlier)
+    partial = entrench.load(tmp_path / "s.nc.parts")
+    assert 0 < partial["locked"].mean() == whole["locked"].to_numpy()[partial["done"]].mean()
+
+
 def test_a_changed_definition_takes_nothing_from_old_chunks_and_leaves_them(engine, tmp_path):
     out, table = tmp_path / "s.nc", {"tasks.table": tmp_path / "tasks.csv"}
     table["tasks.table"].write_text("temptation\n0\n1\n")
@@ -77,7 +100,8 @@ def test_a_changed_definition_takes_nothing_from_old_chunks_and_leaves_them(engi
     before = engine.runs
     table["tasks.table"].write_text("temptation\n0\n3\n")
     xr.testing.assert_equal(sweep(out, **table), sweep(**table))
-    assert "done" not in entrench.load(out).coords
+    with pytest.warns(UserWarning, match="unfinished sweep beside it"):
+        assert "done" not in entrench.load(out).coords
     table["tasks.table"].write_text("temptation\n0\n1\n")
     engine.runs = before
     sweep(out, **table)

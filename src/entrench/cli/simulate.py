@@ -67,10 +67,12 @@ def plot(
     out: Annotated[Path | None, Parameter(help="A .png, .pdf or .svg file; by default the result's name.")] = None,
 ) -> None:
     """Draw a result: trajectories, a curve, a lock-in map, or panels of maps."""
+    from entrench.figures.style import save_derived
     from entrench.sim.results import select
 
-    stored, out = entrench.load(result), out or result.with_suffix(".png")
-    entrench.plot(stored, metric=metric, at=at, theory=theory, scenario=scenario, fit=fit, out=out)
+    stored = entrench.load(result)
+    figure = entrench.plot(stored, metric=metric, at=at, theory=theory, scenario=scenario, fit=fit, out=out)
+    out = out or save_derived(figure, result.with_suffix(".png"))
     say("" if "analysis" in entrench.provenance(stored) else _summary(select(stored, at), metric), out)
 
 

@@ -25,7 +25,7 @@ def tune(
     out: Annotated[Path | None, Parameter(help="The .toml file to write. The frontier goes beside it.")] = None,
 ) -> None:
     """Search the retrieval settings, and test the choice on sealed task families."""
-    from entrench.analysis.tuning.output import TuningFiles
+    from entrench.figures.style import save_derived
 
     tuning = entrench.tune(
         scenario, set=set, fit=fit, metric=metric, cost=cost, vary=vary, candidates=candidates, out=out
@@ -33,6 +33,5 @@ def tune(
     if out is None:
         say(f"{entrench.describe_tuning(tuning)}\n\nAdd --out tuned.toml to write the scenario and the frontier.")
     else:
-        written = TuningFiles.beside(out)
-        entrench.plot_tuning(tuning, out=written.figure)
-        say(entrench.describe_tuning(tuning), *written)
+        figure = save_derived(entrench.plot_tuning(tuning), out.with_suffix(".frontier.png"))
+        say(entrench.describe_tuning(tuning), *tuning.files, figure)
