@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from entrench.sim.files import replacing
+from entrench.sim.output import replacing
 
 SHIPPED = Path(__file__).parents[1] / "examples" / "backbones"
 ENDING = ".jsonl.gz"
