@@ -8,8 +8,9 @@ from entrench.models.errors import InputError
 from entrench.models.scenario import FIELDS, Overrides, ScenarioLike
 from entrench.sim import files
 from entrench.sim.axes import read_axes
+from entrench.sim.cluster import count_workers
 from entrench.sim.execution import checked_grid, execute
-from entrench.sim.output import claim, writes
+from entrench.sim.output import check_not_input, claim, writes
 from entrench.sim.repeats import runs_per_draw
 from entrench.sim.run_traces import SIMULATED_TRACE, simulated_traces
 from entrench.sim.setup import FitLike, prepare
@@ -33,10 +34,11 @@ def run(
     """
     if out is not None and trace is not None and Path(out).resolve() == Path(trace).resolve():
         raise InputError(f"{out}: two outputs have this one name. Give each its own.")
+    check_not_input(out, scenario, fit)
     setup = prepare(scenario, set, fit, {})
     if trace is not None:
         setup.require_safety("A trace")
-    grid = checked_grid(setup, {}, 1, traced=trace is not None)[0]
+    grid = checked_grid(setup, {}, count_workers(jobs), traced=trace is not None)[0]
     with claim(trace, SIMULATED_TRACE, scenario, fit), claim(out, files.stored("run"), scenario, fit):
         result = execute(setup, {}, curves=True, jobs=jobs, progress=progress)
         if trace is not None:
