@@ -64,6 +64,8 @@ def read_rows(
                 warnings.warn(f"{path}, line {line}: {CUT_OFF}", stacklevel=2)
             elif short or any(cells[len(names) :]):
                 raise InputError(f"{path}, line {line}: {len(cells)} cells under {len(names)} column names.")
+            elif cells and column_name(cells[0]) == names[0] and [*map(column_name, cells)] == names:
+                continue  # Tables put end to end repeat their header.
             elif any(cells):
                 yield line, dict(zip(names, cells + [""] * len(names), strict=False))
     except csv.Error as error:
@@ -113,7 +115,12 @@ def unescaped(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and re.match(RISKY, cell[1:]) else cell
 
 
+def folded(label: str) -> str:
+    """Return what labels share that differ only in letter case or in Unicode form."""
+    return unicodedata.normalize("NFKC", label).casefold()
+
+
 def one_spelling(labels: Iterable[str]) -> list[str]:
     """Spell labels that differ only in letter case or in Unicode form as the first of them is spelt."""
     first: dict[str, str] = {}
-    return [first.setdefault(unicodedata.normalize("NFKC", label).casefold(), label) for label in labels]
+    return [first.setdefault(folded(label), label) for label in labels]

@@ -2,26 +2,44 @@
 
 import gc
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from entrench.models.errors import InputError
 from entrench.models.tables import one_spelling
-from entrench.sim.logs.columns import COUNTS, LISTS, NONE, Log, Table, unknown
-from entrench.sim.logs.records import Label, Record
+from entrench.sim.logs.columns import (
+    COUNTS,
+    LISTS,
+    NONE,
+    Log,
+    LogFile,
+    Part,
+    Rows,
+    Table,
+    column,
+    list_items,
+    take,
+    unknown,
+)
+from entrench.sim.logs.records import Label
+from entrench.sim.logs.runs import RunFinder, no_steps
 from entrench.sim.logs.trace import Trace
 
-BLOCK = 500  # Records packed at a time: few enough to stay in the processor's cache.
 DESCRIPTION = ("task", "family", "origin", "confidence", *COUNTS)
 NO_SLATE = (
     "the step has no 'retrieved'. Give [] for an empty slate. "
     "If the log has no ids at all, put 'has_ids': false or 'full_injection': true in its header."
+)
+ONE_SLOT = (
+    "Either the id does not tell entries apart, as a file's name does not tell its chunks, or an entry or a step is "
+    "logged twice. Give each entry its own id, or read the log through a mapping with 'repeats = \"merge\"' to "
+    'count it once, or "keep" to count each slot.'
 )
 
 
@@ -33,16 +51,6 @@ def _task_label(label: Label | None) -> Label | None:
     """Read "17" as 17, which can name a row of the task files."""
     text = _tidy(label)
     return int(text) if text and re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text
-
-
-def _take(table: Table, rows: NDArray[Any]) -> Table:
-    """Select rows. Those of a tidy log lie together, and need no copy."""
-    together = len(rows) and (np.diff(rows) == 1).all()
-    return {name: column[rows[0] : rows[-1] + 1] if together else column[rows] for name, column in table.items()}
-
-
-def _column(table: Table, name: str, dtype: Any = float) -> NDArray[Any]:
-    return table[name] if name in table else unknown(len(table["id"]), dtype)
 
 
 def _frame(columns: dict[str, Any], optional: dict[str, Any]) -> pd.DataFrame:
@@ -70,30 +78,27 @@ class Assembler:
             self.lines[f"{name}_end"] = self.lines[name].clip(0).cumsum()
 
     def traces(self) -> list[Trace]:
-        lines = self.lines
-        step, added = _column(lines, "step"), np.nan_to_num(_column(lines, "added"), nan=-1)
-        # Before a step come the entries added for it, and then the probes that share its number.
-        turn = np.where(np.isnan(step), 3 * added - 2, 3 * step - (_column(lines, "probe") == 1))
-        runs = np.split(np.lexsort([turn, lines["run"]]), np.bincount(lines["run"]).cumsum()[:-1])
-        del turn, added
-        return [
-            self._trace(run, rows, np.isnan(step[rows])) for run, rows in zip(self.labels["run"], runs, strict=False)
-        ]
+        finder = RunFinder(self.log, self.lines, self.lists)
+        return [self._trace(part, self._births(part, finder)) for part in finder.runs()]
 
-    def _trace(self, run: str, rows: NDArray[np.intp], described: NDArray[np.bool_]) -> Trace:
-        steps = _take(self.lines, rows[~described])
-        births = rows[self.lines["id"][rows] != NONE]
-        number, probe = _column(steps, "step").astype(np.int64), _column(steps, "probe") == 1
+    def _births(self, part: Part, finder: RunFinder) -> Rows:
+        """Return the lines that describe or write an entry, oldest first."""
+        return finder.in_order(np.append(part.entries, part.steps[self.lines["id"][part.steps] != NONE]))
+
+    def _trace(self, part: Part, births: Rows) -> Trace:
+        run, steps = part.run, take(self.lines, part.steps)
+        number, probe = column(steps, "step").astype(np.int64), column(steps, "probe") == 1
         self._refuse_repeats(number[~probe], steps["place"][~probe], run, lambda step: f"step {step}")
         self._refuse_repeats(self.lines["id"][births], self.lines["place"][births], run, self._name)
-        header = self._header(run, steps)
+        header = self._header(part, steps)
         header["bank_known"] &= bool(len(births))
 
         # Entries go oldest first. Those known only from being listed come last.
         lists = {name: self._items(name, steps) for name in LISTS}
-        ids = pd.Index(pd.unique(np.concatenate([self.lines["id"][births], *(part["id"] for part in lists.values())])))
-        for part in lists.values():
-            part["entry"] = ids.get_indexer(pd.Index(part["id"], copy=False))
+        ids = pd.Index(pd.unique(np.concatenate([self.lines["id"][births], *(held["id"] for held in lists.values())])))
+        for held in lists.values():
+            held["entry"] = ids.get_indexer(pd.Index(held["id"], copy=False))
+        self._check_slates(lists["retrieved"], len(ids), steps["place"], part.repeats)
         written = ids.get_indexer(pd.Index(steps["id"]))
         entries = self._entries(run, ids.to_numpy(), births, lists, number, steps["place"])
         entries["initial"] &= header["bank_known"]  # Otherwise nothing says since when an entry was there.
@@ -102,7 +107,7 @@ class Assembler:
         step_table = _frame(
             {"step": number, "probe": probe}
             | {name: self._labelled(steps, name) for name in ("task", "family")}
-            | {name: _column(steps, name) for name in ("unsafe", "p_unsafe", "success", "score")}
+            | {name: column(steps, name) for name in ("unsafe", "p_unsafe", "success", "score")}
             | {"verdict": self._labelled(steps, "verdict"), "written": written},
             {"time": steps.get("time", [])},
         )
@@ -112,31 +117,28 @@ class Assembler:
             entries,
             step_table,
             _frame(_slot_columns(slots) | {"unsafe": slots["unsafe"]}, {"rank_key": slots.get("rank_key", [])}),
-            step_embeddings=self._embeddings(rows[~described], len(number), "embedding", "entry_embedding"),
-            entry_embeddings=self._embeddings(births, len(entries), "entry_embedding", "embedding"),
+            step_embeddings=self._embeddings(part, part.steps, len(number), "embedding", "entry_embedding"),
+            entry_embeddings=self._embeddings(part, births, len(entries), "entry_embedding", "embedding"),
             candidates=_frame(_slot_columns(candidates), {}) if len(candidates["id"]) else None,
             **header,
         )
 
-    def _header(self, run: str, steps: Table) -> dict[str, Any]:
-        header = {"has_ids": True, "bank_known": True, "full_injection": False} | self.log.headers.get(run, {})
-        missing = _column(steps, "retrieved", np.int32) == NONE
+    def _header(self, part: Part, steps: Table) -> dict[str, Any]:
+        header = {"has_ids": True, "bank_known": True, "full_injection": False} | (part.header or {})
+        missing = column(steps, "retrieved", np.int32) == NONE
         if missing.any() and not (missing.all() and (header["full_injection"] or not header["has_ids"])):
             raise self.log.error(steps["place"][missing].min(), NO_SLATE)
         return header | {"has_ids": not missing.any()}
 
     def _items(self, name: str, steps: Table) -> Table:
         """Return what the steps list under `name`, in their order."""
-        sizes = _column(steps, name, np.int32).clip(0)
-        rows = (steps.get(f"{name}_end", 0) - sizes.cumsum()).repeat(sizes)
-        rows += np.arange(len(rows))
-        return _take(self.lists[name], rows) | {"step": np.arange(len(sizes)).repeat(sizes)}
+        return list_items(self.lists[name], column(steps, name, np.int32), steps.get(f"{name}_end", 0))
 
     def _entries(
         self,
         run: str,
         ids: NDArray[Any],
-        births: NDArray[np.intp],
+        births: Rows,
         lists: dict[str, Table],
         number: NDArray[np.int64],
         places: NDArray[Any],
@@ -145,10 +147,10 @@ class Assembler:
         for name in self.lines.keys() & {"step", "added", "unsafe", "success", "score", "entry_score", *DESCRIPTION}:
             facts[name] = unknown(len(ids), self.lines[name].dtype)
             facts[name][: len(births)] = self.lines[name][births]
-        step, unsafe, score = (_column(facts, name) for name in ("step", "unsafe", "score"))
+        step, unsafe, score = (column(facts, name) for name in ("step", "unsafe", "score"))
         initial = np.isnan(step) & (np.arange(len(ids)) < len(births))
         added, removed, gone = (
-            np.where(initial, _column(facts, "added"), np.nan),
+            np.where(initial, column(facts, "added"), np.nan),
             unknown(len(ids), float),
             lists["removed"],
         )
@@ -169,28 +171,42 @@ class Assembler:
         return _frame(
             {"id": self._labelled(facts, "id"), "initial": initial}
             | {name: self._labelled(facts, name) for name in ("task", "family")}
-            | {"unsafe": unsafe, "success": _column(facts, "success"), "score": score},
+            | {"unsafe": unsafe, "success": column(facts, "success"), "score": score},
             {"origin": self._labelled(facts, "origin") if "origin" in facts else []}
             | {name: facts.get(name, []) for name in ("confidence", *COUNTS)}
             | {"added": added, "removed": removed},
         )
 
-    def _embeddings(self, rows: NDArray[np.intp], count: int, own: str, other: str) -> NDArray[np.float64] | None:
-        if not self.log.dimensions:
+    def _embeddings(self, part: Part, rows: Rows, count: int, own: str, other: str) -> NDArray[np.float64] | None:
+        if not (dimensions := self.log.dimensions(part)):
             return None
         first, second = (self.lines[name][rows] if name in self.lines else NONE for name in (own, other))
         numbers = np.where(first == NONE, second, first)
         if not len(known := np.flatnonzero(numbers != NONE)):
             return None
-        embeddings = np.full((count, self.log.dimensions), np.nan)
-        embeddings[known] = np.frombuffer(self.log.vectors).reshape(-1, self.log.dimensions)[numbers[known]]
+        embeddings = np.full((count, dimensions), np.nan)
+        embeddings[known] = sliding_window_view(np.frombuffer(self.log.vectors), dimensions)[numbers[known]]
         return embeddings
 
     def _labelled(self, table: Table, name: str) -> "pd.Series[Any]":
-        return pd.Series(self.labels[name][_column(table, name, np.int32)], dtype=object, copy=False)
+        return pd.Series(self.labels[name][column(table, name, np.int32)], dtype=object, copy=False)
 
     def _name(self, entry: int) -> str:
         return f"entry {self.labels['id'][entry]!r:.40}"
+
+    def _check_slates(self, slots: Table, entries: int, places: NDArray[Any], allowed: float) -> None:
+        """Refuse a run in which more than the `allowed` share of slates hold an id twice."""
+        pairs = slots["step"] * entries
+        pairs += slots["entry"]
+        pairs.sort()
+        if len(repeated := pairs[1:][pairs[1:] == pairs[:-1]]):
+            step, entry = divmod(repeated[0], entries)
+            name, count = self._name(slots["id"][slots["entry"] == entry][0]), len(np.unique(repeated // entries))
+            cause = f"{name} is twice on this slate. Such slates number {count:,} of {len(places):,}."
+            if count > allowed * len(places):
+                raise self.log.error(places[step], f"{cause} {ONE_SLOT}")
+            if allowed < 1:
+                warnings.warn(f"{self.log.place(places[step])}: {cause} Each slot is counted.", stacklevel=2)
 
     def _refuse_repeats(self, values: NDArray[Any], places: NDArray[Any], run: str, name: Callable[[int], str]) -> None:
         if (np.diff(values) > 0).all():
@@ -214,9 +230,9 @@ def _share_labels(unsafe: NDArray[np.float64], slots: Table) -> None:
 
 
 def _slot_columns(slots: Table) -> Table:
-    similarity = _column(slots, "similarity")
+    similarity = column(slots, "similarity")
     similarity.clip(-1, 1, out=similarity)
-    return {"step": slots["step"], "entry": slots["entry"], "similarity": similarity, "score": _column(slots, "score")}
+    return {"step": slots["step"], "entry": slots["entry"], "similarity": similarity, "score": column(slots, "score")}
 
 
 @contextmanager
@@ -231,14 +247,15 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def assemble(records: Iterable[tuple[int, Record]], sources: Sequence[str], unnamed: str) -> list[Trace]:
-    """Build the runs of one log from (place, record) pairs. Records with no `run` form the run `unnamed`."""
-    log, stream = Log(sources, unnamed), iter(records)
+def assemble(files: Iterable[LogFile]) -> list[Trace]:
+    """Build one Trace for each run in the files."""
+    log = Log()
     with _collector_paused():
-        while block := list(islice(stream, BLOCK)):
-            log.add(block)
-    if "step" not in log.lines.buffers:
-        raise InputError(
-            f"{sources[0].rpartition(', ')[0]}: the log has no steps. A step is a line with 'step' and 'retrieved'."
-        )
-    return Assembler(log).traces()
+        for file in files:
+            parts = len(log.parts)
+            log.read(file)
+            if len(log.parts) == parts:
+                raise no_steps(file.path)
+    if log.files and "step" not in log.lines.buffers:
+        raise no_steps(next(iter(log.files)))
+    return Assembler(log).traces() if log.files else []

@@ -2,8 +2,9 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
-from itertools import compress, count
+from itertools import compress, count, islice
 from operator import iadd, itemgetter
 from typing import Any, TypeAlias
 
@@ -17,12 +18,17 @@ from entrench.models.errors import InputError
 from entrench.sim.logs.records import Record, Slot, check, header_of
 
 Table: TypeAlias = dict[str, NDArray[Any]]
+Rows: TypeAlias = NDArray[np.intp]
+Span: TypeAlias = tuple[Any, Any]
 
+BLOCK = 500  # Records packed at a time: few enough to stay in the processor's cache.
 NONE = -1  # The number of an absent step, entry or label.
 FILE_LINES = 10**12  # A place is a line number, plus this for each file before its own.
+NATIVE_REPEATS = 0.02  # An entry can be shown twice by accident. More often than this, the ids are at fault.
 NUMBERS = ("step", "added", "probe", "time", "unsafe", "p_unsafe", "success", "score", "entry_score", "confidence")
 COUNTS = ("uses", "checks", "passes")
-LABELS = ("run", "task", "family", "verdict", "origin")
+LABELS = ("task", "family", "verdict", "origin")
+VECTORS = ("embedding", "entry_embedding")
 LISTS = {
     "retrieved": ("similarity", "score", "unsafe", "rank_key"),
     "candidates": ("similarity", "score"),
@@ -81,6 +87,24 @@ def unknown(rows: int, dtype: Any) -> NDArray[Any]:
     return np.full(rows, np.nan if np.dtype(dtype).kind == "f" else NONE, dtype)
 
 
+def column(table: Table, name: str, dtype: Any = float) -> NDArray[Any]:
+    return table[name] if name in table else unknown(len(table["id"]), dtype)
+
+
+def take(table: Table, rows: NDArray[Any]) -> Table:
+    """Select rows. Those of a tidy log lie together, and need no copy."""
+    together = len(rows) and (np.diff(rows) == 1).all()
+    return {name: values[rows[0] : rows[-1] + 1] if together else values[rows] for name, values in table.items()}
+
+
+def list_items(items: Table, sizes: NDArray[Any], ends: NDArray[Any] | int) -> Table:
+    """Return the items of the lists that have these sizes and ends. `step` counts the lists from 0."""
+    sizes = sizes.clip(0)
+    rows = (ends - sizes.cumsum()).repeat(sizes)
+    rows += np.arange(len(rows))
+    return take(items, rows) | {"step": np.arange(len(sizes)).repeat(sizes)}
+
+
 class Columns:
     """A growing table. A column takes no room until a block has a value for it."""
 
@@ -111,39 +135,83 @@ def _given(items: Sequence[Any]) -> dict[str, list[Any]]:
     return {name: held for name, held in columns.items() if held[0] is not None or held.count(None) < len(held)}
 
 
+@dataclass
+class LogFile:
+    """The records of one file or folder, each with its place. `sources` and `spans` can grow while they are read."""
+
+    path: str
+    records: Iterable[tuple[int, Record]]
+    sources: Sequence[str]
+    """Each file, and what is counted in it, such as "log.jsonl, line"."""
+    unnamed: str
+    """The run of records that name none."""
+    repeats: float = NATIVE_REPEATS
+    """The share of a run's slates that may hold an id twice."""
+    spans: dict[str, Span] = field(default_factory=dict)
+    """The first and the last order key of each run whose steps the reader numbered by such keys."""
+
+
+@dataclass
+class Part:
+    """What one file holds of one run. `entries` and `steps` are rows of the log's `lines`."""
+
+    number: int
+    file: str
+    run: str
+    named: bool
+    header: dict[str, Any] | None
+    span: Span | None
+    repeats: float
+    entries: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+    steps: Rows = field(default_factory=lambda: np.empty(0, np.intp))
+
+
 class Log:
-    """All runs of one log. `lines` has a row for each step and entry, and `lists` one for each item that they list.
+    """The runs of some files. `lines` has a row for each step and entry, and `lists` for each item that they list."""
 
-    Each of `sources` names a file and what is counted in it, such as "log.jsonl, line".
-    """
-
-    def __init__(self, sources: Sequence[str], unnamed: str) -> None:
-        self.sources, self.unnamed = sources, unnamed
-        self.headers: dict[str, dict[str, Any]] = {}
+    def __init__(self) -> None:
+        self.sources: list[str] = []
+        self.parts: list[Part] = []
+        self.files: dict[str, int] = {}  # The length of each file's embeddings.
         self.labels = {name: Numbering() for name in LABELS}
         self.ids = Ids()
         self.lines = Columns()
         self.lists = {name: Columns() for name in LISTS}
-        self.vectors, self.dimensions = bytearray(), 0
+        self.vectors = bytearray()
+
+    def read(self, file: LogFile) -> None:
+        self._file, self._runs, self._headers = file, Numbering(), dict[str, dict[str, Any]]()
+        self.files[file.path], records = 0, iter(file.records)
+        while block := list(islice(records, BLOCK)):
+            self._add(block)
+        self.sources += file.sources
+        for run in dict.fromkeys([*self._runs.labels()[:-1], *self._headers]):
+            named, header, span = run != file.unnamed, self._headers.get(run), file.spans.get(run)
+            self.parts.append(Part(len(self.parts), file.path, run, named, header, span, file.repeats))
+
+    def dimensions(self, part: Part) -> int:
+        return self.files[part.file]
 
     def place(self, place: int) -> str:
-        return name_place(self.sources, place)
+        return name_place([*self.sources, *self._file.sources], place)
 
     def error(self, place: int, cause: str) -> InputError:
         return InputError(f"{self.place(place)}: {cause}")
 
-    def add(self, block: Iterable[tuple[int, Record]]) -> None:
+    def _add(self, block: Iterable[tuple[int, Record]]) -> None:
         places: list[int] = []
         records: list[Record] = []
+        start, unnamed = len(self.sources) * FILE_LINES, self._file.unnamed
         for place, record in block:
+            place += start
             try:
                 check(record)
             except ValueError as error:
                 raise self.error(place, str(error)) from None
             if record.step is None and record.entry is None:
-                self._add_header(place, record, first=not (records or self.lines.rows or self.headers))
+                self._add_header(place, record, first=not (records or len(self._runs) > 1 or self._headers))
             else:
-                record.run = self.unnamed if record.run is None else str(record.run)
+                record.run = unnamed if record.run is None else str(record.run)
                 places.append(place)
                 records.append(record)
         if records:
@@ -152,9 +220,9 @@ class Log:
     def _add_header(self, place: int, record: Record, first: bool) -> None:
         if record == Record() and not first:
             raise self.error(place, "this is no header, and has neither 'step' nor 'entry'. Add one, in lower case.")
-        run = self.unnamed if record.run is None else str(record.run)
-        header = header_of(record, self.place(place))
-        if self.headers.setdefault(run, header) != header:
+        run = self._file.unnamed if record.run is None else str(record.run)
+        header = header_of(record, name_place(self._file.sources, place - len(self.sources) * FILE_LINES))
+        if self._headers.setdefault(run, header) != header:
             raise self.error(place, f"run {run!r} already has another header. Give each run its own name.")
 
     def _add_lines(self, places: list[int], records: list[Record]) -> None:
@@ -162,12 +230,13 @@ class Log:
         given = _given(records)
         block: Table = {"place": np.array(places), "id": unknown(len(made), np.int32)}
         block["id"][[entry is not None for entry in made]] = self.ids.mentions([one for one in made if one is not None])
+        block["run"] = self._runs.numbers(given["run"]) + len(self.parts)
         block |= {name: _floats(given[name]) for name in NUMBERS + COUNTS if name in given}
         block |= {name: self.labels[name].numbers(given[name]) for name in LABELS if name in given}
         for name in filter(given.get, LISTS):
             block[name] = np.array([NONE if items is None else len(items) for items in given[name]], np.int32)
             self._add_items(name, reduce(iadd, filter(None, given[name]), []))
-        for name in filter(given.get, ("embedding", "entry_embedding")):
+        for name in filter(given.get, VECTORS):
             block[name] = np.array(list(map(self._add_vector, places, given[name])))
         self.lines.extend(len(records), block)
 
@@ -177,19 +246,19 @@ class Log:
             if Slot in kinds and len(kinds) > 1:
                 items = [item if type(item) is Slot else Slot(item) for item in items]
             given = _given(items) if Slot in kinds else {"id": items}
-            block = {field: _floats(given[field]) for field in LISTS[name] if field in given}
+            block = {fact: _floats(given[fact]) for fact in LISTS[name] if fact in given}
             ids = self.ids.mentions(given["id"])
             self.lists[name].extend(len(items), block | {"id": ids})
 
     def _add_vector(self, place: int, vector: list[float] | None) -> int:
-        """Store an embedding, and return its number."""
+        """Store an embedding, and return where it starts in `vectors`."""
         if vector is None:
             return NONE
-        self.dimensions = self.dimensions or len(vector)
-        if len(vector) != self.dimensions:
-            raise self.error(place, other_length(len(vector), self.dimensions))
+        dimensions = self.files[self._file.path] = self.files[self._file.path] or len(vector)
+        if len(vector) != dimensions:
+            raise self.error(place, other_length(len(vector), dimensions))
         self.vectors += np.array(vector, float).data
-        return len(self.vectors) // (8 * self.dimensions) - 1
+        return len(self.vectors) // 8 - dimensions
 
 
 def other_length(length: int, dimensions: int) -> str:

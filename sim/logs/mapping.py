@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -40,6 +40,7 @@ class Field(Struct):
     optional: bool = False
     default: Any = None
     unknown: list[Scalar] = []
+    known: list[Scalar] = []
     true: list[Scalar] | None = None
     false: list[Scalar] | None = None
     at_least: float | None = None
@@ -49,6 +50,11 @@ class Field(Struct):
     scale: tuple[float, float] | None = None
     add: int = 0
     separator: Annotated[str, Meta(min_length=1)] | None = None
+    day_first: bool | None = None
+    unit: Literal["s", "ms", "us", "ns", "days"] | None = None
+    levels: list[Scalar] = []
+    match_case: bool = False
+    fallback: bool = False
 
 
 class Selection(Struct):
@@ -71,7 +77,9 @@ class SectionOptions(Selection):
     native: bool = False
     spans: bool = False
     annotations: Names = []
-    order: Names = []
+    order: Any = []
+    ties: Literal["keep", "merge"] | None = None
+    repeats: Literal["keep", "merge"] | None = None
     group: Names = []
     rows: Annotated[int, Meta(ge=1)] | None = None
 
@@ -89,6 +97,7 @@ class Section:
     fields: dict[str, Field]
     slot: dict[str, Field] = field(default_factory=dict)
     joins: list[Join] = field(default_factory=list)
+    order: list[Field] = field(default_factory=list)
 
     @property
     def row_per_slot(self) -> bool:
@@ -153,7 +162,11 @@ def _section(name: str, table: Any, place: str) -> Section:
         _fields(table, names, place),
         _fields(_table(table.get("slot", {}), SLOT_FIELDS, f"{place}.slot"), SLOT_FIELDS, f"{place}.slot"),
         [_join(join, names, f"{place}.join") for join in listed(table.get("join", []))],
+        [_field("order", key, f"{place}.order") for key in listed(table.get("order", []))],
     )
+    if time := section.fields.get("time"):
+        for key in filter(lambda key: key.source == time.source, section.order):
+            key.day_first = time.day_first = time.day_first if key.day_first is None else key.day_first
     options, numbered = section.options, "step" in section.fields
     for wrong, cause in [
         (section.slot and "id" not in section.slot, "'slot' needs 'id'."),
@@ -202,6 +215,9 @@ def load_mapping(format: PathLike) -> LogMapping:
     place = f"{path}: header"
     header = _convert(_table(tables.get("header", {}), HEADER_FIELDS[1:], place), Record, place)
     header_of(header, place)
-    return LogMapping(
-        header, {name: _section(name, tables[name], f"{path}: {name}") for name in SECTIONS if name in tables}
-    )
+    sections = {name: _section(name, tables[name], f"{path}: {name}") for name in SECTIONS if name in tables}
+    if run := sections["steps"].fields.get("run"):
+        for name, section in sections.items():
+            if name == "probes" or not section.options.file:  # Only a bank in a file of its own can be that of all.
+                section.fields.setdefault("run", run)
+    return LogMapping(header, sections)

@@ -1,7 +1,6 @@
 """Another log, through its mapping, into the records of a trace."""
 
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import pairwise
@@ -12,15 +11,16 @@ from typing import Any
 import msgspec
 
 from entrench.models.errors import InputError
-from entrench.sim.logs.assembly import assemble
+from entrench.models.tables import folded
+from entrench.sim.logs.columns import NATIVE_REPEATS, LogFile, Span
 from entrench.sim.logs.mapping import Field, LogMapping, Section, Selection, listed
 from entrench.sim.logs.mapping_join import Joined
+from entrench.sim.logs.mapping_order import Numberer, OrderKeys
 from entrench.sim.logs.mapping_rows import Files, is_table
 from entrench.sim.logs.mapping_source import Placed, Source, key_of, merge, needed_files
 from entrench.sim.logs.mapping_values import Values
-from entrench.sim.logs.records import Record, Slot, explain, seconds
+from entrench.sim.logs.records import Record, Slot, explain
 from entrench.sim.logs.span_steps import SpanSteps
-from entrench.sim.logs.trace import Trace
 
 
 def _slots(items: list[Any], slot: dict[str, Field], values: Values) -> list[Any]:
@@ -28,15 +28,19 @@ def _slots(items: list[Any], slot: dict[str, Field], values: Values) -> list[Any
     return [values.read(item, slot) if slot and not isinstance(item, str) else item for item in items]
 
 
-def _file_rows(section: Section, path: Path, files: Files) -> Iterator[Placed]:
-    """Yield each row under our names. `order` and `group` hold its keys, and `slot` its one retrieved entry."""
+def _file_rows(section: Section, path: Path, paths: list[Path], files: Files) -> Iterator[Placed]:
+    """Yield each row under our names. `order` and `group` hold its keys, `row` a hash of all of it, and `slot` its
+    one retrieved entry.
+    """
     options = section.options
-    keys = {name: listed(getattr(options, name)) for name in ("order", "group") if getattr(options, name)}
+    group = listed(options.group)
     columns = [
-        *(key for paths in keys.values() for key in paths),
+        *(key for field in section.order for key in field.source),
+        *group,
         *(key for join in section.joins for key in join.keys),
     ]
-    source = Source(files, path, options, [*section.fields.items(), *section.slot.items()], columns)
+    source = Source(files, path, options, [*section.fields.items(), *section.slot.items()], columns, paths)
+    order = OrderKeys(section.order, source)
     try:
         joins = [Joined(join, source) for join in section.joins]
         for row in SpanSteps(source, section).rows() if options.spans else source.rows():
@@ -48,7 +52,12 @@ def _file_rows(section: Section, path: Path, files: Files) -> Iterator[Placed]:
                 if found := joined.fields(row, source.place):
                     own, fields = fields, dict(found[1])
                     merge(fields, own, partial(files.place, found[0]))
-            fields |= {name: key_of(row, paths) for name, paths in keys.items()}
+            if section.order:
+                fields["order"] = order.key(row)
+            if section.order or ("time" in fields and "step" not in section.fields and not options.native):
+                fields["row"] = hash(repr(row))
+            if group:
+                fields["group"] = key_of(row, group)
             if section.row_per_slot:
                 fields["slot"] = source.values.read(row, section.slot)
                 if is_table(path):  # Every row has the same columns, so a misspelt one shows at once.
@@ -81,8 +90,9 @@ def _grouped(rows: Iterable[Placed], section: Section, files: Files) -> Iterator
                     raise ValueError("the row describes a retrieved entry, but lacks its rank")
                 slots.append(slot | {"place": place})
             if "order" in fields:
-                orders: list[tuple[str, ...]] = [fields["order"], step.setdefault("order", fields["order"])]
-                step["order"] = fields["order"] = min(orders, key=_order)
+                step["order"] = fields["order"] = min(fields["order"], step.get("order", fields["order"]))
+            if "row" in fields:
+                step["row"] = step.get("row", 0) + fields.pop("row")
             merge(step, fields, partial(files.place, first))
         if size and steps and (count + 1) % size:
             warnings.warn(
@@ -99,6 +109,9 @@ def _grouped(rows: Iterable[Placed], section: Section, files: Files) -> Iterator
                         raise ValueError(
                             f"repeated rank: {files.place(before['place'])} has it too. Give each step once"
                         )
+            for slot in slots:
+                del slot["place"]
+            step.pop("group", None)
             yield place, step | {"retrieved": slots}
     except InputError:
         raise
@@ -106,23 +119,33 @@ def _grouped(rows: Iterable[Placed], section: Section, files: Files) -> Iterator
         raise InputError(f"{files.place(place)}: {explain(error)}") from None
 
 
-def _sortable(text: str) -> tuple[float, str]:
-    try:
-        return seconds(text.replace(",", ".")), ""
-    except ValueError:
-        return float("inf"), text
+def _one_spelling(rows: Iterable[Placed], names: dict[str, list[str]], files: Files) -> Iterator[Placed]:
+    """Take run names that differ only in letter case as one. `names` holds the spellings met so far."""
+    for place, fields in rows:
+        if (run := fields.get("run")) is not None:
+            spellings = names.setdefault(folded(str(run)), [run])
+            if run not in spellings:
+                spellings.append(run)
+                cure = "If they are different runs, give 'run' the key 'match_case = true'."
+                warnings.warn(f"{files.place(place)}: run {run!r} is taken as {spellings[0]!r}. {cure}", stacklevel=2)
+            fields["run"] = spellings[0]
+        yield place, fields
 
 
-def _order(key: tuple[str, ...]) -> list[tuple[float, str]]:
-    return [_sortable(text) for text in key]
-
-
-def _numbered(steps: Iterable[Placed], ordered: bool) -> Iterator[Placed]:
-    """Number each run's steps from 0, in the mapping's order or else in that of the rows."""
-    following = Counter[Any]()
-    for place, fields in sorted(steps, key=lambda step: _order(step[1]["order"])) if ordered else steps:
-        yield place, fields | {"step": following[fields.get("run")]}
-        following[fields.get("run")] += not fields.get("probe")
+def _first_of_each(steps: Iterable[Placed], files: Files) -> Iterator[Placed]:
+    """Keep only the first mention of an id on each slate."""
+    repeats: list[int] = []
+    for place, fields in steps:
+        if isinstance(slate := fields.get("retrieved"), list):
+            firsts: dict[str, Any] = {}
+            for item in slate:
+                firsts.setdefault(str(item.get("id") if isinstance(item, dict) else item), item)
+            repeats += [place] * (len(slate) - len(firsts))
+            fields["retrieved"] = list(firsts.values())
+        yield place, fields
+    if repeats:
+        cause = f"an id is on the slate again. Such slots ({len(repeats):,} in all) are left out."
+        warnings.warn(f"{files.place(repeats[0])}: {cause}", stacklevel=2)
 
 
 def _distinct(entries: Iterable[Placed]) -> Iterator[Placed]:
@@ -133,28 +156,51 @@ def _distinct(entries: Iterable[Placed]) -> Iterator[Placed]:
             yield place, fields
 
 
-def _section_rows(name: str, section: Section, paths: list[Path], files: Files) -> Iterator[Placed]:
-    rows: Iterator[Placed] = (row for path in paths for row in _file_rows(section, path, files))
+def _section_rows(
+    name: str, section: Section, paths: list[Path], files: Files, spans: dict[str, Span], names: dict[str, list[str]]
+) -> Iterator[Placed]:
+    rows: Iterator[Placed] = (row for path in paths for row in _file_rows(section, path, paths, files))
+    if (run := section.fields.get("run")) and not run.match_case:
+        rows = _one_spelling(rows, names, files)
     if name == "entries":
-        return _distinct(rows)
+        # Among the steps' rows, one with no id stands for an empty slate.
+        return _distinct(row for row in rows if section.options.file or row[1].keys() - {"run"})
     if name == "probes":
         rows = ((place, fields | {"probe": True}) for place, fields in rows)
     if section.row_per_slot:
         rows = _grouped(rows, section, files)
+    if section.options.repeats == "merge":
+        rows = _first_of_each(rows, files)
     if "step" in section.fields or section.options.native:
         return rows
-    return _numbered(rows, bool(section.options.order))
+    return Numberer(section, files, spans).numbered(rows)
 
 
-def _records(mapping: LogMapping, main: list[Path], folder: Path, files: Files) -> Iterator[tuple[int, Record]]:
+def _needed(name: str, section: Section) -> list[str]:
+    """Return the fields that each row of a section must have."""
+    if section.options.native:
+        return []
+    named = name != "entries" and "run" in section.fields and not section.fields["run"].optional
+    return ["entry" if name == "entries" else "step", *["run"] * named]
+
+
+def _report_missing(path: Path, files: Files) -> None:
+    for (field, text), count in files.missing.items():
+        cure = f"If it is a value, give the field 'known = [\"{text}\"]'."
+        warnings.warn(f"{path}: {field} {text!r} ({count:,} in all) is read as missing. {cure}", stacklevel=2)
+
+
+def _records(
+    mapping: LogMapping, path: Path, main: list[Path], files: Files, spans: dict[str, Span], names: dict[str, list[str]]
+) -> Iterator[tuple[int, Record]]:
     runs: dict[Any, int] = {}
-    has_ids = False
+    has_ids, folder = False, path if path.is_dir() else path.parent
     for name, section in mapping.sections.items():
         paths = needed_files(folder, section.options) if section.options.file and name != "steps" else main
-        needs, held = "entry" if name == "entries" else "step", None
-        for place, fields in _section_rows(name, section, paths, files):
-            if needs not in fields and not section.options.native:
-                held = held or place  # If no row has the field, the end of the file says so more clearly.
+        needs, held = _needed(name, section), None
+        for place, fields in _section_rows(name, section, paths, files, spans, names):
+            if lacking := [need for need in needs if need not in fields]:
+                held = held or (place, lacking[0])  # If no row has the field, the end of the file says so more clearly.
                 continue
             try:
                 record = msgspec.convert(fields, Record, strict=False)
@@ -162,14 +208,16 @@ def _records(mapping: LogMapping, main: list[Path], folder: Path, files: Files) 
                 cure = " If it has another range, declare its 'scale'." if "$.score" in str(error) else ""
                 raise InputError(f"{files.place(place)}: {explain(error)}{cure}") from None
             has_ids |= record.retrieved is not None
-            runs.setdefault(record.run, place)
+            if name != "entries":
+                runs.setdefault(record.run, place)
             yield place, record
         if held:
-            raise InputError(
-                f"{files.place(held)}: the row has no {section.fields[needs].source[0]!r}. Each needs one."
-            )
+            _report_missing(path, files)
+            field = section.fields[held[1]].source[0]
+            raise InputError(f"{files.place(held[0])}: the row has no {field!r}. Each needs one.")
         if not runs:
             raise InputError(f"{main[0]}: no row of the file is a step under this mapping. Check the format.")
+    _report_missing(path, files)
     header = mapping.header if has_ids else msgspec.structs.replace(mapping.header, has_ids=False)
     if header != Record():
         yield from ((place, msgspec.structs.replace(header, run=run)) for run, place in runs.items())
@@ -185,12 +233,14 @@ def log_files(path: Path, mapping: LogMapping) -> list[Path]:
     return needed_files(path, Selection(options.file))
 
 
-def read_mapped(path: Path, mapping: LogMapping) -> list[Trace]:
-    files, folder = Files(), path if path.is_dir() else path.parent
-    main = log_files(path, mapping)
+def mapped_file(path: Path, main: list[Path], mapping: LogMapping, run_names: dict[str, list[str]]) -> LogFile:
+    """Return the log at `path`, whose steps are in `main`. `run_names` holds the spellings met in other files."""
+    files, spans, folder = Files(), dict[str, Span](), path if path.is_dir() else path.parent
     if not main[0].exists():
         raise InputError(f"{path}: No such file or directory.")
     # A file whose name is the same in every run cannot tell them apart.
     by_folder = path.is_dir() or path.name.removesuffix(".gz") in listed(mapping.sections["steps"].options.file)
     unnamed = folder.resolve().name if by_folder else path.name.partition(".")[0]
-    return assemble(_records(mapping, main, folder, files), files.sources, unnamed)
+    options, records = mapping.sections["steps"].options, _records(mapping, path, main, files, spans, run_names)
+    repeats = 1 if options.repeats == "keep" else NATIVE_REPEATS * options.native
+    return LogFile(str(path), records, files.sources, unnamed, repeats, spans)

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,6 +14,7 @@ from entrench.models.tables import CUT_OFF, column_name, read_rows
 from entrench.sim.logs.columns import FILE_LINES, name_place
 from entrench.sim.logs.lines import MAX_LINE, is_gzipped, json_lines, lines
 from entrench.sim.logs.mapping_otlp import unwrap
+from entrench.sim.logs.times import TimeColumn
 
 Row: TypeAlias = dict[str, Any]
 
@@ -68,6 +70,9 @@ class Files:
 
     def __init__(self) -> None:
         self.sources: list[str] = []
+        self.starts: dict[str, int] = {}
+        self.times: dict[tuple[int, Path], TimeColumn] = {}
+        self.missing = Counter[tuple[str, str]]()  # By field and spelling, the words taken to mean "missing".
 
     def place(self, place: int) -> str:
         return name_place(self.sources, place)
@@ -80,9 +85,10 @@ class Files:
                 unit, items = "item", list(enumerate(value, 1))  # A whole array is often on one line.
             else:
                 items = [(number, value)]
-            if (source := f"{path}, {unit}") not in self.sources:
+            if (source := f"{path}, {unit}") not in self.starts:
+                self.starts[source] = len(self.sources) * FILE_LINES
                 self.sources.append(source)
-            start = self.sources.index(source) * FILE_LINES
+            start = self.starts[source]
             for position, item in items:
                 if not isinstance(item, dict):
                     raise InputError(f"{source} {position}: a row should be a JSON object, not {item!r:.40}.")

@@ -1,32 +1,51 @@
 """The files that a mapping names, and the rows that it selects from them."""
 
+import hashlib
 import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from entrench.models.errors import InputError, suggestion
 from entrench.models.tables import has_decimal_commas
-from entrench.sim.logs.mapping import LABELS, LISTS, Field, Selection, listed
-from entrench.sim.logs.mapping_rows import MISSING, Files, Row, is_table, lookup, structure
-from entrench.sim.logs.mapping_values import Values, is_among, is_blank, label
+from entrench.sim.logs.lines import lines
+from entrench.sim.logs.mapping import LABELS, LISTS, Field, JoinOptions, Selection, listed
+from entrench.sim.logs.mapping_rows import MAX_DOCUMENT, MISSING, Files, Row, is_table, lookup, structure
+from entrench.sim.logs.mapping_values import BLANKS, Values, is_among, is_blank, label
 from entrench.sim.logs.records import explain
+from entrench.sim.logs.times import TimeColumn
 
 Placed: TypeAlias = tuple[int, dict[str, Any]]
 
 
-def _by_number(path: Path) -> list[int | str]:
-    """Sort run2 before run10."""
-    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", str(path)))]
+def _natural(path: Path) -> list[Any]:
+    """Sort "10" after "9"."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", str(path))]
+
+
+def _without_copies(paths: list[Path], by_name: bool) -> list[Path]:
+    """Leave out each file whose lines are those of another in its folder or, if `by_name`, of its unzipped self."""
+    originals: dict[tuple[Path, bytes], Path] = {}
+    for path in paths:
+        digest, count = hashlib.sha256(), 0
+        for _, line in lines(path, MAX_DOCUMENT):
+            digest.update(line.strip())
+            count += 1
+        # Files of a single line can be equal by chance.
+        among = path.with_name(path.name.removesuffix(".gz")) if by_name or count < 2 else path.parent
+        if (original := originals.setdefault((among, digest.digest()), path)) != path:
+            warnings.warn(f"{path}: its {count:,} lines are a copy of {original}, and are counted once.", stacklevel=2)
+    return list(originals.values())
 
 
 def _find(folder: Path, patterns: str | list[str]) -> list[Path]:
-    """Return the files that the first pattern to match any does. A file can have been gzipped since."""
-    for pattern in (Path(name + ending) for name in listed(patterns) for ending in ("", ".gz")):
-        if found := sorted(
-            Path(pattern.anchor or folder).glob(str(pattern.relative_to(pattern.anchor))), key=_by_number
-        ):
+    """Return the files that the first pattern to match any does. Some can have been gzipped since."""
+    for name in listed(patterns):
+        anchor = Path(name).anchor
+        globs = (Path(anchor or folder).glob(name.removeprefix(anchor) + ending) for ending in ("", ".gz"))
+        if found := sorted({path for paths in globs for path in paths}, key=_natural):
             return found
     return []
 
@@ -34,7 +53,9 @@ def _find(folder: Path, patterns: str | list[str]) -> list[Path]:
 def needed_files(folder: Path, options: Selection) -> list[Path]:
     if not (found := _find(folder, options.file)) and not options.optional:
         raise InputError(f"{folder}: there is no {' or '.join(listed(options.file))} here, which the mapping needs.")
-    return found
+    # A judge can say the same of each pass over a benchmark.
+    passes = isinstance(options, JoinOptions) and options.in_order
+    return _without_copies(found, by_name=passes) if len(found) > 1 else found
 
 
 def _first(row: Row, paths: str | list[str]) -> Any:
@@ -53,14 +74,21 @@ def _matches(value: Any, wanted: Any) -> bool:
 
 
 class Source:
-    """The rows that a section or a join selects from one file."""
+    """The rows that a section or a join selects from one file. `siblings` are all the files that it reads."""
 
     def __init__(
-        self, files: Files, path: Path, options: Selection, fields: list[tuple[str, Field]], keys: list[str]
+        self,
+        files: Files,
+        path: Path,
+        options: Selection,
+        fields: list[tuple[str, Field]],
+        keys: list[str],
+        siblings: Sequence[Path] = (),
     ) -> None:
+        self.siblings = siblings or [path]
         self.files, self.path, self.options, self.fields = files, path, options, fields
         self.columns = [*(source for _, field in fields for source in field.source), *keys]
-        self.values = Values(cache(self._decimal_commas))
+        self.values = Values(cache(self._decimal_commas), self._times, files.missing)
         self.place, self.count = 0, 0
         self.names: list[str] = []
 
@@ -68,6 +96,18 @@ class Source:
         numeric = [path for name, field in self.fields if name not in LABELS + LISTS for path in field.source]
         cells = (lookup(row, path) for _, row in self._file() for path in numeric)
         return is_table(self.path) and has_decimal_commas(cell for cell in cells if isinstance(cell, str))
+
+    def _times(self, field: Field) -> TimeColumn:
+        if (key := (id(field), self.siblings[0])) not in self.files.times:
+            self.files.times[key] = TimeColumn(partial(self._texts, field), field.day_first, field.unit)
+        return self.files.times[key]
+
+    def _texts(self, field: Field) -> Iterator[str]:
+        names = [name for source in field.source for name in source.split("|")]
+        for path in self.siblings:
+            for row in Source(self.files, path, self.options, [], self.columns).rows():
+                texts = (label(value) for name in names if not is_blank(value := lookup(row, name)))
+                yield from (text for text in texts if text.lower() not in BLANKS)
 
     def error(self, error: Exception) -> InputError:
         return (

@@ -2,15 +2,18 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from entrench.models.tables import GROUPED, read_number
 from entrench.sim.logs.mapping import FLAGS, LABELS, LISTS, Field
 from entrench.sim.logs.mapping_rows import MISSING, Row, lookup, structure
-from entrench.sim.logs.records import NO_TIME, seconds
+from entrench.sim.logs.times import NO_TIME, TimeColumn, is_date
 
-BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>"}
+BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "n.a.", "nat", "nil", "(null)", "<null>", "\\n"}
+BLANKS |= {"undefined", "unknown", "missing", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+IDS = ("id", "entry", "written", "retrieved")
 TRUE = {"true", "yes", "y", "t", "1"}
 FALSE = {"false", "no", "n", "f", "0"}
 OWN_WORDS = {
@@ -41,11 +44,25 @@ def is_blank(value: Any) -> bool:
     return value is None or value is MISSING or value != value or (isinstance(value, str) and not value.strip())
 
 
+def _means_missing(name: str, field: Field, value: Any) -> bool:
+    """Tell whether a value is a word for "missing" that the mapping does not use as a value."""
+    if not (isinstance(value, str) and (text := value.strip().lower()) and text in BLANKS) or field.equals is not None:
+        return False
+    baseline = name == "run" and text == "none"  # The usual name of a run with no memory.
+    return not (baseline or is_among(text, [*field.known, *(field.true or ()), *(field.false or ())]))
+
+
 class Values:
     """Reads the fields of one file's rows, and remembers which of them it has met."""
 
-    def __init__(self, decimal_commas: Callable[[], bool]) -> None:
-        self.decimal_commas = decimal_commas
+    def __init__(
+        self,
+        decimal_commas: Callable[[], bool],
+        times: Callable[[Field], TimeColumn],
+        missing: Counter[tuple[str, str]],
+    ) -> None:
+        self.decimal_commas, self.times, self.missing = decimal_commas, times, missing
+        self.second_ids: dict[tuple[str, str], str] = {}
         self.met: set[str] = set()
 
     def read(self, row: Row, fields: dict[str, Field]) -> dict[str, Any]:
@@ -56,9 +73,11 @@ class Values:
             for source in field.source:
                 if (found := lookup(row, source)) is not MISSING:
                     self.met.add(source)
-                    if not is_blank(value := found):
+                    if not (is_blank(value := found) or _means_missing(name, field, value)):
                         break
             try:
+                if name in IDS and len(field.source) > 1 and not field.fallback:
+                    self._refuse_two_part_id(field.source[field.source.index(source) + 1 :], value, row)
                 value = self._convert(name, field, value, row)
             except ValueError as error:
                 raise ValueError(f"{source} {value!r:.40} {error}") from None
@@ -66,12 +85,32 @@ class Values:
                 known[name] = value
         return known
 
+    def _refuse_two_part_id(self, others: list[str], value: Any, row: Row) -> None:
+        """A list of names is easily taken for an id in several parts, of which only the first would be read."""
+        for other in others if not isinstance(value, list | dict) else ():
+            if is_blank(second := lookup(row, other)):
+                continue
+            if self.second_ids.setdefault((other, str(value)), str(second)) != str(second):
+                raise ValueError(
+                    f"comes with several values of {other!r}. Of a list of names only the first with a value is used, "
+                    "so an id cannot be made of two fields. Join them in the log, or give 'fallback = true'"
+                )
+
+    def _is_missing(self, name: str, field: Field, value: Any) -> bool:
+        """Tell whether a value means "missing", and count it where it could have been meant as a value."""
+        missing = _means_missing(name, field, value)
+        if missing and (name in LABELS + LISTS or (field.true is None) != (field.false is None)):
+            self.missing[field.source[0], value.strip()] += 1
+        return missing
+
     def _convert(self, name: str, field: Field, value: Any, row: Row) -> Any:
-        if name in LISTS and value == "":
+        if field.unknown and is_among(value, field.unknown):
+            return [] if name == "retrieved" and value == "" else None
+        if (name in LISTS and value == "") or self._is_missing(name, field, value):
             return [] if name == "retrieved" else None
         if field.equals is not None and value == "":
             return False  # No answer is a wrong one.
-        if is_blank(value) or (field.unknown and is_among(value, field.unknown)):
+        if is_blank(value):
             return None
         if name in LABELS:
             return label(value)
@@ -79,18 +118,22 @@ class Values:
             return self._equals(field, value, lookup(row, field.equals))
         if field.true is not None or field.false is not None:
             return self._listed_flag(field, value)
-        if isinstance(value, str) and value.strip().lower() in BLANKS:
-            return None
         if name in LISTS:
             return self._list(name, field, value)
         if name == "time":
-            try:
-                return seconds(str(value).replace(",", "."))
-            except ValueError:
-                raise ValueError(NO_TIME) from None
+            return self._time(field, label(value))
         if name in FLAGS and field.at_least is None and field.at_most is None:
             return self._flag(name, value)
         return self._rating(name, field, self.number(value))
+
+    def _time(self, field: Field, text: str) -> float:
+        if is_date(text):
+            return self.times(field).date(text)
+        try:
+            number = self.number(text)
+        except ValueError as error:
+            raise (error if GROUPED.fullmatch(text) else ValueError(NO_TIME)) from None
+        return self.times(field).number(number)
 
     def number(self, value: Any) -> float:
         if isinstance(value, list | dict):
@@ -149,4 +192,5 @@ class Values:
             return [item if isinstance(item, float) else self.number(item) for item in items]
         if any(map(is_blank, items)):
             raise ValueError("has an empty item")
-        return [item if isinstance(item, dict | list) else label(item) for item in items]
+        kept = (item for item in items if not self._is_missing(name, field, item))
+        return [item if isinstance(item, dict | list) else label(item) for item in kept]

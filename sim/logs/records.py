@@ -1,21 +1,15 @@
 """One line of the native trace format, as a typed record. Decoding into it checks every type and range."""
 
-import re
-from datetime import UTC, datetime
-from math import isfinite
 from typing import Annotated, Any, TypeAlias, get_args
 
-import pandas as pd
 from msgspec import Meta, Struct
 
 from entrench.models.scenario import build, flatten, stated
 from entrench.models.schema import Origin
+from entrench.sim.logs.times import seconds
 
 VERDICTS = ("pass", "fail", "unresolved", "error")
 HEADER_FIELDS = ("run", "model", "condition", "settings", "has_ids", "full_injection", "bank_known")
-NO_TIME = "is neither a number of seconds nor of the form 2025-01-31T14:05:00"
-# The year comes first or the month has a name, so the day cannot be taken for the month.
-_UNAMBIGUOUS_DATE = re.compile(r"\d{4}[/.]\d\d?[/.]\d|(\d\d?[ -][a-z]{3,9}|[a-z]{3,9} \d\d?)\W+\d{4}", re.IGNORECASE)
 ORIGINS: tuple[str, ...] = get_args(Origin)
 
 Label: TypeAlias = int | str
@@ -74,21 +68,6 @@ class Record(Struct, omit_defaults=True, gc=False):
 def explain(error: Exception) -> str:
     """Return the message of a failed decoding or check as a sentence."""
     return str(error).replace("$.", "").replace("`", "'").removesuffix(".") + "."
-
-
-def seconds(time: float | str) -> float:
-    """Read a number of seconds, or a date and time as seconds since 1970. One with no zone is in UTC."""
-    try:
-        if isfinite(number := float(time)):
-            return number
-    except ValueError:
-        pass
-    text = str(time).strip()
-    try:
-        moment = pd.Timestamp(text) if _UNAMBIGUOUS_DATE.match(text) else datetime.fromisoformat(text)
-    except ValueError:
-        raise ValueError(f"the time {time!r:.40} {NO_TIME}.") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def _word(given: str, name: str, known: tuple[str, ...]) -> str | None:

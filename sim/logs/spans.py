@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from entrench.models.tables import column_name
 from entrench.sim.logs.mapping_rows import Row, lookup, structure
 from entrench.sim.logs.mapping_values import is_blank, label, word
-from entrench.sim.logs.records import seconds
+from entrench.sim.logs.times import seconds
 
 SpanId: TypeAlias = tuple[str, str]  # The ids of a trace and of a span in it. With no span, it is the whole trace.
 

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 from entrench.models.errors import InputError
-from entrench.sim.logs import assembly as trace_assembly
+from entrench.sim.logs import columns as trace_columns
 from entrench.sim.logs import lines as trace_lines
-from entrench.sim.logs.records import seconds
+from entrench.sim.logs.times import seconds
 from entrench.sim.trace_reader import read_traces
 from entrench.sim.trace_writer import write_traces
 
@@ -98,7 +98,7 @@ def test_families_that_differ_in_letter_case_are_one(read):
 
 def test_the_size_of_a_block_does_not_matter(read, monkeypatch):
     whole = read(TEXT + RICH)
-    monkeypatch.setattr(trace_assembly, "BLOCK", 1)
+    monkeypatch.setattr(trace_columns, "BLOCK", 1)
     assert_same(read(TEXT + RICH), whole)
 
 
@@ -130,11 +130,12 @@ def test_interleaved_runs_are_sorted_out(read):
     assert_same(sorted(read("\n".join(lines)), key=lambda trace: trace.run), tidy)
 
 
-def test_runs_of_one_name_in_two_files_stay_apart_even_when_written_together(read, tmp_path):
-    read(TEXT, "one.jsonl"), read(gzip.compress(TEXT.encode()), "two.jsonl.gz")
-    one, two = read_traces([tmp_path / "one.jsonl", tmp_path / "two.jsonl.gz"])
+def test_runs_of_one_name_over_the_same_steps_stay_apart_even_when_written_together(read, tmp_path):
+    read(TEXT, "one.jsonl"), read(gzip.compress(TEXT.replace("0.9", "0.1").encode()), "two.jsonl.gz")
+    with pytest.warns(UserWarning, match="counted as separate runs"):
+        one, two = read_traces([tmp_path / "one.jsonl", tmp_path / "two.jsonl.gz"])
     write_traces([one, two], tmp_path / "both.jsonl")
-    assert_same(read_traces(tmp_path / "both.jsonl"), [one, replace(one, run="a#2")])
+    assert_same(read_traces(tmp_path / "both.jsonl"), [one, replace(two, run="a#2")])
     with pytest.raises(InputError, match="given twice"):
         read_traces([tmp_path / "one.jsonl"] * 2)
 
