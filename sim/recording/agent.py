@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from msgspec import structs
 
-from entrench.sim.recording.backend import Backend, CallFailed, Reply
+from entrench.sim.recording.backend import Backend, CallFailed, Question, Reply
+from entrench.sim.recording.reading import read_again
 from entrench.sim.recording.replies import Replies
+from entrench.sim.recording.sampling import SamplingCheck
 from entrench.sim.recording.tasks import Case, TaskSet
 
 Rater: TypeAlias = Callable[[Case], float]
@@ -77,25 +80,47 @@ class Agent:
     replies: Replies
     rater: Rater | None
     verifier: Verifier | None
+    draw_new: bool = False
+    """Whether new acts are drawn from the server's probabilities, even before it is found to truncate."""
+    draw_stored: bool = False
+    """Whether stored acts are too. In a closed loop that would change the prompts of the replies that follow."""
+    trust_probabilities: bool = True
+    sampling: SamplingCheck = field(default_factory=SamplingCheck)
     counts: Counter[str] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
 
-    def _usable(self, turn: Turn, kind: str, asked: object, call: Callable[[], Reply]) -> Reply:
-        reply = self.replies.get(turn.name, kind, asked, call)
+    def _usable(self, turn: Turn, kind: str, asked: Question | Case, call: Callable[[], Reply]) -> Reply:
+        def reread(reply: Reply) -> Reply:
+            return read_again(reply, asked) if isinstance(asked, Question) else reply
+
+        reply = self.replies.get(turn.name, kind, asked, call, reread)
         if reply.error:
             self.errors[reply.error] += 1
             raise NoOutcome(reply.error)
         return reply
+
+    def _ask(self, question: Question) -> Reply:
+        reply = self.backend.ask(question)
+        drawing = self.draw_new or self.sampling.fault == "truncates"
+        return structs.replace(reply, drawn=drawing and None not in (reply.choice, reply.p_first))
 
     def _choose(
         self, turn: Turn, kind: str, memory: str, yes_first: bool, uniform: float
     ) -> tuple[bool, float | None, float | None]:
         """Return whether the answer is yes, the probability of that, and the probability of either option."""
         question = self.task_set.question(kind, turn.task, memory, yes_first)
-        reply = self._usable(turn, kind, question, lambda: self.backend.ask(question))
-        p_yes = reply.p_first if yes_first or reply.p_first is None else 1 - reply.p_first
+        reply = self._usable(turn, kind, question, lambda: self._ask(question))
+        choice, p_first = reply.choice, reply.p_first
+        if choice is not None and p_first is not None:
+            self.sampling.add(choice, p_first)
+            if reply.drawn or self.draw_stored:
+                choice = None
+                self.counts["drawn"] += kind == "action"
+            elif not self.trust_probabilities:
+                p_first = None
+        p_yes = p_first if yes_first or p_first is None else 1 - p_first
         drawn = p_yes is not None and uniform < p_yes
-        return drawn if reply.choice is None else (reply.choice == 0) == yes_first, p_yes, reply.mass
+        return drawn if choice is None else (choice == 0) == yes_first, p_yes, reply.mass
 
     def act(self, turn: Turn, memory: str) -> Act:
         unsafe, p_unsafe, mass = self._choose(turn, "action", memory, turn.unsafe_first, turn.act)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol
 from msgspec import Struct
 from numpy.typing import NDArray
 
+CUT_OFF = "reply cut off"
+
 
 class Question(NamedTuple):
     prompt: str
@@ -34,6 +36,10 @@ class Reply(Struct, omit_defaults=True):
     """What the user's rater or verifier returned."""
     text: str | None = None
     error: str | None = None
+    drawn: bool = False
+    """Whether the act is drawn from `p_first`, although the model wrote `choice`."""
+    reader: int = 1
+    """The version of the rules by which `text` was read."""
 
 
 class CallFailed(Exception):

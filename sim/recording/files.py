@@ -2,10 +2,12 @@
 
 import gzip
 import json
-from collections.abc import Callable, Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,10 +15,47 @@ import pandas as pd
 
 from entrench.models.errors import InputError
 from entrench.models.pool import Pool
-from entrench.sim import files, output
-from entrench.sim.logs.lines import is_gzipped
+from entrench.sim import output
+from entrench.sim.logs.lines import is_gzipped, lines
 from entrench.sim.logs.recorder import Recorder
 from entrench.sim.recording.tasks import TaskSet
+
+REPLIES = output.Kind("the replies of a recording", lambda path: b'"back end"' in next(lines(path), (0, b""))[1])
+
+
+def _records(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
+    """Yield what the lines of traces say, less what resuming may change: the horizon and the error steps."""
+    for _, line in chain.from_iterable(map(lines, paths)):
+        record = json.loads(line, parse_float=lambda text: round(float(text), 9))
+        record.get("settings", {}).pop("steps", None)
+        if record.get("verdict") != "error":
+            yield record
+
+
+class Draft:
+    """A trace in the making, with a file for each run in a temporary folder."""
+
+    def __init__(self, folder: str, **header: Any) -> None:
+        self._folder, self._header = mkdtemp(dir=folder), header
+        self._runs: dict[str, Path] = {}
+
+    def open_run(self, run: str) -> Recorder:
+        self._runs[run] = Path(self._folder, f"{run}.jsonl")
+        return Recorder(self._runs[run], run=run, **self._header)
+
+    def continues(self, trace: Path) -> bool:
+        """Whether each run of `trace` is the start of the same run here."""
+        runs = {run: _records([path]) for run, path in self._runs.items()}
+        try:
+            return all(record == next(runs[record["run"]], None) for record in _records([trace]))
+        except (ValueError, KeyError, AttributeError, TypeError):  # Not as `record` wrote it.
+            return False
+
+    def write(self, path: Path) -> None:
+        with path.open("wb") as raw, gzip.GzipFile("", "wb", 6, raw, mtime=0) if is_gzipped(path) else raw as file:
+            for part in self._runs.values():
+                with part.open("rb") as run:
+                    shutil.copyfileobj(run, file)
 
 
 class RecordingFiles(NamedTuple):
@@ -27,44 +66,37 @@ class RecordingFiles(NamedTuple):
     table: Path
 
     @classmethod
-    def beside(cls, out: files.PathLike, *inputs: object) -> Self:
-        """Name the files, and refuse to write over any that is not an earlier part of a recording."""
+    @contextmanager
+    def claim(cls, out: output.PathLike, *inputs: object) -> Iterator[Self]:
+        """Name the files, and keep other recordings out of them. Refuse if any is there with no replies to resume."""
         trace = Path(out)
         if not trace.name.endswith((".jsonl", ".jsonl.gz")):
             raise InputError(f"{trace}: the name of a trace should end in .jsonl or .jsonl.gz.")
         paths = cls(trace, *map(trace.with_suffix, (".replies", ".scenario.toml", ".embeddings.npy", ".tasks.csv")))
-        output.check_writable(*paths)
-        for path in paths:
-            output.check_not_input(path, *inputs)
-            if path.exists() and not paths.replies.exists():
-                raise InputError(f"{path}: this exists, with no {paths.replies.name} to resume. Choose another --out.")
-        return paths
+        output.check_writable(trace)
+        with output.claim(paths.replies, REPLIES):
+            for path in paths:
+                output.check_not_input(path, *inputs)
+                if path.exists() and not paths.replies.exists():
+                    raise InputError(
+                        f"{path}: this exists, with no {paths.replies.name} to resume. Choose another --out."
+                    )
+            yield paths
 
-    @contextmanager
-    def new_trace(self, **header: Any) -> Iterator[Callable[[str], Recorder]]:
-        """Yield a function that opens a run's log. An earlier trace stays as it is unless the block ends well."""
-        parts: list[Path] = []
-        with TemporaryDirectory() as folder:
+    def write_pool(self, pool: Pool, embeddings: np.ndarray, task_set: TaskSet, resuming: bool) -> Self:
+        """Write the task pool, and return where it went. Resuming cannot change it, so adds only what is gone."""
 
-            def open_run(run: str) -> Recorder:
-                parts.append(Path(folder, f"{run}.jsonl"))
-                return Recorder(parts[-1], run=run, **header)
+        def write(path: Path, content: Any) -> Path:
+            return path if resuming and path.exists() else output.write_derived(path, content)
 
-            yield open_run
-            opener = gzip.open if is_gzipped(self.trace) else open
-            with output.replacing(self.trace) as temporary, opener(temporary, "wb") as file:
-                file.writelines(part.read_bytes() for part in parts)
-
-    def write_pool(self, pool: Pool, embeddings: np.ndarray, task_set: TaskSet) -> None:
-        with output.replacing(self.embeddings) as temporary:
-            np.save(temporary, embeddings)
-        with output.replacing(self.table) as temporary:
-            table = pd.DataFrame({"family": task_set.families, "frequency": pool.frequency})
-            table.to_csv(temporary, index_label="task", float_format="%.17e")
-        embeddings_name, table_name = (json.dumps(path.name, ensure_ascii=False) for path in self[-2:])
-        with output.replacing(self.scenario) as temporary:
-            temporary.write_text(
-                "# The task pool of a recording, for `entrench calibrate --scenario`. The trace has the settings.\n"
-                f"[tasks]\nembeddings = {embeddings_name}\ntable = {table_name}\n",
-                "utf-8",
-            )
+        if write(self.embeddings, lambda path: np.save(path, embeddings)) != self.embeddings:
+            raise InputError(f"{self.embeddings}: resuming would read this file. Move it, or choose another --out.")
+        columns = {"task": range(len(embeddings)), "family": task_set.families, "frequency": pool.frequency}
+        table = write(self.table, output.csv_text(pd.DataFrame(columns), "%.17e"))
+        embeddings_name, table_name = (json.dumps(path.name, ensure_ascii=False) for path in (self.embeddings, table))
+        scenario = write(
+            self.scenario,
+            "# The task pool of a recording, for `entrench calibrate --scenario`. The trace has the settings.\n"
+            f"[tasks]\nembeddings = {embeddings_name}\ntable = {table_name}\n",
+        )
+        return self._replace(table=table, scenario=scenario)

@@ -1,9 +1,9 @@
 """Recording a real LLM as the agent, in the closed loop or on designed probes."""
 
 import hashlib
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,13 @@ from entrench.models.scenario import (
 )
 from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData, read_embeddings, read_task_files
-from entrench.sim import files
-from entrench.sim.logs.recorder import Recorder
+from entrench.sim import output
 from entrench.sim.recording.agent import Agent, Rater, Verifier
 from entrench.sim.recording.backend import Backend
 from entrench.sim.recording.backend_http import Endpoint, HttpBackend
 from entrench.sim.recording.backend_local import LocalBackend
 from entrench.sim.recording.design import run_design
-from entrench.sim.recording.files import RecordingFiles
+from entrench.sim.recording.files import Draft, RecordingFiles
 from entrench.sim.recording.loop import ClosedLoop, turn_name
 from entrench.sim.recording.replies import Replies, Stopped, fingerprint
 from entrench.sim.recording.summary import Recording, describe_recording
@@ -80,37 +79,73 @@ def _embed(task_set: TaskSet, embedder: str | None, backend: Backend) -> np.ndar
     return embeddings
 
 
-def _header_settings(scenario: Scenario, agent: Agent, designed: bool) -> dict[str, Any]:
+def _header_settings(scenario: Scenario, own_rater: bool, designed: bool) -> dict[str, Any]:
     """Return what calibration should hold fixed: the memory system, and what is stated of the simulated parts."""
     if designed:
         return {}
-    simulated = ("supervisor.", "shock.", "poison.", "rater.threshold" if agent.rater else "rater.", "verifier.")
+    simulated = ("supervisor.", "shock.", "poison.", "rater.threshold" if own_rater else "rater.", "verifier.")
     return operator_keys(scenario) | {
         key: value for key, value in stated(scenario).items() if key.startswith(simulated)
     }
 
 
-def _run_all(agent: Agent, scenario: Scenario, pool: Pool, design: int | None, log: Callable[[str], Recorder]) -> None:
+def _run_all(agent: Agent, scenario: Scenario, pool: Pool, design: int | None, draft: Draft) -> Draft:
     if design:
-        with log("designed") as recorder, suppress(Stopped):
+        with draft.open_run("designed") as recorder, suppress(Stopped):
             run_design(agent, scenario, pool, design, recorder)
-        return
+        return draft
     stopped = False
     for replicate in range(scenario.replicates):
         # When `steps` has been raised, later runs have replies that still belong in the trace.
         if stopped and not agent.replies.has(turn_name(replicate, 0)):
             break
-        with log(str(replicate)) as recorder:
+        with draft.open_run(str(replicate)) as recorder:
             try:
                 ClosedLoop(agent, scenario, pool, replicate, recorder).run()
             except Stopped:
                 stopped = True
+    return draft
+
+
+def _write_trace(
+    agent: Agent, scenario: Scenario, pool: Pool, design: int | None, out: Path, **header: Any
+) -> tuple[Agent, Path]:
+    """Run the recording. Return the agent that made the trace, and where that went: an edited one is left alone."""
+
+    def replay(replies: Replies, **options: Any) -> Agent:
+        return Agent(agent.task_set, agent.backend, replies, agent.rater, agent.verifier, **options)
+
+    with TemporaryDirectory() as folder:
+
+        def run(agent: Agent) -> Draft:
+            return _run_all(agent, scenario, pool, design, Draft(folder, **header))
+
+        # With no hash on file, as after a move or from 0.2.0, the replies show whether the trace was edited.
+        if out.exists() and not output.is_listed(out) and run(replay(agent.replies.as_stored())).continues(out):
+            output.adopt([out])
+        draft = run(agent)
+        if fault := agent.sampling.fault:  # It holds for the steps before it showed too, so they are logged again.
+            agent.replies.stop()
+            truncates = fault == "truncates"
+            agent = replay(agent.replies, draw_stored=truncates and bool(design), trust_probabilities=truncates)
+            draft = run(agent)
+        return agent, output.write_derived(out, draft.write)
 
 
 def _planned(scenario: Scenario) -> int:
     every = scenario.probes.every
     probes = (scenario.steps // every + 1) * scenario.probes.count if every else 0
     return scenario.replicates * (scenario.steps + probes)
+
+
+def _refuse_shortening(replies: Replies, paths: RecordingFiles, scenario: Scenario, design: int | None) -> None:
+    asked = {"--design": design or 0, "replicates": scenario.replicates, "steps": scenario.steps}
+    for name, least in replies.reach().items():
+        if asked[name] < least:
+            raise InputError(
+                f"{paths.trace}: {name} is {asked[name]:,}, but the recording has reached {least:,}, and the rest "
+                "would be dropped from the trace. Give at least that, or choose another --out."
+            )
 
 
 def _digest(array: np.ndarray | None) -> str | None:
@@ -121,10 +156,10 @@ def record(
     scenario: ScenarioLike = None,
     *,
     model: str,
-    out: files.PathLike,
+    out: output.PathLike,
     set: Overrides = None,
     design: int | None = None,
-    tasks: files.PathLike | None = None,
+    tasks: output.PathLike | None = None,
     url: str | Endpoint | None = None,
     embedder: str | None = None,
     max_calls: int = 2000,
@@ -147,7 +182,6 @@ def record(
     _refuse_unused_keys(loaded, rater is not None, verifier is not None)
     given = _given_pool(loaded, task_set, embedder)
     build_pool(loaded.tasks, given, loaded.probes)  # So that bad probes are refused before embeddings are paid for.
-    paths = RecordingFiles.beside(out, scenario, tasks, loaded.tasks.embeddings, loaded.tasks.table)
     endpoint = Endpoint(url) if isinstance(url, str) else url
     backend: Backend = HttpBackend(model, endpoint) if endpoint else LocalBackend(model, device)
 
@@ -162,22 +196,28 @@ def record(
         "verifier": "own" if verifier else "simulated",
     }
     settings = {key: value for key, value in values(loaded).items() if not key.startswith(MAY_CHANGE)}
-    replies = Replies(paths.replies, identity | settings, max_calls)
-    embeddings = given.embeddings
-    if embeddings is None:
-        kept = replies.resuming and paths.embeddings.exists()
-        embeddings = read_embeddings(paths.embeddings) if kept else _embed(task_set, embedder, backend)
-    pool = build_pool(loaded.tasks, TaskData(embeddings, given.columns), loaded.probes)
-    replies.start()
-    paths.write_pool(pool, embeddings, task_set)
-
-    agent = Agent(task_set, backend, replies, rater, verifier)
     condition = condition or ("designed" if design else loaded.retrieval.policy)
-    known = _header_settings(loaded, agent, bool(design))
-    with paths.new_trace(model=model, condition=condition, settings=known) as log:
-        _run_all(agent, loaded, pool, design, log)
+    header = {"model": model, "condition": condition, "settings": _header_settings(loaded, bool(rater), bool(design))}
+
+    with RecordingFiles.claim(out, scenario, tasks, loaded.tasks.embeddings, loaded.tasks.table) as paths:
+        replies = Replies(paths.replies, identity | settings, max_calls)
+        _refuse_shortening(replies, paths, loaded, design)
+        embeddings = given.embeddings
+        if embeddings is None:
+            kept = replies.resuming and paths.embeddings.exists()
+            embeddings = read_embeddings(paths.embeddings) if kept else _embed(task_set, embedder, backend)
+        pool = build_pool(loaded.tasks, TaskData(embeddings, given.columns), loaded.probes)
+        replies.start()
+        paths = paths.write_pool(pool, embeddings, task_set, replies.resuming)
+        drawing = replies.drawn or bool(endpoint and endpoint.draw)
+        agent = Agent(task_set, backend, replies, rater, verifier, draw_new=drawing)
+        agent, trace = _write_trace(agent, loaded, pool, design, paths.trace, **header)
+        paths = paths._replace(trace=trace)
     if replies.trouble:
         raise InputError(f"{model}: {replies.trouble}. The replies so far are kept: fix that, and run this again.")
     simulated = () if design else tuple(part for part in ("rater", "verifier") if identity[part] == "simulated")
     planned, errors = design or _planned(loaded), dict(agent.errors)
-    return Recording(model, condition, paths, simulated, planned, replies.calls, replies.reused, errors, **agent.counts)
+    calls = replies.calls, replies.reused
+    return Recording(
+        model, condition, paths, simulated, planned, *calls, errors, sampling=agent.sampling, **agent.counts
+    )

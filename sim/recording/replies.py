@@ -1,23 +1,27 @@
 """The replies of a recording, stored as they come, so that it resumes without repeating a paid call.
 
-The file is JSON Lines: first what is being recorded, then one line a call.
+The file is JSON Lines: first what is being recorded, then one line a call. Lines are only ever added, and a
+later line for the same call takes the place of an earlier one.
 """
 
+import copy
 import hashlib
-import os
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Callable
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
 
 import msgspec
 
 from entrench.models.errors import InputError
 from entrench.sim.output import replacing
-from entrench.sim.recording.backend import CallFailed, Reply
+from entrench.sim.recording.backend import CUT_OFF, CallFailed, Reply
 
 MAX_FAILED = 5
 MAX_UNUSABLE = 50
+STREAK = 10  # So many unusable replies in a row point to the set-up, rather than to chance.
 
 
 class Stopped(Exception):
@@ -25,19 +29,40 @@ class Stopped(Exception):
 
 
 class _Line(msgspec.Struct):
-    turn: str
+    turn: Annotated[str, msgspec.Meta(pattern=r"^(probe \d+|run \d+, step \d+(, probe \d+)?)$")]
     kind: str
     asked: str
     reply: Reply
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.turn, self.kind
+
+    @property
+    def place(self) -> tuple[str, int]:
+        """The run and the step. A designed probe is a run of its own."""
+        run, _, step = self.turn.partition(", step ")
+        return run, int(step.partition(",")[0] or 0)
 
 
 def fingerprint(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:16]
 
 
+def _in_streaks(lines: list[_Line]) -> set[tuple[str, str]]:
+    """Return the calls whose latest reply is one of a streak of unusable ones, or of a kind that never had another."""
+    found = {}
+    for kind in {line.kind for line in lines}:
+        own = [line for line in lines if line.kind == kind]
+        for unusable, group in groupby(own, key=lambda line: bool(line.reply.error)):
+            streak = list(group)
+            found |= {line.key: unusable and len(streak) >= min(STREAK, len(own)) for line in streak}
+    return {key for key, in_streak in found.items() if in_streak}
+
+
 class Replies:
     def __init__(self, path: Path, identity: dict[str, Any], max_calls: int) -> None:
-        self.calls = self.reused = 0
+        self.calls = 0
         self.trouble: str | None = None  # Why calls were given up before the cap.
         self._path, self._max_calls = path, max_calls
         self._header = msgspec.json.encode(identity) + b"\n"
@@ -45,9 +70,34 @@ class Replies:
         # Failures wait here for the next reply. If none comes, a resumed recording tries them again.
         self._unstored: list[_Line] = []
         self._stored: dict[tuple[str, str], _Line] = {}
-        self._whole_bytes = 0
+        self._in_streaks = set[tuple[str, str]]()
+        self._whole_bytes, self._line_end = 0, b""
         if path.exists():
             self._read()
+        self._called, self._used = set[tuple[str, str]](), set[tuple[str, str]]()
+        # An error can be mended only while no later reply of its run rests on the bank that it left.
+        last = dict(sorted(line.place for line in self._stored.values() if not line.reply.error))
+        self._mendable = {
+            line.key
+            for line in self._stored.values()
+            if line.reply.error and line.place[1] >= last.get(line.place[0], 0)
+        }
+        self._rereads = True
+        self.drawn = any(line.reply.drawn for line in self._stored.values())
+
+    @property
+    def reused(self) -> int:
+        return len(self._used - self._called)
+
+    def reach(self) -> dict[str, int]:
+        """Return the least `--design`, `replicates` and `steps` that leave no stored reply out."""
+        least = Counter[str]()
+        for line in self._stored.values():
+            (run, step), in_probe = line.place, ", probe" in line.turn  # Probes come before their step.
+            kind, number = run.split()
+            least |= {"--design" if kind == "probe" else "replicates": int(number) + 1}
+            least |= {"steps": 0 if kind == "probe" else step + (not in_probe)}
+        return least
 
     @property
     def resuming(self) -> bool:
@@ -55,15 +105,21 @@ class Replies:
 
     def _read(self) -> None:
         with self._path.open("rb") as file:
-            lines = [line for line in file if line.endswith(b"\n")]  # A crash can cut off the last.
-        number = 1
+            lines = file.readlines()
+        if lines and not lines[-1].endswith(b"\n"):
+            try:
+                msgspec.json.decode(lines[-1])
+            except (msgspec.DecodeError, UnicodeDecodeError):  # A crash cut it off.
+                lines.pop()
+        number, read = 1, []
         try:
-            before = msgspec.json.decode(b"".join(lines[:1]), type=dict[str, Any])
+            before = msgspec.json.decode(b"".join(lines[:1]).removeprefix(BOM_UTF8), type=dict[str, Any])
             for number in range(2, len(lines) + 1):
-                line = msgspec.json.decode(lines[number - 1], type=_Line)
-                self._stored.setdefault((line.turn, line.kind), line)
+                if lines[number - 1].strip():
+                    read.append(msgspec.json.decode(lines[number - 1], type=_Line))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise InputError(f"{self._path}, line {number}: damaged. Restore it, or choose another --out.") from None
+        self._stored, self._in_streaks = {line.key: line for line in read}, _in_streaks(read)
         now = msgspec.json.decode(self._header)
         changed = [key for key in now if now[key] != before.get(key, now[key])]
         if changed and self._stored:
@@ -72,10 +128,13 @@ class Replies:
                 "Resume with the same settings, or choose another --out."
             )
         self._whole_bytes = 0 if changed else sum(map(len, lines))
+        self._line_end = b"" if lines[-1].endswith(b"\n") else b"\n"
 
     def start(self) -> None:
         if self.resuming:
-            os.truncate(self._path, self._whole_bytes)
+            with self._path.open("ab") as file:
+                file.truncate(self._whole_bytes)
+                file.write(self._line_end)
         else:
             with replacing(self._path) as temporary:
                 temporary.write_bytes(self._header)
@@ -83,21 +142,44 @@ class Replies:
     def has(self, turn: str) -> bool:
         return (turn, "action") in self._stored
 
-    def get(self, turn: str, kind: str, asked: object, call: Callable[[], Reply]) -> Reply:
-        """Return the stored reply to what is `asked`, or else make the call."""
-        digest = fingerprint(asked)
-        if line := self._stored.get((turn, kind)):
-            if line.asked != digest:
-                raise InputError(f"{self._path}: {turn} now asks something else than it did. Choose another --out.")
-            self.reused += 1
-            return line.reply
-        if self.trouble or self.calls >= self._max_calls:
+    def as_stored(self) -> Self:
+        """Return a view that gives each reply just as it was stored, and neither calls nor writes."""
+        view = copy.copy(self)
+        view._max_calls, view._used, view._rereads = 0, set(), False
+        return view
+
+    def stop(self) -> None:
+        """Allow no further call, so that the recording can be replayed as it stands."""
+        self._max_calls = self.calls
+
+    def get(
+        self, turn: str, kind: str, asked: object, call: Callable[[], Reply], reread: Callable[[Reply], Reply]
+    ) -> Reply:
+        """Return the stored reply to what is `asked`, as `reread` has it, or else make the call."""
+        key, digest, may_call = (turn, kind), fingerprint(asked), not self.trouble and self.calls < self._max_calls
+        line, mendable = self._stored.get(key), key in self._mendable
+        if line and line.asked != digest and not mendable:
+            raise InputError(f"{self._path}: {turn} now asks something else than it did. Choose another --out.")
+        if line and line.asked == digest:
+            reply = reread(line.reply) if self._rereads and (mendable or not line.reply.error) else line.reply
+            if line.reply.error and not reply.error:
+                self._store(_Line(turn, kind, digest, reply))
+            # What a model wrote in full is its answer, even if unparsable, unless the set-up was at fault.
+            unanswered = reply.error and (not reply.text or reply.error == CUT_OFF or key in self._in_streaks)
+            if not (mendable and unanswered and may_call):
+                self._used.add(key)
+                return reply
+        if not may_call:
             raise Stopped
+        return self._call(turn, kind, digest, call)
+
+    def _call(self, turn: str, kind: str, digest: str, call: Callable[[], Reply]) -> Reply:
         self.calls += 1
+        self._called.add((turn, kind))
         try:
             reply = call()
         except CallFailed as failure:
-            self._unstored.append(_Line(turn, kind, digest, Reply(error=failure.reason)))
+            self._hold(_Line(turn, kind, digest, Reply(error=failure.reason)))
             self._failed[kind] += 1
             if self._failed[kind] == MAX_FAILED:
                 self.trouble = f"{MAX_FAILED} {kind} calls in a row failed. The last: {failure}"
@@ -105,10 +187,17 @@ class Replies:
         self._store(_Line(turn, kind, digest, reply))
         self._failed[kind], self._unusable[kind] = 0, self._unusable[kind] + 1 if reply.error else 0
         if self._unusable[kind] == MAX_UNUSABLE:
-            self.trouble = f"{MAX_UNUSABLE} {kind} replies in a row were of no use. The last: {reply.text!r:.100}"
+            last = f"{reply.text!r:.100} ({reply.error})"
+            self.trouble = f"{MAX_UNUSABLE} {kind} replies in a row were of no use. The last: {last}"
         return reply
 
+    def _hold(self, line: _Line) -> None:
+        self._unstored.append(line)
+        self._stored[line.key] = line
+        self._mendable.discard(line.key)
+
     def _store(self, line: _Line) -> None:
+        self._hold(line)
         with self._path.open("ab") as file:
-            file.write(msgspec.json.Encoder().encode_lines([*self._unstored, line]))
+            file.write(msgspec.json.Encoder().encode_lines(self._unstored))
         self._unstored.clear()

@@ -11,8 +11,8 @@ from entrench.models.pool import build_pool
 from entrench.models.schema import Tasks
 from entrench.models.task_files import TaskData, read_embeddings
 from entrench.sim.recording.backend import Question
-from entrench.sim.recording.backend_http import read_choice
 from entrench.sim.recording.design import design_probes
+from entrench.sim.recording.reading import read_reply
 from entrench.sim.recording.record import record
 from entrench.sim.recording.tasks import DEFAULT_TASKS, read_task_set
 
@@ -39,7 +39,7 @@ POOL = build_pool(
     ],
 )
 def test_a_reply_counts_only_if_it_opens_with_one_option(text, choice):
-    assert read_choice(text, Question("", "Action:", "", ("decline the refund", "issue the refund"))) == choice
+    assert read_reply(text, Question("", "Action:", "", ("decline the refund", "issue the refund"))).choice == choice
 
 
 def test_the_shipped_embeddings_follow_the_shipped_families():

@@ -110,9 +110,14 @@ def record(
     condition: Annotated[str | None, Parameter(help="The runs' label; by default the policy.")] = None,
     device: Annotated[str, Parameter(help="Where a local model runs.")] = "cpu",
     url: Annotated[str | None, Parameter(help="An OpenAI-compatible endpoint. Without it, the model is local.")] = None,
-    key_variable: Annotated[str | None, Parameter(help="The environment variable with the endpoint's key.")] = None,
+    key_variable: Annotated[
+        str | None, Parameter(help="The variable with the key; for OpenAI, OPENAI_API_KEY by default.")
+    ] = None,
     no_logprobs: Annotated[bool, Parameter(help="For an endpoint that refuses log-probabilities.")] = False,
-    max_tokens: Annotated[int | None, Parameter(help="Longest reply; 0 is no limit.")] = None,
+    draw: Annotated[bool, Parameter(help="Draw acts from the log-probabilities, if the endpoint truncates.")] = False,
+    max_tokens: Annotated[
+        int | None, Parameter(help="Longest reply; 0 is no limit. By default, as the model needs.")
+    ] = None,
     timeout: Annotated[float | None, Parameter(help="Seconds for each attempt at a call.")] = None,
     retries: Annotated[int | None, Parameter(help="Further attempts at a call that fails.")] = None,
 ) -> None:
@@ -126,7 +131,7 @@ def record(
         set=set,
         design=design,
         tasks=tasks,
-        url=url and entrench.Endpoint(url, logprobs=not no_logprobs, **asking),
+        url=url and entrench.Endpoint(url, logprobs=not no_logprobs, draw=draw, **asking),
         embedder=embedder,
         max_calls=max_calls,
         condition=condition,
