@@ -198,6 +198,8 @@ class HttpBackend:
                     limit_name = "max_completion_tokens"
                 elif sampling:
                     sampling = {"top_p": 1} if len(sampling) > 1 else {}  # top_p alone is in OpenAI's own API.
+                elif refusal.words & {"logprobs", "top_logprobs"}:
+                    raise CallFailed(refusal.reason, f"try --no-logprobs: {refusal}") from None
                 else:
                     raise
             else:

@@ -51,7 +51,7 @@ def fingerprint(value: object) -> str:
 
 def _in_streaks(lines: list[_Line]) -> set[tuple[str, str]]:
     """Return the calls whose latest reply is one of a streak of unusable ones, or of a kind that never had another."""
-    found = {}
+    found: dict[tuple[str, str], bool] = {}
     for kind in {line.kind for line in lines}:
         own = [line for line in lines if line.kind == kind]
         for unusable, group in groupby(own, key=lambda line: bool(line.reply.error)):
@@ -83,7 +83,11 @@ class Replies:
             if line.reply.error and line.place[1] >= last.get(line.place[0], 0)
         }
         self._rereads = True
-        self.drawn = any(line.reply.drawn for line in self._stored.values())
+
+    @property
+    def drawn(self) -> bool:
+        """Whether any act so far was drawn in place of what the server wrote."""
+        return any(line.reply.drawn for line in self._stored.values())
 
     @property
     def reused(self) -> int:
