@@ -15,6 +15,7 @@ from entrench.sim.logs.mapping_source import Source, needed_files
 from entrench.sim.logs.mapping_values import is_blank, label
 from entrench.sim.logs.span_feedback import Feedback, Labels, annotations, carried
 from entrench.sim.logs.spans import Fields, Span, SpanId, Tree, is_cut, span_of
+from entrench.sim.logs.times import seconds
 
 HIDDEN = "__REDACTED__"  # What OpenInference writes in place of a text that it is told to hide.
 QUERY = ("gen_ai.retrieval.query.text", "gen_ai.memory.query.text", "input.value")
@@ -66,7 +67,7 @@ class SpanSteps:
         stores = {step.store for step in steps.values()}
         for position, row in enumerate(self.source.all_rows()):
             if step := steps.get(position):
-                own = {self.slate[0]: step.documents, "start_time": step.span.start, "query": step.query}
+                own = {self.slate[0]: step.documents, "query": step.query}
                 own["store"] = step.store if len(stores) > 1 else None
                 own |= labels.of(step.span.id)
                 for name in sorted(named):
@@ -168,7 +169,8 @@ class SpanSteps:
                 self._note(retrieval.span.place, "this retrieval (# in all) is nested with another, which is the step")
             else:
                 steps.append(retrieval)
-        self._rerank(steps)
+        if self.rerankers:
+            self._rerank(steps)
         return steps
 
     def _rerank(self, steps: list[Retrieval]) -> None:
@@ -224,4 +226,4 @@ class SpanSteps:
 
 
 def _start(retrieval: Retrieval) -> float:
-    return retrieval.span.start or 0
+    return seconds(label(retrieval.span.start or 0))

@@ -6,8 +6,7 @@ from typing import Any, TypeAlias
 
 from entrench.models.tables import column_name
 from entrench.sim.logs.mapping_rows import Row, lookup, structure
-from entrench.sim.logs.mapping_values import is_blank, label, word
-from entrench.sim.logs.times import seconds
+from entrench.sim.logs.mapping_values import is_blank, word
 
 SpanId: TypeAlias = tuple[str, str]  # The ids of a trace and of a span in it. With no span, it is the whole trace.
 
@@ -67,18 +66,8 @@ class Span:
     id: SpanId
     parent: SpanId
     kind: str
-    start: float | None
+    start: float | str | None
     failed: bool
-
-
-def _start(time: Any) -> float | None:
-    """pandas saves times as milliseconds since 1970, or finer. No span is from after the year 5000."""
-    if time is None:
-        return None
-    start = seconds(label(time).replace(",", "."))
-    while start > 1e11:
-        start /= 1000
-    return start
 
 
 def span_of(fields: Fields, place: int, position: int) -> Span:
@@ -90,7 +79,7 @@ def span_of(fields: Fields, place: int, position: int) -> Span:
         (trace, own or f"#{position}"),
         (trace, fields.id("parent_id", "parent_span_id", "parentSpanId")),
         fields.id("openinference.span.kind", "span_kind", "gen_ai.operation.name"),
-        _start(fields.get("start_time")),
+        fields.get("start_time"),
         fields.id("status.status_code", "status.code", "status_code") in _ERROR or bool(fields.get("error.type")),
     )
 

@@ -234,3 +234,9 @@ def test_evaluations_can_be_log_records_in_another_file(tmp_path, written):
     (tmp_path / "logs.jsonl").write_text(json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}))
     (tmp_path / "own.toml").write_text('base = "openinference"\nsteps.annotations = "logs.jsonl"')
     assert_labels(written(span("a", None, retriever("m")), format=tmp_path / "own.toml")[0], [1])
+
+
+def test_a_table_of_spans_with_the_day_first(tmp_path):
+    rows = [f"RETRIEVER,{day}/2026 10:00,['{day}']" for day in ("02/02", "30/01")]
+    (tmp_path / "spans.csv").write_text("\n".join(["span_kind,start_time,attributes.retrieval.documents", *rows]))
+    assert slates(read(tmp_path, "phoenix")[0]) == [["30/01"], ["02/02"]]
