@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 OUT := out
 
-.PHONY: demo test test-docs test-model lint bench docs
+.PHONY: demo test test-lowest test-docs test-model lint bench docs
 
 # From a real log to a phase diagram, in out/.
 demo: .venv/.core
@@ -14,6 +15,12 @@ demo: .venv/.core
 
 test: .venv/.test
 	$(BIN)/pytest -q -n 2
+
+# The tests at the lowest versions that pyproject.toml allows, or some of them: make test-lowest TESTS=tests/sim
+test-lowest: .venv/.lint
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[test]"
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest-kernels $(LOWEST)/bin/pytest -q -n 2 $(TESTS)
 
 # The manual's examples, `paper --quick` among them, and the notebooks.
 test-docs: .venv/.test
