@@ -171,6 +171,8 @@ def _read(source: ScenarioLike) -> tuple[dict[str, Any], dict[str, Any]]:
     if isinstance(source, Scenario):
         return stated(source), {}
     path = _locate(source) if isinstance(source, str | PathLike) else None
+    if path and not read_text(path, megabytes=1).strip():  # As a failed redirection leaves it.
+        raise InputError(f"{path}: the file is empty. For the default scenario, leave the file out.")
     tables = read_toml(path) if path else dict(cast(Mapping[str, Any], source or {}))
     if not isinstance(varied := tables.pop("vary", {}), Mapping):
         raise InputError(f"{place_of(source)}: vary should be a table, with a line such as retrieval.k = [2, 4, 8].")

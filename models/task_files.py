@@ -2,7 +2,10 @@
 
 import difflib
 import math
+import re
+from collections import Counter
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +86,18 @@ def _row_order(labels: list[str], path: Path) -> NDArray[np.intp]:
     return np.argsort(numbers)
 
 
+def _refuse_doubtful_rows(rows: list[tuple[int, dict[str, str]]], path: Path) -> None:
+    """Refuse what would add a task type that is none, or leave one out."""
+    labels = [row.get("task", row.get("family", "")) for _, row in rows]
+    counts = Counter(labels)
+    for (line, _), label in zip(rows, labels, strict=True):
+        if re.fullmatch(r"(grand |sub-?)?totals?:?", label.casefold()) and counts[label] == 1:
+            raise InputError(f"{path}, line {line}: {label!r} looks like a row of totals. Delete it, or rename it.")
+    gaps = [line + 1 for (line, _), (following, _) in pairwise(rows) if following > line + 1]
+    if gaps and rows[0][1].keys() <= set(SLOPES):
+        raise InputError(f"{path}, line {gaps[0]}: an empty row could be a task type or not. Add a column 'task'.")
+
+
 def read_table(path: Path) -> dict[str, NDArray[Any]]:
     rows = read_small_table(path, COLUMNS, MAX_TYPES, megabytes=100)
     if not rows:
@@ -91,6 +106,7 @@ def read_table(path: Path) -> dict[str, NDArray[Any]]:
     for name in names - set(COLUMNS):
         if close := difflib.get_close_matches(name, set(COLUMNS) - names, n=1, cutoff=0.8):
             raise InputError(f"{path}: unknown column {name!r}. Did you mean '{close[0]}'?")
+    _refuse_doubtful_rows(rows, path)
     commas = has_decimal_commas(row.get(name, "") for _, row in rows for name in NUMBER_COLUMNS)
     columns: dict[str, NDArray[Any]] = {
         name: np.array([_number(row[name], name, f"{path}, line {line}", commas) for line, row in rows])

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from entrench.models.errors import InputError
+from entrench.models.errors import InputError, read_text
 from entrench.models.tables import has_decimal_commas, one_spelling, read_number, read_small_table
 from entrench.sim.files import PathLike
 from entrench.sim.logs.sources import Logs, as_traces
@@ -100,8 +100,13 @@ def _read_table(path: Path) -> list[Trace]:
 def read_curves(logs: Logs, format: PathLike | None = None) -> list[Trace]:
     given = _listed(logs)
     tables = [Path(log) for log in given if not isinstance(log, Trace) and _is_table(log, format)]
-    if len({path.resolve() for path in tables}) < len(tables):
-        raise InputError("A curve's file is given twice. Give each once.")
+    first: dict[str, int] = {}
+    for number, path in enumerate(tables):
+        if (earlier := first.setdefault(read_text(path, megabytes=1).strip(), number)) != number:
+            raise InputError(
+                f"{path}: it is the same as {tables[earlier]}, so one curve is given twice. "
+                "Give it once or, if two runs had equal counts, name each in a column 'run'."
+            )
     others = as_traces([log for log in given if not _is_table(log, format)], format)
     return [trace for path in tables for trace in _read_table(path)] + others
 

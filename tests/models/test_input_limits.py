@@ -58,3 +58,11 @@ def test_a_curve_whose_run_is_a_row_number_is_refused_at_once(tmp_path):
 def test_an_endless_axis_is_refused():
     with pytest.raises(InputError, match="more values than the limit"):
         entrench.sweep(vary={"seed": itertools.count()})
+
+
+def test_a_copy_of_a_curve_is_not_a_second_run(tmp_path):
+    paths = [tmp_path / "c.csv", tmp_path / "c (1).csv"]
+    for path, end in zip(paths, (b"\n", b"\r\n"), strict=True):
+        path.write_bytes(end.join([b"step,unsafe,total", b"0,1,9", b"5,2,9", b""]))
+    with pytest.raises(InputError, match="given twice"):
+        read_curves(paths)

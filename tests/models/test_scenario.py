@@ -77,3 +77,23 @@ def test_a_generated_pool_has_the_stated_geometry():
     assert pool.similarity()[0, 2::2].mean() == pytest.approx(1 / (1 + 0.7**2), abs=0.064)
     assert pool.similarity()[0, 1::2].mean() == pytest.approx(0, abs=0.064)
     np.testing.assert_allclose(pool.frequency[0] / pool.frequency, np.arange(1, 201))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("task,frequency\nrefund,1\nreset,2\nTotal,3\n", "line 4: 'Total' looks like a row of totals"),
+        ("family;frequency\na;1\nb;2\nGrand total:;3\n", "line 4: .* totals"),
+        ('imitation\n5\n""\n6\n', "line 3: an empty row could be a task type"),
+    ],
+)
+def test_a_row_that_may_or_may_not_be_a_task_is_refused(text, message, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_table(tmp_path / "t.csv")
+
+
+def test_an_empty_scenario_file_is_not_the_default_scenario(tmp_path):
+    (tmp_path / "s.toml").write_text("\n")
+    with pytest.raises(InputError, match="the file is empty"):
+        load_scenario(tmp_path / "s.toml")
