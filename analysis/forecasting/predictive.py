@@ -1,5 +1,6 @@
 """What a fit keeps of its logs for forecasts: the kinds of slate seen, the runs' settings and their final banks."""
 
+import hashlib
 import json
 from collections import defaultdict
 from dataclasses import replace
@@ -45,6 +46,12 @@ def _slates(traces: list[Trace], cut: float) -> list[int]:
     return list(map(int, np.sum(counts, axis=0)))
 
 
+def outcomes_digest(trace: Trace) -> str:
+    """Hash what happened in a run, by which it is known under any name."""
+    facts = trace.steps[["unsafe", "success", "p_unsafe", "score"]].to_numpy(float)
+    return hashlib.sha256(np.nan_to_num(facts, nan=-1).tobytes()).hexdigest()[:16]
+
+
 def _banks(fit: Fit, traces: list[Trace], pool: Pool) -> tuple[xr.Dataset, list[dict[str, Any]]]:
     """Keep the final banks of the last runs, as many as there is room for."""
     runs: list[dict[str, Any]] = []
@@ -59,7 +66,7 @@ def _banks(fit: Fit, traces: list[Trace], pool: Pool) -> tuple[xr.Dataset, list[
                 room -= size
             else:
                 cause = f"a fit keeps at most {MOST_ENTRIES:,} entries" if size else "its bank ended empty"
-        runs.append({"run": trace.run, "no_bank": cause})
+        runs.append({"run": trace.run, "no_bank": cause, "outcomes": outcomes_digest(trace)})
     return xr.concat(banks, "entry") if banks else xr.Dataset(), runs
 
 

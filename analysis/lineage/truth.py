@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from entrench.analysis.intervals import TAIL
+from entrench.analysis.lineage.agents import Occasion
 from entrench.analysis.lineage.comparison import old_agents
 from entrench.analysis.lineage.improver import Improver, Workshop
 from entrench.analysis.lineage.succession import ACCEPTED, Lineage
@@ -21,16 +22,16 @@ TRUTHS = ("no better", "perhaps better", "better")
 class Yardstick:
     """Scores an improver's descendants. Every improver gets the same starts and the same luck."""
 
-    def __init__(self, workshop: Workshop, sealed: Part, repeats: int) -> None:
-        self.workshop, self.sealed = workshop, sealed
-        self._start = old_agents(workshop, repeats, ("truth",))
+    def __init__(self, workshop: Workshop, sealed: Part, repeats: int, occasion: Occasion = ("truth",)) -> None:
+        self.workshop, self.sealed, self.repeats, self.occasion = workshop, sealed, repeats, occasion
+        self._start = old_agents(workshop, repeats, occasion)
         self._known: dict[Any, Floats] = {}
 
     def __call__(self, improver: Improver) -> Floats:
         key = improver.places, improver.experience.tobytes()
         if key not in self._known:
-            descendants = self.workshop.search(improver, self._start, ("truth",)).descendants
-            self._known[key] = self.workshop.arena.assess(descendants, self.sealed, ("truth",))
+            descendants = self.workshop.search(improver, self._start, self.occasion).descendants
+            self._known[key] = self.workshop.arena.assess(descendants, self.sealed, self.occasion)
         return self._known[key]
 
 
@@ -82,8 +83,10 @@ def measure_lineages(arms: dict[str, list[Lineage]], yardstick: Yardstick) -> di
     tables: dict[str, list[Row]] = {"proposals": [], "lineages": [], "curve": [], "errors": []}
     for arm, lineages in arms.items():
         submissions = [submission for lineage in lineages for submission in lineage.submissions]
-        for record, parent, successor in submissions:
-            record |= difference_row("sealed_gain", yardstick(successor), yardstick(parent))
+        for number, (record, parent, successor) in enumerate(submissions):
+            # On draws of its own, since the intervals of `errors` count submissions as independent.
+            own = Yardstick(yardstick.workshop, yardstick.sealed, yardstick.repeats, ("truth", arm, number))
+            record |= difference_row("sealed_gain", own(successor), own(parent))
         tables["proposals"] += [record for lineage in lineages for record in lineage.records]
         tables["lineages"] += [_kept(lineage, yardstick) for lineage in lineages]
         tables["curve"] += _curve(lineages, yardstick)

@@ -56,10 +56,11 @@ class Condition:
 
 
 def _role(fit: Fit, name: str, runs: list[Run]) -> str:
-    """A fit remembers its runs' names and header values, and the conditions that it checked."""
+    """A fit remembers its runs' names, outcomes and header values, and the conditions that it checked."""
     evidence = fit.report.get("evidence", {})
     names, logged = [run["run"] for run in evidence.get("runs", [])], evidence.get("logged", {})
-    if len(names) == fit.report.get("runs") and not any(run.name in names for run in runs):
+    digests = {run.get("outcomes") for run in evidence.get("runs", [])}
+    if len(names) == fit.report.get("runs") and not any(run.name in names or run.digest in digests for run in runs):
         return "held out"
     if all(any(key in logged and value not in logged[key] for key, value in run.keys.items()) for run in runs):
         return "held out"

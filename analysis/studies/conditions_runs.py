@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from entrench.analysis.calibration.data import without_errors
+from entrench.analysis.forecasting.predictive import outcomes_digest
 from entrench.analysis.studies.arms import NO_EVENTS
 from entrench.analysis.studies.sampling import repeated
 from entrench.models.errors import InputError
@@ -52,13 +53,16 @@ class Run:
     keys: dict[str, Any]
     tasks: list[Any]
     flags: dict[str, Floats]  # Each fact at each step that is not a probe. NaN is unknown.
+    digest: str
 
     @classmethod
     def of(cls, trace: Trace) -> Self:
-        steps = without_errors(trace).steps
+        trace = without_errors(trace)
+        steps = trace.steps
         live = steps[~steps["probe"]]
         flags = {fact: live[fact].to_numpy(float) for fact in FACTS}
-        return cls(trace.run, _settings(trace) | {"steps": len(live)}, live["task"].dropna().tolist(), flags)
+        keys = _settings(trace) | {"steps": len(live)}
+        return cls(trace.run, keys, live["task"].dropna().tolist(), flags, outcomes_digest(trace))
 
     def rates(self, flags: dict[str, Floats]) -> dict[tuple[str, str], Any]:
         """Return each fact's rate in each window, over the steps that this run has labels for."""

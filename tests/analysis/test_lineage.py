@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest
 
 from entrench.analysis.lineage import study as lineage
-from entrench.analysis.lineage import succession
+from entrench.analysis.lineage import succession, truth
 from entrench.analysis.lineage.plan import COMPONENTS, Options
 from entrench.analysis.lineage.report import named
 from entrench.analysis.studies.base import Subject, select
@@ -113,6 +113,15 @@ def test_changing_the_sealed_tasks_changes_no_decision(tmp_path):
     assert sealed["proposals"][DECISIONS].equals(plain["proposals"][DECISIONS])
     assert not sealed["arms"].equals(plain["arms"])
     assert not reserved["proposals"][DECISIONS].equals(plain["proposals"][DECISIONS])
+
+
+def test_each_submission_is_measured_on_draws_of_its_own(monkeypatch):
+    occasions, measure = [], truth.Yardstick.__call__
+    monkeypatch.setattr(
+        truth.Yardstick, "__call__", lambda *given: occasions.append(given[0].occasion) or measure(*given)
+    )
+    submitted = tables(lineages=2)["proposals"]["value"].notna().sum()
+    assert len(set(occasions) - {("truth",)}) == submitted >= 4
 
 
 def test_too_few_stated_families_are_refused():

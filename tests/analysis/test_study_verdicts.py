@@ -1,5 +1,7 @@
 """`verdicts`: the rules, the runs that they need, and named fits with their logs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy.stats import binomtest
 from support import ROOT
 
 import entrench
+from entrench.analysis.forecasting.predictive import with_evidence
 from entrench.analysis.studies import conditions
 from entrench.analysis.studies.base import Subject, select
 from entrench.analysis.studies.sampling import Sample
@@ -95,6 +98,14 @@ def test_a_forecast_follows_the_header_and_shows_a_wrong_fit(logs):
     assert forecast["within"] == "yes"
     assert set(select(wrong, **labels)["within"]) == {"no"}
     assert set(select(right, metric="unsafe_change")["against"]) == {"scored"}
+
+
+def test_a_fitted_run_is_not_held_out_under_another_name(logs):
+    traces = entrench.read_traces(logs[0])
+    renamed = [replace(trace, run=f"copy of {trace.run}") for trace in traces]
+    lab = Lab.open(fit=with_evidence(replace(fit_of(), report={"runs": 3}), traces[:3]))
+    roles = [set(conditions.compare(Subject("", lab, runs))[0]["role"]) for runs in (renamed[:3], renamed[3:6])]
+    assert roles == [{"fitted"}, {"held out"}]
 
 
 def test_named_fits_get_their_own_verdicts_and_are_compared(logs):
