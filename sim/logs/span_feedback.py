@@ -64,7 +64,7 @@ def carried(fields: Fields, place: int, carrier: SpanId) -> Iterator[Feedback]:
 
 
 def annotations(fields: Fields, place: int, traces: dict[str, str]) -> list[Feedback]:
-    """Read a row of a file beside the spans: Phoenix's annotation, or a log record. `traces` gives each span's trace."""
+    """Read a row of a file beside the spans: an annotation or a log record. `traces` gives each span's trace."""
     trace, span = fields.target()
     if fields.attributes or any(name.partition(".")[0] == "body" for name in fields.values):
         return list(carried(fields, place, (trace, span)))
@@ -79,7 +79,7 @@ def annotations(fields: Fields, place: int, traces: dict[str, str]) -> list[Feed
 class Labels:
     """Gives each retrieval the nearest feedback of each name.
 
-    Feedback covers the retrievals inside its span or, if there are none, inside the nearest span around it that has any.
+    Feedback covers the retrievals inside its span or else those inside the nearest span around it that has any.
     """
 
     def __init__(self, tree: Tree, retrievals: Collection[SpanId], sources: Collection[str], files: Files) -> None:
