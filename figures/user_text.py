@@ -57,7 +57,7 @@ def _installed_fonts() -> list[font_manager.FontEntry]:
 @cache
 def _further_fonts(letters: frozenset[str]) -> tuple[list[str], frozenset[str]]:
     """Return the fewest families, roughly, that have some letters, and the letters that none has."""
-    gaps = {}
+    gaps: dict[str, frozenset[str]] = {}
     for font in _installed_fonts():
         with suppress(OSError, RuntimeError):  # It was uninstalled.
             gaps.setdefault(font.name, _lacking(font.fname, letters))
