@@ -20,6 +20,7 @@ from entrench.sim.logs.lines import is_gzipped, lines
 from entrench.sim.logs.recorder import Recorder
 from entrench.sim.recording.tasks import TaskSet
 
+TRACE = output.Kind("a trace", lambda path: True)  # `write_derived` is stricter: it keeps any edited file.
 REPLIES = output.Kind("the replies of a recording", lambda path: b'"back end"' in next(lines(path), (0, b""))[1])
 
 
@@ -73,8 +74,7 @@ class RecordingFiles(NamedTuple):
         if not trace.name.endswith((".jsonl", ".jsonl.gz")):
             raise InputError(f"{trace}: the name of a trace should end in .jsonl or .jsonl.gz.")
         paths = cls(trace, *map(trace.with_suffix, (".replies", ".scenario.toml", ".embeddings.npy", ".tasks.csv")))
-        output.check_writable(trace)
-        with output.claim(paths.replies, REPLIES):
+        with output.claim(trace, TRACE), output.claim(paths.replies, REPLIES):
             for path in paths:
                 output.check_not_input(path, *inputs)
                 if path.exists() and not paths.replies.exists():

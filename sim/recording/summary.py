@@ -76,4 +76,8 @@ def describe_recording(recording: Recording) -> str:
         )
     if not recording.complete:
         lines.append("Stopped at the cap on calls. Run the same command to go on, or raise --max-calls.")
-    return "\n".join([*lines, f"To fit it: entrench calibrate {files.trace} --scenario {files.scenario}"])
+    if recording.answered:
+        lines.append(f"To fit it: entrench calibrate {files.trace} --scenario {files.scenario}")
+    elif errors:
+        lines.append(f"There is nothing to fit. What the model wrote is in {files.replies}.")
+    return "\n".join(lines)
