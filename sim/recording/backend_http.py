@@ -140,7 +140,8 @@ class HttpBackend:
             raise InputError(f"--url: the client cannot use it ({type(error).__name__}). Check its spelling.") from None
         # The client adds the organisation, the project and OPENAI_CUSTOM_HEADERS from the environment.
         private = [name for name in self._client.default_headers if name.lower() not in PLAIN_HEADERS]
-        self._headers = {} if at_openai else dict.fromkeys(private, self._openai.Omit())
+        omit = from_extra("openai._types", "http").Omit()  # Our oldest client has no `openai.Omit`.
+        self._headers = {} if at_openai else dict.fromkeys(private, omit)
 
     def _without_key(self, text: str) -> str:
         # Local servers take placeholders such as "x", and hiding those would garble the reply.
