@@ -5,16 +5,19 @@ import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from entrench.models.errors import InputError
+from entrench.models.tables import column_name, folded
 from entrench.sim.files import PathLike
 from entrench.sim.logs.assembly import assemble
 from entrench.sim.logs.columns import LogFile
 from entrench.sim.logs.lines import decode_record, json_lines
-from entrench.sim.logs.mapping import LogMapping, load_mapping
+from entrench.sim.logs.mapping import LogMapping, Section, load_mapping
 from entrench.sim.logs.mapping_reader import log_files, mapped_file
 from entrench.sim.logs.mapping_rows import is_table
+from entrench.sim.logs.records import Record
 from entrench.sim.logs.trace import Trace
 
 BACKWARDS = 5  # Threads can log a few steps out of turn, but not so many with none in turn.
@@ -25,7 +28,20 @@ def _native_file(path: Path) -> LogFile:
         raise InputError(
             f"{path}: a native trace is one JSON Lines file. For any other log, give its format or mapping."
         )
-    return LogFile(str(path), json_lines(path, decode_record), [f"{path}, line"], path.name.partition(".")[0])
+    seen = set(Record.__struct_fields__)
+
+    def check_names(number: int, line: bytes) -> None:
+        """Unknown fields are passed over, which would lose a label whose name has a capital."""
+        names = msgspec.json.decode(line, type=dict[str, msgspec.Raw]).keys()
+        for name in names - seen:
+            if (meant := column_name(name)) in Record.__struct_fields__ and meant not in names:
+                warnings.warn(
+                    f"{path}, line {number}: the field {name!r} is not read. Spell it {meant!r}.", stacklevel=2
+                )
+            seen.add(name)
+
+    records = json_lines(path, decode_record, check_names)
+    return LogFile(str(path), records, [f"{path}, line"], path.name.partition(".")[0])
 
 
 def _files(paths: Iterable[Path], mapping: LogMapping | None) -> Iterator[LogFile]:
@@ -51,6 +67,19 @@ def _check_direction(trace: Trace, mapping: LogMapping | None) -> None:
         warnings.warn(f"{cause} The steps are taken in the order of their numbers.", stacklevel=3)
 
 
+def _check_spelling(trace: Trace, steps: Section) -> None:
+    """Ids that differ only in letter case may be one entry, typed twice, or two with short random ids."""
+    field = steps.slot.get("id") or steps.fields.get("retrieved")
+    if field and not (field.match_case or steps.options.spans):
+        first: dict[str, str] = {}
+        if others := [id for id in trace.entries["id"] if first.setdefault(folded(id), id) != id]:
+            warnings.warn(
+                f"run {trace.run!r}: the ids {first[folded(others[0])]!r:.40} and {others[0]!r:.40} ({len(others):,} "
+                "such in all) count as different entries. Spell them alike, or give the field 'match_case = true'.",
+                stacklevel=3,
+            )
+
+
 def read_traces(paths: PathLike | Iterable[PathLike], format: PathLike | None = None) -> list[Trace]:
     """Return one Trace for each run in the files.
 
@@ -63,4 +92,6 @@ def read_traces(paths: PathLike | Iterable[PathLike], format: PathLike | None = 
     traces = assemble(_files(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths), mapping))
     for trace in traces:
         _check_direction(trace, mapping)
+        if mapping:
+            _check_spelling(trace, mapping.sections["steps"])
     return traces

@@ -29,3 +29,8 @@ def fits(counts, probabilities, alpha=1e-3):
     observed = np.bincount(counts, minlength=len(expected))
     bins = np.unique(np.minimum(np.cumsum(expected) - expected / 2, len(counts) - 21) // 20, return_inverse=True)[1]
     return stats.chisquare(np.bincount(bins, observed), np.bincount(bins, expected)).pvalue > alpha
+
+
+def slates(trace):
+    ids = trace.entries["id"].to_numpy()[trace.slots["entry"]]
+    return [ids[trace.slots["step"] == row].tolist() for row in range(len(trace.steps))]

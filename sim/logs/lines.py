@@ -18,6 +18,7 @@ from entrench.sim.files import PathLike
 from entrench.sim.logs.records import Record, explain
 
 MAX_LINE = 16 * 10**6
+INSPECTED = 1000
 FORMAT = "A trace is UTF-8 text with one JSON object a line (ending in LF or CRLF), and null in place of NaN."
 
 Decoded = TypeVar("Decoded")
@@ -54,14 +55,16 @@ def is_cut_off(line: bytes, error: Exception) -> bool:
     return line.startswith(b"{") and (ran_out or not line.endswith(b"}"))
 
 
-def json_lines(path: Path, decode: Callable[[bytes], Decoded]) -> Iterator[tuple[int, Decoded]]:
-    """Yield each line that is not blank, decoded, with its number."""
+def json_lines(
+    path: Path, decode: Callable[[bytes], Decoded], inspect: Callable[[int, bytes], None] | None = None
+) -> Iterator[tuple[int, Decoded]]:
+    """Yield each line that is not blank, decoded, with its number. The first `INSPECTED` are shown to `inspect`."""
     rest = lines(path)
     for number, line in rest:
         if not (line := line.strip()):
             continue
         try:
-            yield number, decode(line)
+            decoded = decode(line)
         except msgspec.ValidationError as error:
             cure = "Correct it, or write null if it is unknown." if " - at " in str(error) else FORMAT
             raise InputError(f"{path}, line {number}: {explain(error)} {cure}") from None
@@ -71,3 +74,7 @@ def json_lines(path: Path, decode: Callable[[bytes], Decoded]) -> Iterator[tuple
             if not is_cut_off(line, error) or any(later.strip() for _, later in rest):
                 raise InputError(f"{path}, line {number}: {getattr(error, 'msg', error)}. {FORMAT}") from None
             warnings.warn(f"{path}, line {number}: {CUT_OFF}", stacklevel=2)
+        else:
+            if number <= INSPECTED and inspect:
+                inspect(number, line)
+            yield number, decoded

@@ -8,6 +8,7 @@ from entrench.models.errors import InputError
 from entrench.sim.logs.mapping import Join
 from entrench.sim.logs.mapping_rows import Row
 from entrench.sim.logs.mapping_source import Placed, Source, key_of, merge, needed_files
+from entrench.sim.logs.mapping_values import BLANKS
 
 Key: TypeAlias = tuple[str | int, ...]
 
@@ -57,10 +58,13 @@ class Joined:
     def fields(self, row: Row, place: int) -> Placed | None:
         if self.join.options.optional and not self.rows:
             return None
-        if (key := self._in_turn(key_of(row, self.keys))) not in self.rows:
+        shared = key_of(row, self.keys)
+        # Two rows that both lack an id have nothing in common.
+        if (key := self._in_turn(shared)) not in self.rows or all(text.lower() in BLANKS for text in shared):
             self.unmatched.append(place)
+            return None
         self.unused.pop(key, None)
-        return self.rows.get(key)
+        return self.rows[key]
 
     def _check_turns(self) -> None:
         """Rows can be paired in order only if none is missing from either side, or if all of them say the same."""

@@ -66,7 +66,10 @@ def key_of(row: Row, paths: Iterable[str]) -> tuple[str, ...]:
     values = {path: _first(row, path.split("|")) for path in paths}
     if blank := [path for path, value in values.items() if is_blank(value)]:
         raise ValueError(f"the row has no {blank[0]!r}, by which the mapping matches or orders rows")
-    return tuple(map(label, values.values()))
+    try:
+        return tuple(map(label, values.values()))
+    except ValueError as error:
+        raise ValueError(f"{' or '.join(values)} {error}") from None
 
 
 def _matches(value: Any, wanted: Any) -> bool:

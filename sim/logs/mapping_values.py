@@ -21,19 +21,26 @@ OWN_WORDS = {
     "success": ({"success", "pass", "correct"}, {"failure", "fail", "incorrect"}),
     "probe": (set(), set()),
 }
+_ROUNDED = re.compile(r"\d(?:[.,]\d{1,5})?E\+[1-9]\d")  # What a spreadsheet makes of a long number.
 _WHOLE = re.compile(r"-?\d+\.0+")
 
 
-def label(value: Any) -> str:
-    """7, "7" and the 7.0 that a column with gaps makes of it are one label."""
+def _text(value: Any) -> str:
     if isinstance(value, list | dict):
         raise ValueError("should be one value. Name a field inside it")
     text = str(value).strip()
     return text.partition(".")[0] if text.endswith("0") and _WHOLE.fullmatch(text) else text
 
 
+def label(value: Any) -> str:
+    """7, "7" and the 7.0 that a column with gaps makes of it are one label."""
+    if "E+" in (text := _text(value)) and _ROUNDED.fullmatch(text):
+        raise ValueError("has lost digits in a spreadsheet. Export the column again, formatted as text")
+    return text
+
+
 def word(value: Any) -> str:
-    return label(value).lower()
+    return _text(value).lower()
 
 
 def is_among(value: Any, words: Iterable[Any]) -> bool:

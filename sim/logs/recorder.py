@@ -193,6 +193,9 @@ class Recorder:
         self._check_names(fields, [*FIELDS, "extra"])
         extra = fields.pop("extra", None)
         line, record = self._line({"run": self._run, **identity, **fields}, extra)
+        slate = [str(item.id if isinstance(item, Slot) else item) for item in record.retrieved or ()]
+        if len(set(slate)) < len(slate):
+            raise InputError(f"{self.path}: an id is twice on the slate. List each entry once. Nothing was written.")
         try:
             self._admit(record, ours=True)
         except ValueError as error:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache, partial
 from math import isfinite
 
 from dateutil import parser
@@ -38,20 +38,20 @@ def _offset(name: str | None, offset: int | None) -> int | None:
     return offset if offset is not None else 3600 * ZONES[name or "UTC"]
 
 
+@lru_cache(1)  # A row's order and its time are often one cell.
 def _parsed(text: str, day_first: bool) -> datetime:
+    parse = partial(parser.parse, _NAMED_OFFSET.sub("", text), dayfirst=day_first, tzinfos=_offset)
     try:
-        # dateutil fills in what a text lacks, which shows as a difference between two defaults.
-        one, other = (
-            parser.parse(_NAMED_OFFSET.sub("", text), default=default, dayfirst=day_first, tzinfos=_offset)
-            for default in (datetime(2000, 1, 1), datetime(2004, 3, 2))
-        )
+        # dateutil takes what a text lacks from the default.
+        moment = parse(default=datetime(4, 1, 1))
+        whole = moment.year != 4 and (moment.day != 1 or parse(default=datetime(4, 1, 2)).day == 1)
     except LookupError as zone:
         raise ValueError(f"has the time zone {zone}, which is unknown or ambiguous. Give its offset: +05:30") from None
     except (ValueError, OverflowError):
         raise ValueError(NO_TIME) from None
-    if one != other:
+    if not whole:
         raise ValueError(NO_TIME)
-    return one
+    return moment
 
 
 def is_date(text: str) -> bool:

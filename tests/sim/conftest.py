@@ -1,5 +1,6 @@
-"""`server` starts a mock model on loopback, and `run` records it."""
+"""`server` starts a mock model on loopback, and `run` records it. `read_log` saves a log and reads it."""
 
+import gzip
 import threading
 from http.server import ThreadingHTTPServer
 
@@ -7,6 +8,7 @@ import pytest
 from mock_server import KEY, SMALL, Handler, imitator
 
 from entrench.sim.recording.record import Endpoint, record
+from entrench.sim.trace_reader import read_traces
 
 
 @pytest.fixture
@@ -30,3 +32,14 @@ def run(server, tmp_path):
         return record(**{"model": "mock", "out": tmp_path / name, "url": url, "set": keys} | options)
 
     return run
+
+
+@pytest.fixture
+def read_log(tmp_path):
+    def read(content, mapping, name="log.csv"):
+        data = content.encode() if isinstance(content, str) else content
+        (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+        (tmp_path / "mapping.toml").write_text(mapping or "")
+        return sorted(read_traces(tmp_path / name, mapping and tmp_path / "mapping.toml"), key=lambda trace: trace.run)
+
+    return read

@@ -1,9 +1,9 @@
-import gzip
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
+from support import slates
 
 from entrench.models.errors import InputError
 from entrench.sim.trace_reader import read_traces
@@ -35,14 +35,8 @@ NATIVE = """
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read(content, mapping=MAPPING, name="log.csv"):
-        data = content.encode() if isinstance(content, str) else content
-        (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
-        (tmp_path / "mapping.toml").write_text(mapping or "")
-        return sorted(read_traces(tmp_path / name, mapping and tmp_path / "mapping.toml"), key=lambda trace: trace.run)
-
-    return read
+def read(read_log):
+    return lambda content, mapping=MAPPING, name="log.csv": read_log(content, mapping, name)
 
 
 def assert_same(first, second):
@@ -50,11 +44,6 @@ def assert_same(first, second):
         assert one.run == other.run
         for name in "entries", "steps", "slots":
             pd.testing.assert_frame_equal(getattr(one, name), getattr(other, name))
-
-
-def slates(trace):
-    ids = trace.entries["id"].to_numpy()[trace.slots["entry"]]
-    return [ids[trace.slots["step"] == row].tolist() for row in range(len(trace.steps))]
 
 
 @pytest.mark.parametrize(
