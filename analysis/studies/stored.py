@@ -35,7 +35,8 @@ def _digest(path: Path) -> str:
 def _read_csv(path: Path, facts: Mapping[str, Any]) -> pd.DataFrame:
     if not _is_unedited(path, facts):
         raise ValueError("An edited table is not what the provenance describes.")
-    table = pd.read_csv(path, dtype=dict.fromkeys(facts["text"], str), keep_default_na=False, na_values=[""])
+    texts = dict.fromkeys(facts["text"], str)
+    table = pd.read_csv(path, dtype=texts, keep_default_na=False, na_values=[""], float_precision="round_trip")
     return table.assign(**{name: table[name].fillna("").map(unescaped) for name in facts["text"]})
 
 
