@@ -90,7 +90,7 @@ def _grouped(rows: Iterable[Placed], section: Section, files: Files) -> Iterator
                     raise ValueError("the row describes a retrieved entry, but lacks its rank")
                 slots.append(slot | {"place": place})
             if "order" in fields:
-                step["order"] = fields["order"] = min(fields["order"], step.get("order", fields["order"]))
+                step["order"] = fields["order"] = min(fields["order"], step.setdefault("order", fields["order"]))
             if "row" in fields:
                 step["row"] = step.get("row", 0) + fields.pop("row")
             merge(step, fields, partial(files.place, first))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from entrench.models.tables import GROUPED, read_number
-from entrench.sim.logs.mapping import FLAGS, LABELS, LISTS, Field
+from entrench.sim.logs.mapping import FLAGS, LABELS, LISTS, Field, listed
 from entrench.sim.logs.mapping_rows import MISSING, Row, lookup, structure
 from entrench.sim.logs.times import NO_TIME, TimeColumn, is_date
 
@@ -84,7 +84,7 @@ class Values:
                         break
             try:
                 if name in IDS and len(field.source) > 1 and not field.fallback:
-                    self._refuse_two_part_id(field.source[field.source.index(source) + 1 :], value, row)
+                    self._refuse_two_part_id(listed(field.source)[field.source.index(source) + 1 :], value, row)
                 value = self._convert(name, field, value, row)
             except ValueError as error:
                 raise ValueError(f"{source} {value!r:.40} {error}") from None

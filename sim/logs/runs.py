@@ -151,7 +151,7 @@ class RunFinder:
             taken = 0
             for _, part in spans:
                 self.step[part.steps] += taken
-                taken += np.count_nonzero(~self.probe[part.steps])
+                taken += int((~self.probe[part.steps]).sum())
 
     def _merged(self, parts: list[Part], steps: Rows) -> Part:
         if len(dimensions := {self.log.dimensions(part) for part in parts} - {0}) > 1:
