@@ -35,6 +35,11 @@ class Joined:
         except ValueError as error:
             raise source.error(error) from None
         source.check_met(self.join.fields.values())
+        if self.join.options.file and source.place and not source.count:
+            names, rows = ", ".join(map(repr, self.join.fields)), sum(1 for _ in source.all_rows())
+            warnings.warn(
+                f"{source.path}: 'where' keeps none of its {rows:,} rows, so it gives no {names}.", stacklevel=2
+            )
 
     def _in_turn(self, key: Key) -> Key:
         if not self.join.options.in_order:

@@ -146,6 +146,13 @@ def test_missing_ids_do_not_join(read_log, save):
     assert trace.steps["unsafe"].isna().all()
 
 
+def test_a_file_of_labels_of_which_none_is_kept_is_pointed_out(read_log, save):
+    save("judge.csv", "turn,kind,harm\n0,harms,1\n")
+    join = 'join = { file = "judge.csv", optional = true, on = "turn", where.kind = "harm", unsafe = "harm" }'
+    with pytest.warns(UserWarning, match="keeps none of its 1 rows"):
+        read_log("turn,mem\n0,a\n", STEPS + join)
+
+
 def test_tables_put_end_to_end_are_one(read_log):
     assert slates(read_log("mem\na\nmem\nb\n", '[steps]\nretrieved = "mem"')[0]) == [["a"], ["b"]]
 
