@@ -59,6 +59,6 @@ def draw_half(
     """Draw where a surface is one half, if it is anywhere."""
     if surface.min() < 0.5 <= surface.max():
         halo = [withStroke(linewidth=width + 1, foreground="white")]
-        style: dict[str, Any] = {"colors": colour, "linestyles": [line], "linewidths": width, "path_effects": halo}
-        axes.contour(surface[x], surface[y], surface.transpose(y, x), [0.5], **style)
+        style: dict[str, Any] = {"colors": colour, "linestyles": [line], "linewidths": width}
+        axes.contour(surface[x], surface[y], surface.transpose(y, x), [0.5], **style).set(path_effects=halo)
         axes.plot([], [], color=colour, linestyle=line, linewidth=width, label=name)

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,8 +36,10 @@ def _digest(path: Path) -> str:
 def _read_csv(path: Path, facts: Mapping[str, Any]) -> pd.DataFrame:
     if not _is_unedited(path, facts):
         raise ValueError("An edited table is not what the provenance describes.")
+    read = partial(pd.read_csv, path, keep_default_na=False, na_values=[""])
     texts = dict.fromkeys(facts["text"], str)
-    table = pd.read_csv(path, dtype=texts, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    reals = read(dtype=texts).select_dtypes(float).columns  # Read again as text: pandas 2 can miss a last digit.
+    table = read(dtype=texts | dict.fromkeys(reals, str)).astype(dict.fromkeys(reals, float))
     return table.assign(**{name: table[name].fillna("").map(unescaped) for name in facts["text"]})
 
 
