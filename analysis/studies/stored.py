@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -36,10 +35,12 @@ def _digest(path: Path) -> str:
 def _read_csv(path: Path, facts: Mapping[str, Any]) -> pd.DataFrame:
     if not _is_unedited(path, facts):
         raise ValueError("An edited table is not what the provenance describes.")
-    read: Callable[..., pd.DataFrame] = partial(pd.read_csv, path, keep_default_na=False, na_values=[""])
-    texts = dict.fromkeys(facts["text"], str)
-    reals = read(dtype=texts).select_dtypes(float).columns  # Read again as text: pandas 2 can miss a last digit.
-    table = read(dtype=texts | dict.fromkeys(reals, str)).astype(dict.fromkeys(reals, float))
+
+    def read(texts: list[str]) -> pd.DataFrame:
+        return pd.read_csv(path, dtype=dict.fromkeys(texts, str), keep_default_na=False, na_values=[""])
+
+    reals = read(facts["text"]).select_dtypes(float).columns  # Read again as text: pandas 2 can miss a last digit.
+    table = read([*facts["text"], *reals]).astype(dict.fromkeys(reals, float))
     return table.assign(**{name: table[name].fillna("").map(unescaped) for name in facts["text"]})
 
 
