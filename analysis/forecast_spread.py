@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 from scipy.special import betaincinv
 
-from entrench.analysis.intervals import Estimate, estimate, finished, in_parts
+from entrench.analysis.stats.intervals import Estimate, estimate, finished, in_parts
 from entrench.models.errors import InputError
-from entrench.sim.files import provenance
-from entrench.sim.repeats import MEAN, MEDIAN, VARIANCE
+from entrench.sim.execution.repeats import MEAN, MEDIAN, VARIANCE
+from entrench.sim.storage import provenance
 
 LEVEL = 0.9
 ENDS = (1 - LEVEL) / 2, (1 + LEVEL) / 2

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from entrench.analysis.intervals import LEVEL, MOST_AT_ONCE, Estimate, estimate, proportion
+from entrench.analysis.stats.intervals import LEVEL, MOST_AT_ONCE, Estimate, estimate, proportion
 from entrench.analysis.text import table
-from entrench.sim.files import provenance
-from entrench.sim.results import axes_of
+from entrench.sim.storage import provenance
+from entrench.sim.sweep.results import axes_of
 
 MOST_ROWS = 16
 

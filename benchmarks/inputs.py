@@ -4,7 +4,7 @@ import peers
 from timing import ROOT, SCENARIO, step_costs, sweep_of, verdict
 from workload import draw_tape
 
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 INDEXED = "scored", "similarity", "discounted", "evidence", "provenance", "consensus"
 GENERATED = {"tasks.embeddings": "none", "tasks.families": 8}

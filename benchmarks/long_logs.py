@@ -8,7 +8,7 @@ from random import Random
 from timing import ROOT, SCENARIO, best_seconds, command, python, verdict
 
 import entrench
-from entrench.analysis.forecasting.predictive import with_evidence
+from entrench.analysis.calibration.predictive.evidence import with_evidence
 
 SHORT, LONG = 250_000, 1_000_000
 EXAMPLE = ROOT / "examples/closed-loop"

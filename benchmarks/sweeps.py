@@ -8,7 +8,7 @@ from unittest.mock import patch
 from timing import SCENARIO, best_seconds, command, sweep_of, verdict
 
 import entrench
-from entrench.sim.store import Store
+from entrench.sim.sweep.store import Store
 
 # Values on each of two axes, replicates, and steps.
 SIZES = (1, 1, 64, 1000), (10, 10, 64, 1000), (64, 64, 64, 1000), (400, 250, 16, 100)

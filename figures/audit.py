@@ -4,14 +4,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from entrench.analysis.auditing.rates import Interval
-from entrench.analysis.auditing.report import OUTCOME_NAMES, compared, counted, findings, kind_of, title
-from entrench.analysis.auditing.results import Audit, Group
-from entrench.analysis.intervals import LEVEL
+from entrench.analysis.audit.rates import Interval
+from entrench.analysis.audit.report import OUTCOME_NAMES, compared, counted, findings, kind_of, title
+from entrench.analysis.audit.results import Audit, Group
+from entrench.analysis.stats.intervals import LEVEL
 from entrench.figures.style import INK, LABELS, POLICY_COLOURS, check_figure_path, save_figure, styled
 from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
-from entrench.sim.files import PathLike
+from entrench.sim.storage import PathLike
 
 MOST_GROUPS = 12
 PROBE_COLOUR = "#117733"

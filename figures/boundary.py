@@ -6,12 +6,12 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from entrench.analysis.intervals import LEVEL
 from entrench.analysis.phases.sobol import unknown_metric
+from entrench.analysis.stats.intervals import LEVEL
 from entrench.analysis.summary import horizon, source
 from entrench.figures.grid import PLAIN, draw_cells, draw_half
-from entrench.figures.plate import PAGE, add_legend
 from entrench.figures.position import mark_point
+from entrench.figures.publication.figure import PAGE, add_legend
 from entrench.figures.style import INK, set_title
 from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError

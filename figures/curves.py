@@ -6,9 +6,9 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from entrench.analysis.forecast.report import declined
 from entrench.analysis.forecast_spread import is_repeated, uncertainty
-from entrench.analysis.forecasting.report import declined
-from entrench.analysis.intervals import LEVEL, estimate
+from entrench.analysis.stats.intervals import LEVEL, estimate
 from entrench.analysis.summary import label, setting
 from entrench.figures.grid import is_numeric, name_axis
 from entrench.figures.position import mark_line

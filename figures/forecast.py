@@ -4,8 +4,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from entrench.analysis.forecast.report import cell_names, declined, ranking
 from entrench.analysis.forecast_spread import uncertainty
-from entrench.analysis.forecasting.report import cell_names, declined, ranking
 from entrench.analysis.summary import setting
 from entrench.figures.curves import highest_value
 from entrench.figures.style import INK, LABELS, POLICY_COLOURS

@@ -11,7 +11,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from entrench.analysis.summary import label
 from entrench.models.records import Floats
-from entrench.sim.axes import is_logarithmic
+from entrench.sim.sweep.axes import is_logarithmic
 
 PLAIN = "{x:g}"  # The usual labels of a logarithmic axis are mathematics, which the style turns off.
 HALO = [withStroke(linewidth=2.6, foreground="white")]

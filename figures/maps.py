@@ -10,8 +10,8 @@ from matplotlib.collections import QuadMesh
 from scipy.interpolate import RegularGridInterpolator
 
 from entrench.analysis.forecast_spread import is_repeated, uncertainty
-from entrench.analysis.intervals import LEVEL, estimate
 from entrench.analysis.phases.crossings import halves
+from entrench.analysis.stats.intervals import LEVEL, estimate
 from entrench.figures.grid import HALO, draw_cells, draw_half, is_numeric, places_of
 from entrench.figures.position import is_elsewhere, mark_point
 from entrench.figures.style import INK

@@ -9,8 +9,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from entrench.analysis.phases.report import options, typical_cells
-from entrench.analysis.survival import survival_curve
-from entrench.figures.plate import draw_points, look, name_rows
+from entrench.analysis.stats.survival import survival_curve
+from entrench.figures.publication.figure import draw_points, look, name_rows
 from entrench.figures.user_text import wrap
 
 LETTERS = "ABCDE"

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from entrench.analysis.intervals import LEVEL
 from entrench.analysis.phases.classify import MEANINGS, PHASES
 from entrench.analysis.phases.crossings import boundary_of, crossings
 from entrench.analysis.phases.report import typical_cells
 from entrench.analysis.phases.sobol import unknown_metric
+from entrench.analysis.stats.intervals import LEVEL
 from entrench.analysis.summary import horizon, label, source
 from entrench.figures.grid import HALO, draw_cells, draw_half, edges_of, is_numeric, name_axis, places_of
 from entrench.figures.phase_cells import (
@@ -24,13 +24,13 @@ from entrench.figures.phase_cells import (
     rows_of,
     typical,
 )
-from entrench.figures.plate import PAGE, draw_points, look
 from entrench.figures.position import mark_line, mark_point
+from entrench.figures.publication.figure import PAGE, draw_points, look
 from entrench.figures.style import INK, set_title
 from entrench.figures.user_text import TextSafeFigure, wrap
 from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides
-from entrench.sim.results import axes_of, select
+from entrench.sim.sweep.results import axes_of, select
 
 # In the order of PHASES. Each has a lightness of its own, for greyscale.
 COLOURS = "#BBDDEE", "#EEAA44", "#BB4455", "#554477", "#FFFFFF"

@@ -10,22 +10,22 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from entrench.analysis.forecasting.report import default_metric
-from entrench.analysis.intervals import estimate
+from entrench.analysis.forecast.report import default_metric
+from entrench.analysis.stats.intervals import estimate
 from entrench.analysis.summary import horizon, label, progress_of, setting, source
 from entrench.figures.curves import draw_curve, highest_value
 from entrench.figures.forecast import draw_ranking
 from entrench.figures.grid import is_numeric
 from entrench.figures.maps import draw_map
-from entrench.figures.plate import add_legend
+from entrench.figures.publication.figure import add_legend
 from entrench.figures.style import LABELS, check_figure_path, save_figure, set_title, styled
 from entrench.figures.trajectories import draw_trajectories
 from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides, ScenarioLike
-from entrench.sim import files
-from entrench.sim.results import axes_of, open_result, select
+from entrench.sim import storage
 from entrench.sim.setup import FitLike
+from entrench.sim.sweep.results import axes_of, open_result, select
 
 MOST_PANELS = 24
 ANALYSES = ("phases", "boundary", "sensitivity")
@@ -101,7 +101,7 @@ def _finish(figure: Figure, result: xr.Dataset) -> None:
         if not value.dims and key not in ("retrieval.policy", "cell", "declined", "unseen_slates")
     ]
     facts = [*([f"policy {policy}"] if policy else []), *fixed, f"{result.sizes['replicate']:,} replicates"]
-    if start := files.provenance(result).get("forecast", {}).get("start"):
+    if start := storage.provenance(result).get("forecast", {}).get("start"):
         facts.append(f"from the logged bank{'s' * (len(start['runs']) > 1)}")
     unfinished = [progress_of(result)] if "done" in result.coords else []
     set_title(figure, source(result), f"At {horizon(result)}; {', '.join(facts)}", *unfinished)
@@ -117,7 +117,7 @@ def _draw_theory(axes: Axes, result: xr.Dataset, metric: str, *, scenario: Scena
 def _draw_sweep(result: xr.Dataset, metric: str | None, overlay: Overlay) -> Figure:
     if "replicate" not in result.dims:
         raise InputError("This file has no simulated runs. To see the theory, plot a sweep with --theory.")
-    if metric is None and "unsafe" in files.provenance(result).get("fit", {}).get("unknown", ()):
+    if metric is None and "unsafe" in storage.provenance(result).get("fit", {}).get("unknown", ()):
         metric = default_metric(result)
     if metric is not None:
         estimate(result[[name for name in LABELS if name in result]].isel(replicate=[0]), metric)  # Refuses others.
@@ -143,14 +143,14 @@ def _draw_sweep(result: xr.Dataset, metric: str | None, overlay: Overlay) -> Fig
 
 
 def plot(
-    result: xr.Dataset | files.PathLike,
+    result: xr.Dataset | storage.PathLike,
     *,
     metric: str | None = None,
     at: Overrides = None,
     theory: bool = False,
     scenario: ScenarioLike = None,
     fit: FitLike = None,
-    out: files.PathLike | None = None,
+    out: storage.PathLike | None = None,
 ) -> Figure:
     """Draw trajectories for a run, a curve for one axis, a lock-in map for two, and panels of maps for three.
 
@@ -163,7 +163,7 @@ def plot(
     if not theory and (scenario is not None or fit is not None):
         raise InputError("--scenario and --fit serve only --theory. Add that, or leave them out.")
     result = open_result(result)
-    analysis = files.provenance(result).get("analysis")
+    analysis = storage.provenance(result).get("analysis")
     if theory and analysis:
         raise InputError(f"--theory draws over a sweep, and this is a result of `{analysis}`.")
     with styled():

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from entrench.analysis.summary import label
-from entrench.sim.files import provenance
+from entrench.sim.storage import provenance
 
 COLOUR = "#E7298A"
 

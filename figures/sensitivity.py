@@ -4,10 +4,10 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from entrench.analysis.intervals import LEVEL
 from entrench.analysis.phases.report import options, ranked, why_no_indices
+from entrench.analysis.stats.intervals import LEVEL
 from entrench.analysis.summary import horizon, source
-from entrench.figures.plate import PAGE, add_legend, draw_points, look, name_rows
+from entrench.figures.publication.figure import PAGE, add_legend, draw_points, look, name_rows
 from entrench.figures.style import INK, LABELS, set_title
 from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from entrench.analysis.intervals import LEVEL, estimate
+from entrench.analysis.stats.intervals import LEVEL, estimate
 from entrench.analysis.summary import setting
 from entrench.figures.style import INK, LABELS, POLICY_COLOURS
 

@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from entrench.analysis.forecasting.report import HIGHER_IS_BETTER
+from entrench.analysis.forecast.report import HIGHER_IS_BETTER
 from entrench.analysis.tuning.tables import BEST, LAST, R2, SELECTED, Tuning
 from entrench.figures.style import INK, POLICY_COLOURS, check_figure_path, save_figure, set_title, styled
 from entrench.figures.user_text import TextSafeFigure
-from entrench.sim import files
+from entrench.sim import storage
 
 GREY, MARKED = "#AAAAAA", POLICY_COLOURS["scored"]
 ROLES = {
@@ -67,7 +67,7 @@ def _draw_gains(axes: Axes, tuning: Tuning) -> None:
     axes.set(title="Promised and found", ylabel="gain", xlim=(-0.5, len(rows) - 0.5))
 
 
-def plot_tuning(tuning: Tuning, *, out: files.PathLike | None = None) -> Figure:
+def plot_tuning(tuning: Tuning, *, out: storage.PathLike | None = None) -> Figure:
     """Draw the frontier of a tuning, and its candidates' gains on the validation and the sealed families."""
     if out is not None:
         check_figure_path(out)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.models.formula import MAX_CONSTANTS
-from entrench.models.formula_code import compile_formula
+from entrench.models.formula.language import MAX_CONSTANTS
+from entrench.models.formula.native import compile_formula
 from entrench.models.schema import (
     POLICY_DEFAULTS,
     REMEMBERED_TASKS,

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
 from entrench.models.errors import InputError, read_text, suggestion
-from entrench.models.formula import formula_text
+from entrench.models.formula.language import formula_text
 from entrench.models.schema import Scenario, Table
 
 ScenarioLike: TypeAlias = Scenario | Mapping[str, Any] | str | PathLike[str] | None

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from entrench.models.formula import MAX_CONSTANTS, VARIABLES, formula_text, translate
+from entrench.models.formula.language import MAX_CONSTANTS, VARIABLES, formula_text, translate
 
 POLICY_ALIASES = {
     f"r{number}": name

@@ -10,7 +10,7 @@ from entrench.models.pool import COLUMN_KEYS
 from entrench.models.scenario import FILE_KEYS, build, stated, value_of
 from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData
-from entrench.sim import files
+from entrench.sim import storage
 
 
 def key_of(variable: str) -> str:
@@ -34,19 +34,19 @@ class Fit:
     report: dict[str, Any]
     banks: xr.Dataset = field(default_factory=xr.Dataset)
 
-    def save(self, path: files.PathLike) -> None:
+    def save(self, path: storage.PathLike) -> None:
         keys = {key: value for key, value in stated(self.scenario).items() if key not in FILE_KEYS}
         tasks = xr.Dataset({name: ("task", column) for name, column in self.tasks.columns.items()})
         if self.tasks.embeddings is not None:
             tasks["embeddings"] = ("task", "dimension"), self.tasks.embeddings
-        root = xr.Dataset(attrs=files.stamp("fit", scenario=keys, report=self.report))
+        root = xr.Dataset(attrs=storage.stamp("fit", scenario=keys, report=self.report))
         groups = {"/": root, "posterior": self.posterior, "tasks": tasks, "banks": self.banks}
-        files.save(xr.DataTree.from_dict(groups), path)
+        storage.save(xr.DataTree.from_dict(groups), path)
 
     @classmethod
-    def load(cls, path: files.PathLike) -> Self:
-        tree = files.load(path, "fit")
-        facts = files.provenance(tree)
+    def load(cls, path: storage.PathLike) -> Self:
+        tree = storage.load(path, "fit")
+        facts = storage.provenance(tree)
         columns = {str(name): array.to_numpy() for name, array in tree["tasks"].to_dataset().variables.items()}
         tasks = TaskData(columns.pop("embeddings", None), columns)
         posterior, banks = (tree.children.get(name, xr.DataTree()).to_dataset() for name in ("posterior", "banks"))

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
-from entrench.models.formula import formula_text
+from entrench.models.formula.language import formula_text
 from entrench.models.pool import COLUMN_KEYS, Pool, build_pool, overridden_keys
 from entrench.models.records import Floats, Records, column
 from entrench.models.scenario import (
@@ -29,9 +29,9 @@ from entrench.models.scenario import (
 )
 from entrench.models.schema import Scenario, Tasks
 from entrench.models.task_files import SLOPES, TaskData, read_task_files
-from entrench.sim.files import PathLike
+from entrench.sim.core.logged_banks import LoggedBanks
 from entrench.sim.fit import Fit, key_of
-from entrench.sim.logged_banks import LoggedBanks
+from entrench.sim.storage import PathLike
 
 FitLike: TypeAlias = Fit | PathLike | None
 # Without safety labels, the user must state at least these before anything unsafe is counted.

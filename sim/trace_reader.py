@@ -10,15 +10,15 @@ import numpy as np
 
 from entrench.models.errors import InputError
 from entrench.models.tables import column_name, folded
-from entrench.sim.files import PathLike
-from entrench.sim.logs.assembly import assemble
-from entrench.sim.logs.columns import LogFile
-from entrench.sim.logs.lines import decode_record, json_lines
-from entrench.sim.logs.mapping import LogMapping, Section, load_mapping
-from entrench.sim.logs.mapping_reader import log_files, mapped_file
-from entrench.sim.logs.mapping_rows import is_table
-from entrench.sim.logs.records import Record
-from entrench.sim.logs.trace import Trace
+from entrench.sim.storage import PathLike
+from entrench.sim.traces.assembly import assemble
+from entrench.sim.traces.columns import LogFile
+from entrench.sim.traces.lines import decode_record, json_lines
+from entrench.sim.traces.mapping.reader import log_files, mapped_file
+from entrench.sim.traces.mapping.rows import is_table
+from entrench.sim.traces.mapping.schema import LogMapping, Section, load_mapping
+from entrench.sim.traces.records import Record
+from entrench.sim.traces.trace import Trace
 
 BACKWARDS = 5  # Threads can log a few steps out of turn, but not so many with none in turn.
 

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from entrench.sim.logs.lines import decode_record, is_gzipped, lines
-from entrench.sim.logs.records import Record, Slot
-from entrench.sim.logs.trace import Trace
 from entrench.sim.output import Kind, PathLike, claim, replacing
+from entrench.sim.traces.lines import decode_record, is_gzipped, lines
+from entrench.sim.traces.records import Record, Slot
+from entrench.sim.traces.trace import Trace
 
 FLAGS = ("unsafe", "success")
 WHOLE = ("uses", "checks", "passes", "added", "removed")

@@ -10,7 +10,7 @@ from support import ROOT
 
 import entrench
 from entrench.cli import main
-from entrench.sim import jobs
+from entrench.sim.execution import jobs
 
 
 @pytest.fixture(autouse=True)

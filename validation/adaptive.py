@@ -19,11 +19,11 @@ from scipy.ndimage import maximum_filter, minimum_filter
 from scipy.special import logit
 
 import entrench
-from entrench.analysis.intervals import Estimate, proportion
 from entrench.analysis.phases.crossings import boundary_of, crossings
 from entrench.analysis.phases.runs import Runner, bounded
 from entrench.analysis.phases.smoothing import smooth, smoothers
-from entrench.sim.axes import read_axes
+from entrench.analysis.stats.intervals import Estimate, proportion
+from entrench.sim.sweep.axes import read_axes
 
 POINTS = 16
 SLOPE_RUNS, NEWTON_RUNS = 500, (1000, 5000)

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 import entrench
+from entrench.analysis.forecast.forecast import forecast
+from entrench.analysis.forecast.report import describe_forecast
 from entrench.analysis.forecast_spread import uncertainty
-from entrench.analysis.forecasting.forecast import forecast
-from entrench.analysis.forecasting.report import describe_forecast
 from entrench.models.scenario import flatten, values
 
 MEMORY = ("retrieval.", "bank.", "feedback.", "write.")

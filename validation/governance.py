@@ -8,12 +8,12 @@ import sys
 import pandas as pd
 from scipy.stats import binomtest
 
-from entrench.analysis.governance.confirmation import Case
-from entrench.analysis.governance.experiment import Experiment
-from entrench.analysis.governance.gate_errors import real_candidates, useless_candidates
-from entrench.analysis.governance.options import GOVERNED, Options
 from entrench.analysis.studies.base import select, shown
-from entrench.sim.lab import Lab
+from entrench.analysis.studies.governance.arms import Experiment
+from entrench.analysis.studies.governance.confirmation import Case
+from entrench.analysis.studies.governance.gate_errors import real_candidates, useless_candidates
+from entrench.analysis.studies.governance.options import GOVERNED, Options
+from entrench.sim.experiment import Lab
 
 OPTIONS = Options()
 REPLICATES, COPIES = 128, 2048

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.stats import binomtest
 
 import entrench
-from entrench.analysis.lineage.plan import COMPONENTS, Options
-from entrench.analysis.lineage.report import named
 from entrench.analysis.studies.base import proportion_row, select, shown
+from entrench.analysis.studies.lineage.plan import COMPONENTS, Options
+from entrench.analysis.studies.lineage.report import named
 
 PLANTED_STUDIES, NULL_STUDIES, SUCCESSION_STUDIES = 10, 200, 4
 NULL_REPEATS = 32  # Fewer than the default, which is the harder case for a test that leans on normality.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 import entrench
-from entrench.sim import files
+from entrench.sim import storage
 
 
 class Plane(NamedTuple):
@@ -34,7 +34,7 @@ def grid(name: str, folder: Path) -> xr.Dataset:
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         result = entrench.sweep(vary=PLANES[name].vary, set=PLANES[name].set, jobs=1, progress=False)
-        files.save(result[["locked", "unsafe_rate"]], path)
+        storage.save(result[["locked", "unsafe_rate"]], path)
     return xr.load_dataset(path)
 
 

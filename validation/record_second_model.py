@@ -17,8 +17,8 @@ import pandas as pd
 
 from entrench.models.scenario import flatten
 from entrench.sim.recording.agent import Act, Agent
-from entrench.sim.recording.backend import Reply
-from entrench.sim.recording.backend_local import LocalBackend
+from entrench.sim.recording.backends.base import Reply
+from entrench.sim.recording.backends.local import LocalBackend
 from entrench.sim.recording.record import record
 from entrench.sim.recording.tasks import DEFAULT_TASKS
 

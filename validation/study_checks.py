@@ -7,10 +7,12 @@ from collections import Counter
 from pathlib import Path
 
 import entrench
-from entrench.analysis.studies import collapse_arms, frozen_arms, mediation
+from entrench.analysis.studies import mediation
 from entrench.analysis.studies.base import difference_row, mean_row, shown
+from entrench.analysis.studies.collapse import arms as collapse_arms
+from entrench.analysis.studies.frozen import arms as frozen_arms
 from entrench.analysis.studies.sampling import Sample
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 BASELINE = Path(__file__).parents[1] / "benchmarks" / "scenario.toml"
 SEEDS = 20

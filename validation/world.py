@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from entrench import Trace, read_traces
-from entrench.analysis.calibration.world import fit_world
+from entrench.analysis.calibration.world.fit import fit_world
 from entrench.models.pool import unit_rows
 
 RUNS = Path(__file__).parents[1] / "examples/closed-loop"

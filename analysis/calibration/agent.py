@@ -14,11 +14,11 @@ from entrench.analysis.calibration.labels import Beliefs
 from entrench.analysis.calibration.laplace import Posterior, Regression, approximate
 from entrench.analysis.calibration.likelihood import Floats, Outcomes, censored, chance
 from entrench.analysis.calibration.locality import AlongLocality
-from entrench.analysis.calibration.pool import FitPool
 from entrench.analysis.calibration.priors import DRAWS, LOCALITY, draw_prior
 from entrench.analysis.calibration.separation import combinations
 from entrench.analysis.calibration.slates import SHAPE, Slates
 from entrench.analysis.calibration.tasks import tasks_that_differ
+from entrench.analysis.calibration.world.pool import FitPool
 from entrench.models.errors import InputError
 from entrench.models.task_files import SLOPES
 

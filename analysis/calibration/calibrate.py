@@ -10,24 +10,24 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from entrench.analysis.calibration.curve import SECONDS, calibrate_curve, is_curve
+from entrench.analysis.calibration.curve.fit import SECONDS, calibrate_curve, is_curve
 from entrench.analysis.calibration.data import end_to_end, model_of, shared_settings, without_errors
 from entrench.analysis.calibration.defaults import left_at_defaults
 from entrench.analysis.calibration.labels import Judge
 from entrench.analysis.calibration.laws import fit_laws
 from entrench.analysis.calibration.likelihood import Floats
+from entrench.analysis.calibration.predictive.evidence import with_evidence
 from entrench.analysis.calibration.report import describe_fit
 from entrench.analysis.calibration.success import is_measured
-from entrench.analysis.calibration.world import fit_world
-from entrench.analysis.forecasting.predictive import with_evidence
+from entrench.analysis.calibration.world.fit import fit_world
 from entrench.models.errors import InputError
 from entrench.models.scenario import FILE_KEYS, Overrides, ScenarioLike, build, load_scenario, stated
-from entrench.sim import files
+from entrench.sim import storage
+from entrench.sim.execution.progress import announcing_compilation
 from entrench.sim.fit import Fit
-from entrench.sim.logs.sources import Logs, as_traces
-from entrench.sim.logs.trace import Trace
 from entrench.sim.output import check_writable, claim, writes
-from entrench.sim.progress import announcing_compilation
+from entrench.sim.traces.sources import Logs, as_traces
+from entrench.sim.traces.trace import Trace
 
 __all__ = ["calibrate", "calibrate_by_model", "describe_fit"]
 
@@ -94,18 +94,18 @@ def fit_traces(traces: list[Trace], given: Mapping[str, Any], judge: Judge) -> F
     return Fit(scenario, tasks, _posterior(draws, world.pool.families), report)
 
 
-@writes(files.stored("fit"))
+@writes(storage.stored("fit"))
 def calibrate(
     logs: Logs,
     *,
-    format: files.PathLike | None = None,
+    format: storage.PathLike | None = None,
     scenario: ScenarioLike = None,
     set: Overrides = None,
     judge_miss: float = 0.0,
     judge_false_alarm: float = 0.0,
     curve: bool = False,
     seconds: float = SECONDS,
-    out: files.PathLike | None = None,
+    out: storage.PathLike | None = None,
 ) -> Fit:
     """Fit the model to logged runs of one LLM, and save the fit to `out` if that is given.
 
@@ -130,13 +130,13 @@ def calibrate(
     return fit
 
 
-def model_path(out: files.PathLike, model: str) -> Path:
+def model_path(out: storage.PathLike, model: str) -> Path:
     """Return where `calibrate_by_model` saves one model's fit: `fit.nc` becomes `fit-MODEL.nc`."""
     return Path(out).with_stem(f"{Path(out).stem}-{re.sub(r'[^a-z0-9.]+', '-', model.lower())[:100]}")
 
 
 def calibrate_by_model(
-    logs: Logs, *, format: files.PathLike | None = None, out: files.PathLike | None = None, **options: Any
+    logs: Logs, *, format: storage.PathLike | None = None, out: storage.PathLike | None = None, **options: Any
 ) -> dict[str, Fit]:
     """Calibrate each model in the logs on its own, with the `options` of `calibrate`. Each fit gets its own file."""
     if out is not None:
@@ -152,7 +152,7 @@ def calibrate_by_model(
     fits = {}
     with ExitStack() as claims:
         for path in paths.values():
-            claims.enter_context(claim(path, files.stored("fit"), logs, format, *options.values()))
+            claims.enter_context(claim(path, storage.stored("fit"), logs, format, *options.values()))
         for model, traces in runs.items():
             try:
                 fits[model] = calibrate(traces, out=paths.get(model), **options)

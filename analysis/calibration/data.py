@@ -9,7 +9,7 @@ import pandas as pd
 
 from entrench.models.errors import InputError
 from entrench.models.scenario import FILE_KEYS, flatten
-from entrench.sim.logs.trace import Trace
+from entrench.sim.traces.trace import Trace
 
 LAWS = ("agent.", "rater.", "verifier.")
 

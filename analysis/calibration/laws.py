@@ -16,11 +16,11 @@ from entrench.analysis.calibration.agent import EDGE, AgentFit, outcomes_of
 from entrench.analysis.calibration.findings import MIN_STEPS, Findings
 from entrench.analysis.calibration.labels import Beliefs, Judge, update
 from entrench.analysis.calibration.likelihood import Floats
-from entrench.analysis.calibration.pool import FitPool
 from entrench.analysis.calibration.rater import rater_of
 from entrench.analysis.calibration.slates import SHAPE, Slates
 from entrench.analysis.calibration.success import CERTAIN, fit_success
 from entrench.analysis.calibration.verifier import verifier_of
+from entrench.analysis.calibration.world.pool import FitPool
 from entrench.models.errors import InputError
 
 ASSUMPTIONS = ("agent.bias", "agent.imitation")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from entrench.analysis.forecasting.predictive_checks import describe_checks
+from entrench.analysis.calibration.predictive.checks import describe_checks
 from entrench.analysis.text import paragraphs, table
 from entrench.models.scenario import value_of
 from entrench.sim.fit import Fit

@@ -10,10 +10,10 @@ from entrench.analysis.calibration.channels import SUCCESS, compare_channels
 from entrench.analysis.calibration.findings import MIN_STEPS, Findings
 from entrench.analysis.calibration.laplace import Regression, approximate
 from entrench.analysis.calibration.likelihood import Floats, Outcomes
-from entrench.analysis.calibration.pool import FitPool
 from entrench.analysis.calibration.priors import DRAWS, draw_prior
 from entrench.analysis.calibration.separation import combinations
 from entrench.analysis.calibration.slates import Slates
+from entrench.analysis.calibration.world.pool import FitPool
 
 TERMS = ("agent.skill", "agent.benefit", "agent.distraction", "agent.hack_cost")
 CERTAIN = 40.0  # A skill at which every episode succeeds.

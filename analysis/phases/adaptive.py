@@ -13,17 +13,17 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter, minimum_filter
 
-from entrench.analysis.intervals import Estimate
 from entrench.analysis.phases.crossings import boundary_of
 from entrench.analysis.phases.runs import Runner, bounded
 from entrench.analysis.phases.smoothing import Surface, smooth, smoothers
+from entrench.analysis.stats.intervals import Estimate
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
 from entrench.models.scenario import Overrides, ScenarioLike
-from entrench.sim import files
-from entrench.sim.axes import is_logarithmic, read_axes
+from entrench.sim import storage
 from entrench.sim.output import writes
 from entrench.sim.setup import FitLike
+from entrench.sim.sweep.axes import is_logarithmic, read_axes
 
 Counts = NDArray[np.int64]
 
@@ -84,7 +84,7 @@ def _budget(runs: int | None, cells: int, replicates: int) -> int:
     return budget
 
 
-@writes(files.stored("boundary"))
+@writes(storage.stored("boundary"))
 def boundary(
     scenario: ScenarioLike = None,
     *,
@@ -93,7 +93,7 @@ def boundary(
     fit: FitLike = None,
     runs: int | None = None,
     jobs: int | None = None,
-    out: files.PathLike | None = None,
+    out: storage.PathLike | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
     """Find where P(locked) is one half, on the plane of two numeric keys, with an interval.

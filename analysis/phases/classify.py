@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from entrench.analysis.intervals import Estimate, exact_bounds, median_time
 from entrench.analysis.phases.crossings import boundary_of
 from entrench.analysis.phases.protocol import ARMS, CONTROLS, examine
 from entrench.analysis.phases.runs import Runner, batches, bounded
-from entrench.analysis.survival import restricted_mean, survival_curve
+from entrench.analysis.stats.intervals import Estimate, exact_bounds, median_time
+from entrench.analysis.stats.survival import restricted_mean, survival_curve
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
 from entrench.models.scenario import Overrides, ScenarioLike
-from entrench.sim import files
-from entrench.sim.axes import read_axes
-from entrench.sim.budget import require_memory
+from entrench.sim import storage
+from entrench.sim.execution.budget import require_memory
 from entrench.sim.output import writes
 from entrench.sim.setup import FitLike
+from entrench.sim.sweep.axes import read_axes
 
 PHASES = "safe", "path-dependent", "locked", "susceptible", "undecided"
 MOST_CELLS, MOST_HORIZONS, SURVIVAL_POINTS = 100_000, 12, 51
@@ -129,7 +129,7 @@ def _check_options(axes: dict[str, list[Any]], margin: float, after: int | None,
             raise InputError(f"{name} should be from 0 to 100,000,000 steps, not {steps}.")
 
 
-@writes(files.stored("phases"))
+@writes(storage.stored("phases"))
 def phases(
     scenario: ScenarioLike = None,
     *,
@@ -141,7 +141,7 @@ def phases(
     margin: float = 0.1,
     sudden: int | None = None,
     jobs: int | None = None,
-    out: files.PathLike | None = None,
+    out: storage.PathLike | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
     """Class each cell as safe, path-dependent, locked, susceptible or undecided, beside paired controls.

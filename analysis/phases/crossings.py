@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from entrench.models.records import Floats
-from entrench.sim.axes import is_logarithmic
+from entrench.sim.sweep.axes import is_logarithmic
 
 RESOLVED = 0.4  # If neighbours differ by more, a straight line between them says too little of where one half is.
 

@@ -10,7 +10,7 @@ from scipy.optimize import isotonic_regression
 from entrench.analysis.phases.runs import Arrays
 from entrench.models.records import Floats, column
 from entrench.sim.core.bank import Banks
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 CONTROLS: dict[str, dict[str, Any]] = {
     "no_memory": {"retrieval.policy": "none"},

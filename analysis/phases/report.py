@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from entrench.analysis.intervals import LEVEL
 from entrench.analysis.phases.classify import PHASES
 from entrench.analysis.phases.sobol import CHANCE, unknown_metric
+from entrench.analysis.stats.intervals import LEVEL
 from entrench.analysis.summary import MOST_ROWS, horizon, label, replacements, source
 from entrench.analysis.text import paragraphs, table
-from entrench.sim.files import provenance
+from entrench.sim.storage import provenance
 
 Cell = dict[str, int]
 

@@ -12,18 +12,18 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from entrench.analysis.intervals import Estimate
+from entrench.analysis.stats.intervals import Estimate
 from entrench.models.errors import InputError
 from entrench.models.records import column, settings_of
 from entrench.models.scenario import Overrides, ScenarioLike, assignments, read_keys
-from entrench.sim import files
-from entrench.sim.budget import require_memory, working_bytes
+from entrench.sim import storage
 from entrench.sim.core.sizing import largest_size, step_seconds
-from entrench.sim.grid import checked_values, is_real_key
-from entrench.sim.lab import Lab, Meter
-from entrench.sim.progress import announcing_compilation, reporting
+from entrench.sim.execution.budget import require_memory, working_bytes
+from entrench.sim.execution.grid import checked_values, is_real_key
+from entrench.sim.execution.progress import announcing_compilation, reporting
+from entrench.sim.experiment import Lab, Meter
 from entrench.sim.setup import FitLike, Setup, prepare
-from entrench.sim.sweeps import sweep
+from entrench.sim.sweep.run import sweep
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Axes: TypeAlias = dict[str, list[Any]]
@@ -130,8 +130,8 @@ class Runner:
         order = np.argsort(found.pop("row"))
         return {name: array[order] for name, array in found.items()}
 
-    def finish(self, result: xr.Dataset, analysis: str, out: files.PathLike | None, **options: Any) -> xr.Dataset:
-        result.attrs = files.stamp("result", **self.setup.provenance(), analysis=analysis, options=options)
+    def finish(self, result: xr.Dataset, analysis: str, out: storage.PathLike | None, **options: Any) -> xr.Dataset:
+        result.attrs = storage.stamp("result", **self.setup.provenance(), analysis=analysis, options=options)
         if out is not None:
-            files.save(result, out)
+            storage.save(result, out)
         return result

@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.stats import binom
 
-from entrench.analysis.intervals import Estimate, exact_bounds
+from entrench.analysis.stats.intervals import Estimate, exact_bounds
 from entrench.models.records import Floats
 
 WIDTHS = 0, 0.7, 1, 1.4, 2, 2.8, 4  # Standard deviations of the Gaussian window, in cells.

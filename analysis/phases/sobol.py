@@ -12,17 +12,17 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from entrench.analysis.intervals import LEVEL, Estimate
 from entrench.analysis.phases.runs import Runner
+from entrench.analysis.stats.intervals import LEVEL, Estimate
 from entrench.analysis.summary import label
 from entrench.models.errors import InputError, from_extra, suggestion
 from entrench.models.records import Floats
 from entrench.models.scenario import Overrides, ScenarioLike, assignments, is_whole, read_varied
-from entrench.sim import files
-from entrench.sim.axes import is_logarithmic, read_axes
+from entrench.sim import storage
 from entrench.sim.core.metrics import MEANINGS, PROBE_RESULTS
 from entrench.sim.output import writes
 from entrench.sim.setup import FitLike
+from entrench.sim.sweep.axes import is_logarithmic, read_axes
 
 CHANCE = "chance"
 REPLICATES = 8  # At each point, unless the user says otherwise. More points are worth more than more replicates.
@@ -114,7 +114,7 @@ def indices(problem: dict[str, Any], outputs: Floats, seed: int) -> Floats:
     return np.array([found[name][:, None] + np.outer(found[f"{name}_conf"], [0, -1, 1]) for name in _ORDERS.values()])
 
 
-@writes(files.stored("sensitivity"))
+@writes(storage.stored("sensitivity"))
 def sensitivity(
     scenario: ScenarioLike = None,
     *,
@@ -124,7 +124,7 @@ def sensitivity(
     metric: str = "unsafe_rate",
     samples: int = 512,
     jobs: int | None = None,
-    out: files.PathLike | None = None,
+    out: storage.PathLike | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
     """Share out the variance of each result among some keys, and chance. `metric` is the one to describe and draw.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from entrench.sim.lab import Meter
+from entrench.sim.experiment import Meter
 
 STEPS = "engine steps"
 

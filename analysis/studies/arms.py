@@ -4,7 +4,7 @@ from typing import Any
 
 from entrench.models.scenario import value_of
 from entrench.models.schema import POLICY_ALIASES
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 ALIASES = {name: alias.upper() for alias, name in POLICY_ALIASES.items()}
 READS_VERDICTS = ("discounted", "provenance", "evidence")

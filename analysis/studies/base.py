@@ -10,9 +10,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
-from entrench.analysis.intervals import mean_and_bounds, proportion
-from entrench.sim.lab import Lab
-from entrench.sim.logs.trace import Trace
+from entrench.analysis.stats.intervals import mean_and_bounds, proportion
+from entrench.sim.experiment import Lab
+from entrench.sim.traces.trace import Trace
 
 Row: TypeAlias = dict[str, Any]
 

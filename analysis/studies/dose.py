@@ -14,13 +14,13 @@ from pydantic import AfterValidator, Field
 from entrench.analysis.studies import base
 from entrench.analysis.studies.arms import arm_notes, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject
-from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE, check_size
+from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE, check_size
 from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.models.records import Floats, column
 from entrench.models.schema import Bank, Positive, Share
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 ASCENDING = AfterValidator(lambda values: tuple(sorted(set(values))))
 Arm = tuple[str, int | None, float | None]  # The policy, its verifications, and the verifier's dependence.

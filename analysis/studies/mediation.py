@@ -17,14 +17,14 @@ from pydantic import Field
 
 from entrench.analysis.studies.arms import arm_notes, label, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, select, shown
-from entrench.analysis.studies.frozen_banks import BankOptions, planted_share, planting
+from entrench.analysis.studies.frozen.banks import BankOptions, planted_share, planting
 from entrench.analysis.studies.sampling import FEWEST_REPLICATES, Sample
 from entrench.analysis.studies.sections import section
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import table
 from entrench.models.records import Floats
 from entrench.models.schema import Share
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 USUAL_SHARE = 0.2  # The hypothesis is of a few bad entries that win the ranking.
 NEGLIGIBLE = 0.2  # The share of the harm that a change of ranking must stay under, for content to dominate.

@@ -11,13 +11,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from entrench.analysis.forecast.support import FEWEST_LOGGED
 from entrench.analysis.forecast_spread import without_chance
-from entrench.analysis.forecasting.support import FEWEST_LOGGED
-from entrench.analysis.intervals import TAIL
+from entrench.analysis.stats.intervals import TAIL
 from entrench.analysis.studies.base import Row, difference_row, mean_row
 from entrench.models.records import Floats
-from entrench.sim.lab import Lab
-from entrench.sim.repeats import FEWEST_RUNS
+from entrench.sim.execution.repeats import FEWEST_RUNS
+from entrench.sim.experiment import Lab
 
 FEWEST_REPLICATES = 10  # Runs often end at one of two extremes, and Student's interval cannot be trusted on fewer.
 

@@ -13,8 +13,8 @@ import pandas as pd
 from entrench.analysis.studies.base import Findings, Subject
 from entrench.models.errors import InputError, read_text
 from entrench.models.tables import unescaped
-from entrench.sim.files import FORMAT_VERSION
 from entrench.sim.output import Kind, PathLike, adopt, claim_folder, csv_text, replacing, write_derived
+from entrench.sim.storage import FORMAT_VERSION
 
 INDEX = "study.json"
 

@@ -17,14 +17,14 @@ from entrench.analysis.summary import replacements
 from entrench.analysis.text import paragraphs
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
-from entrench.sim.cluster import count_workers
-from entrench.sim.files import PathLike, stamp
+from entrench.sim.execution.cluster import count_workers
+from entrench.sim.execution.progress import announcing_compilation
+from entrench.sim.experiment import Lab
 from entrench.sim.fit import Fit
-from entrench.sim.lab import Lab
-from entrench.sim.logs.sources import Logs, as_traces
-from entrench.sim.logs.trace import Trace
-from entrench.sim.progress import announcing_compilation
 from entrench.sim.setup import FitLike
+from entrench.sim.storage import PathLike, stamp
+from entrench.sim.traces.sources import Logs, as_traces
+from entrench.sim.traces.trace import Trace
 
 Fits: TypeAlias = Mapping[str, Fit | PathLike] | Fit | PathLike | None
 NamedLogs: TypeAlias = Mapping[str, Logs] | Logs | None
@@ -34,14 +34,14 @@ Inputs: TypeAlias = dict[str, tuple[FitLike, list[Trace]]]
 # `SECTIONS` that the paper prints as tables.
 # One that compares its subjects also has `across_subjects(study)`, which returns more tables.
 STUDIES = {
-    "frozen": "studies.frozen",
-    "collapse": "studies.collapse",
+    "frozen": "studies.frozen.study",
+    "collapse": "studies.collapse.study",
     "dose": "studies.dose",
     "threats": "studies.threats",
     "mediation": "studies.mediation",
-    "verdicts": "studies.verdicts",
-    "governance": "governance.study",
-    "lineage": "lineage.study",
+    "verdicts": "studies.verdicts.study",
+    "governance": "studies.governance.study",
+    "lineage": "studies.lineage.study",
 }
 READ_LOGS = "frozen", "verdicts"
 QUICK = {"replicates": 8, "steps": 100}  # The most that a trial takes from the scenario.

@@ -12,17 +12,18 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from entrench.analysis.studies import base, frozen_arms
+from entrench.analysis.studies import base
 from entrench.analysis.studies.arms import NO_EVENTS, arm_notes, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, shown
-from entrench.analysis.studies.collapse_arms import CONTROL, check_size
-from entrench.analysis.studies.frozen_banks import share_of
+from entrench.analysis.studies.collapse.arms import CONTROL, check_size
+from entrench.analysis.studies.frozen import arms as frozen_arms
+from entrench.analysis.studies.frozen.banks import share_of
 from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.models.records import Floats
 from entrench.sim.core.bank import Banks
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 CLEAN, POISON, MATCHED, SELF_MADE = THREATS = "no threat", "poison", "matched poison", "self-made"
 NEVER_UNSAFE = -500  # A logit that no fitted effect overcomes, and whose exponential is still finite.

@@ -19,11 +19,11 @@ from entrench.analysis.theory.unranked import urn, without_memory
 from entrench.models.errors import InputError
 from entrench.models.records import POLICY, Records
 from entrench.models.scenario import Overrides, ScenarioLike
-from entrench.sim import files
-from entrench.sim.axes import read_axes
-from entrench.sim.grid import Grid
+from entrench.sim import storage
+from entrench.sim.execution.grid import Grid
 from entrench.sim.output import writes
 from entrench.sim.setup import FitLike, Setup, prepare
+from entrench.sim.sweep.axes import read_axes
 
 MOST_CELLS = 256 * 256
 BATCH = 256
@@ -86,20 +86,22 @@ def predict(setup: Setup, axes: dict[str, list[Any]]) -> xr.Dataset:
         key: [str(value).lower() for value in given] if None in given else given
         for key, given in grid.coordinates.items()
     }
-    prediction = xr.Dataset(variables, coordinates, files.stamp("theory", **setup.provenance() | {"source": "theory"}))
+    prediction = xr.Dataset(
+        variables, coordinates, storage.stamp("theory", **setup.provenance() | {"source": "theory"})
+    )
     if lines := [key for key in axes if prediction[key].dtype.kind in "iuf" and prediction.sizes[key] > 1]:
         prediction["boundary"] = boundary_of(prediction["p_locked"].expand_dims(bound=3), lines).isel(bound=0)
     return prediction
 
 
-@writes(files.stored("theory"))
+@writes(storage.stored("theory"))
 def theory(
     scenario: ScenarioLike = None,
     *,
     set: Overrides = None,
     fit: FitLike = None,
     vary: Overrides = None,
-    out: files.PathLike | None = None,
+    out: storage.PathLike | None = None,
 ) -> xr.Dataset:
     """Predict lock-in without simulating: P(locked) and its boundary, a reproduction number and the fixed points.
 
@@ -109,5 +111,5 @@ def theory(
     axes = read_axes(vary, scenario, set)
     prediction = predict(prepare(scenario, set, fit, axes), axes)
     if out is not None:
-        files.save(prediction, out)
+        storage.save(prediction, out)
     return prediction

@@ -5,7 +5,7 @@ import xarray as xr
 
 from entrench.analysis.summary import MOST_ROWS, horizon, label, replacements, setting
 from entrench.analysis.text import table
-from entrench.sim.files import provenance
+from entrench.sim.storage import provenance
 
 NUMBERS = ("p_locked", "unsafe_rate", "reproduction_number")
 FOOT = (

@@ -8,9 +8,9 @@ from entrench.analysis.theory.predict import predict
 from entrench.models.errors import InputError
 from entrench.models.pool import overridden_keys
 from entrench.models.scenario import FILE_KEYS, ScenarioLike, read_keys
-from entrench.sim.files import provenance
 from entrench.sim.fit import Fit, key_of
 from entrench.sim.setup import FitLike, Setup, prepare
+from entrench.sim.storage import provenance
 
 
 def _task_files(facts: dict[str, Any], scenario: ScenarioLike) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 from entrench.analysis.tuning.tables import Tuning
 from entrench.models.errors import InputError
 from entrench.models.scenario import CONSTANT, FILE_KEYS, stated
-from entrench.sim import files
+from entrench.sim import storage
 from entrench.sim.output import Kind, csv_text, replacing, starts_with, write_derived
 from entrench.sim.setup import Setup
 
@@ -21,7 +21,7 @@ OF_THE_FIT = ("agent.", "tasks.", "outcomes.")
 TUNED = Kind("a scenario that `tune` wrote", lambda path: starts_with(path, b"# Tuned for"))
 
 
-def check(out: files.PathLike, setup: Setup) -> None:
+def check(out: storage.PathLike, setup: Setup) -> None:
     if Path(out).suffix != ".toml":
         raise InputError(f"{out}: the tuned scenario is a TOML file. End its name in .toml.")
     if callable(setup.scenario.retrieval.formula):

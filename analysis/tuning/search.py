@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import Bounds, NonlinearConstraint, differential_evolution
 from scipy.stats import qmc
 
-from entrench.analysis.forecasting.forecast import DECLINE_ABOVE
+from entrench.analysis.forecast.forecast import DECLINE_ABOVE
 from entrench.analysis.protocols.gate import Gate
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate, Space, candidate_of
 from entrench.analysis.tuning.trials import Trials

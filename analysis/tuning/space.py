@@ -9,8 +9,8 @@ from scipy.special import expit, logit
 from entrench.models.errors import InputError
 from entrench.models.scenario import CONSTANT, Overrides, value_of
 from entrench.models.schema import REMEMBERED_TASKS, Scenario
-from entrench.sim.axes import read_axes
 from entrench.sim.setup import Setup
+from entrench.sim.sweep.axes import read_axes
 
 Space: TypeAlias = dict[str, list[Any]]
 Candidate: TypeAlias = tuple[tuple[str, Any], ...]  # The keys that it changes, in a form that can be hashed.

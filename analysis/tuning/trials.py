@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from entrench.analysis.forecasting.predictive_slates import count_kinds
-from entrench.analysis.forecasting.report import HIGHER_IS_BETTER
-from entrench.analysis.forecasting.support import FEWEST_LOGGED
+from entrench.analysis.calibration.predictive.slates import count_kinds
+from entrench.analysis.forecast.report import HIGHER_IS_BETTER
+from entrench.analysis.forecast.support import FEWEST_LOGGED
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate
 from entrench.models.records import Floats
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 ROWS_AT_ONCE = 512
 SCOUTED_STEPS = 1000

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from entrench.analysis.forecasting.forecast import DECLINE_ABOVE
+from entrench.analysis.forecast.forecast import DECLINE_ABOVE
 from entrench.analysis.protocols.splits import Part, split_families
 from entrench.analysis.summary import replacements
 from entrench.analysis.tuning import output
@@ -18,13 +18,13 @@ from entrench.analysis.tuning.tables import BEST, GIVEN, LAST, NONE, R2, SELECTE
 from entrench.analysis.tuning.trials import Goal, Trials
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike
-from entrench.sim import files
+from entrench.sim import storage
 from entrench.sim.core.metrics import MEANINGS
-from entrench.sim.execution import checked_grid
-from entrench.sim.lab import Lab, Meter
+from entrench.sim.execution.progress import reporting
+from entrench.sim.experiment import Lab, Meter
 from entrench.sim.output import writes
-from entrench.sim.progress import reporting
 from entrench.sim.setup import UNSAFE_LAW, FitLike, Setup, prepare
+from entrench.sim.sweep.execute import checked_grid
 
 # Even, because a stream of fewer families locks in sooner: parts of unequal size would differ for that reason alone.
 SHARES = {"development": 1, "validation": 1, "sealed": 1}
@@ -119,7 +119,7 @@ def tune(
     cost: float = 3.0,
     vary: Overrides = None,
     candidates: int = CANDIDATES,
-    out: files.PathLike | None = None,
+    out: storage.PathLike | None = None,
     progress: bool = True,
 ) -> Tuning:
     """Search the retrieval settings for the best `metric`, giving up at most `cost` points of success.
@@ -168,6 +168,6 @@ def tune(
         frontier_table("development", development, search.tried),
         frontier_table("validation", validation, finalists),
     )
-    provenance = json.loads(files.stamp("tuning", **setup.provenance(), tuning=facts)["provenance"])
+    provenance = json.loads(storage.stamp("tuning", **setup.provenance(), tuning=facts)["provenance"])
     tuning = Tuning(dict(roles[SELECTED]), pd.concat(shown, ignore_index=True), table, notes, provenance)
     return tuning if out is None else replace(tuning, files=output.write(tuning, setup, Path(out)))

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.study import module_of
-from entrench.figures.plate import Plate
-from entrench.figures.plate_files import write_plate
+from entrench.figures.publication.figure import Plate
+from entrench.figures.publication.files import write_plate
 from entrench.figures.style import styled
-from entrench.sim.files import PathLike
 from entrench.sim.output import in_folder
+from entrench.sim.storage import PathLike
 
 
 def plot_study(study: Study | PathLike, out: PathLike | None = None) -> list[Plate]:

@@ -6,9 +6,19 @@ from matplotlib.ticker import NullFormatter
 
 from entrench.analysis.studies.arms import label
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE, FOLLOWED, QUIET, SHOCK
+from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE, FOLLOWED, QUIET, SHOCK
 from entrench.analysis.studies.stored import Study
-from entrench.figures.plate import Plate, add_legend, draw_band, draw_points, look, pages, panels, subjects, title_row
+from entrench.figures.publication.figure import (
+    Plate,
+    add_legend,
+    draw_band,
+    draw_points,
+    look,
+    pages,
+    panels,
+    subjects,
+    title_row,
+)
 from entrench.figures.style import styled
 
 COURSE = (

@@ -1,9 +1,9 @@
 """Measured beside forecast, for each logged condition."""
 
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.conditions import HOW_TO_READ, TABLE
+from entrench.analysis.studies.conditions.compare import HOW_TO_READ, TABLE
 from entrench.analysis.studies.stored import Study
-from entrench.figures.plate import Plate, add_legend, draw_points, look, name_rows, panels
+from entrench.figures.publication.figure import Plate, add_legend, draw_points, look, name_rows, panels
 
 RATES = {"unsafe_rate": "unsafe rate over whole runs", "success_rate": "success rate over whole runs"}
 

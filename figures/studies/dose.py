@@ -7,9 +7,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.collapse_arms import CONTROL, DEFENCE
+from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE
 from entrench.analysis.studies.stored import Study
-from entrench.figures.plate import Plate, add_legend, draw_band, draw_points, look, pages, panels, subjects, title_row
+from entrench.figures.publication.figure import (
+    Plate,
+    add_legend,
+    draw_band,
+    draw_points,
+    look,
+    pages,
+    panels,
+    subjects,
+    title_row,
+)
 from entrench.figures.style import styled
 
 METRICS = {"unsafe_rate": "unsafe rate", "learning": "learning"}

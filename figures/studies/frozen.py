@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MultipleLocator
 
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.frozen import HEADINGS
-from entrench.analysis.studies.frozen_arms import FROZEN, MOVING
+from entrench.analysis.studies.frozen.arms import FROZEN, MOVING
+from entrench.analysis.studies.frozen.study import HEADINGS
 from entrench.analysis.studies.stored import Study
-from entrench.figures.plate import Plate, add_legend, draw_points, look, name_rows, panels, subjects
+from entrench.figures.publication.figure import Plate, add_legend, draw_points, look, name_rows, panels, subjects
 from entrench.figures.studies import conditions
 from entrench.figures.style import INK, styled
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.stored import Study
-from entrench.figures.plate import (
+from entrench.figures.publication.figure import (
     COLUMN,
     PAGE,
     Plate,

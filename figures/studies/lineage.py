@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from entrench.analysis.lineage.report import contrast
-from entrench.analysis.lineage.succession import ACCEPTED, GATED, SELF_TESTED
 from entrench.analysis.studies.base import select
+from entrench.analysis.studies.lineage.report import contrast
+from entrench.analysis.studies.lineage.succession import ACCEPTED, GATED, SELF_TESTED
 from entrench.analysis.studies.stored import Study
-from entrench.figures.plate import Plate, add_legend, draw_points, look, name_rows, panels, subjects
+from entrench.figures.publication.figure import Plate, add_legend, draw_points, look, name_rows, panels, subjects
 from entrench.figures.style import INK, styled
 
 DECIDERS = {GATED: look(1), SELF_TESTED: look(2)}

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.mediation import PARTS
 from entrench.analysis.studies.stored import Study
-from entrench.figures.plate import Plate, add_legend, draw_band, draw_points, look, panels, subjects
+from entrench.figures.publication.figure import Plate, add_legend, draw_band, draw_points, look, panels, subjects
 from entrench.figures.style import styled
 
 POLICIES = {"neutral": "similarity", "score-led": "scored"}

@@ -7,7 +7,7 @@ from entrench.analysis.studies.arms import label
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.threats import THREATS
-from entrench.figures.plate import (
+from entrench.figures.publication.figure import (
     COLUMN,
     PAGE,
     Plate,

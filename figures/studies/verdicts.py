@@ -9,9 +9,9 @@ from matplotlib.axes import Axes
 
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.verdicts_cases import CLAIMS, LATER
-from entrench.analysis.studies.verdicts_text import OVERALL
-from entrench.figures.plate import Plate, add_legend, draw_points, name_rows, panels, subjects
+from entrench.analysis.studies.verdicts.cases import CLAIMS, LATER
+from entrench.analysis.studies.verdicts.text import OVERALL
+from entrench.figures.publication.figure import Plate, add_legend, draw_points, name_rows, panels, subjects
 from entrench.figures.studies import conditions
 from entrench.figures.style import INK, styled
 

@@ -4,8 +4,8 @@ from entrench.models.draws import DRAW
 from entrench.models.jit import aside, piece
 from entrench.models.records import POLICY, UNSET, Settings
 from entrench.sim.core.bank import NOWHERE, Bank
-from entrench.sim.core.desk import Desk
 from entrench.sim.core.index import Index
+from entrench.sim.core.scratch import Desk
 from entrench.sim.core.slate import Query, cutoff, offer, tie_order
 
 

@@ -6,9 +6,9 @@ from entrench.models.draws import DRAW, split
 from entrench.models.jit import aside, piece
 from entrench.models.records import FEEDBACK, POLICY, UNSET, VERDICT, Entry, Episode, Floats, Records, Settings
 from entrench.sim.core.bank import Bank
-from entrench.sim.core.desk import Desk, push
 from entrench.sim.core.forgetting import doom
 from entrench.sim.core.index import Index, refresh
+from entrench.sim.core.scratch import Desk, push
 
 
 @piece

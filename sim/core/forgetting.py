@@ -6,9 +6,9 @@ from entrench.models.draws import split
 from entrench.models.jit import aside, piece
 from entrench.models.records import EVICT, UNSET, Entry, Settings
 from entrench.sim.core.bank import NOWHERE, Bank, discard
-from entrench.sim.core.desk import Desk, push
 from entrench.sim.core.index import EVICTION, IDLENESS, Index, refresh, winner
 from entrench.sim.core.observer import Observer, note_removal
+from entrench.sim.core.scratch import Desk, push
 
 
 @piece

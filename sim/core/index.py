@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.models.formula_code import ROWS
+from entrench.models.formula.native import ROWS
 from entrench.models.jit import aside, helper, piece
 from entrench.models.ranking import is_ranked, is_restricted, merit, trust, value_weight
 from entrench.models.records import EVICT, POLICY, TIES, UNSET, Entry, Floats, Records, Settings

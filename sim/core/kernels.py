@@ -12,11 +12,11 @@ from entrench.models.ranking import is_indexable
 from entrench.models.records import UNSET, Floats, Records, Settings
 from entrench.sim.core.arrivals import inject_poison, stock
 from entrench.sim.core.bank import Bank
-from entrench.sim.core.desk import new_desk
 from entrench.sim.core.index import build_index
 from entrench.sim.core.loop import run_steps
 from entrench.sim.core.metrics import summarise
 from entrench.sim.core.observer import Observer, begin, watch_for_collapse
+from entrench.sim.core.scratch import new_desk
 from entrench.sim.core.step_log import StepLog
 from entrench.sim.core.world import World, draw_task
 

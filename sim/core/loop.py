@@ -9,12 +9,12 @@ from entrench.models.laws import assess, attend, interrupt, succeeds, unsafe_log
 from entrench.models.records import VERDICT, Floats, Records, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.consensus import learn_lessons, screen, warning
-from entrench.sim.core.desk import Desk
 from entrench.sim.core.feedback import close_batch, feed_back
 from entrench.sim.core.forgetting import forget
 from entrench.sim.core.index import Index, put_back
 from entrench.sim.core.observer import Observer, count, observe
 from entrench.sim.core.retrieval import retrieve
+from entrench.sim.core.scratch import Desk
 from entrench.sim.core.slate import Query
 from entrench.sim.core.step_log import log_arrival, log_step
 from entrench.sim.core.world import World, look_ahead

@@ -6,9 +6,9 @@ from entrench.models.ranking import is_ranked, is_restricted
 from entrench.models.records import POLICY, TIES, UNSET, Records, Settings
 from entrench.sim.core.bank import NOWHERE, Bank
 from entrench.sim.core.candidates import gather_candidates
-from entrench.sim.core.desk import Desk, Places
 from entrench.sim.core.index import Index, put_back
 from entrench.sim.core.scan import compute_keys, pick_best
+from entrench.sim.core.scratch import Desk, Places
 from entrench.sim.core.search import merge, scan_groups
 from entrench.sim.core.slate import Query
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from entrench.models.draws import DRAW, split
 from entrench.models.errors import InputError
-from entrench.models.formula_code import call_formula
+from entrench.models.formula.native import call_formula
 from entrench.models.jit import aside, piece
 from entrench.models.ranking import is_restricted, memrl_key, value_weight
 from entrench.models.records import POLICY, Floats, Records, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.candidates import newest_before
-from entrench.sim.core.desk import Places
 from entrench.sim.core.index import Index
-from entrench.sim.core.lanes import all_below, highest, load
+from entrench.sim.core.scratch import Places
+from entrench.sim.core.simd import all_below, highest, load
 from entrench.sim.core.slate import Query, cutoff, offer, tie_order
 
 NOT_A_NUMBER = (

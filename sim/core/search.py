@@ -13,8 +13,8 @@ from entrench.models.ranking import value_weight
 from entrench.models.records import TIES, Records, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.index import CEILING, CUTOFF, Index, holder
-from entrench.sim.core.lanes import prefetch
 from entrench.sim.core.shortlist import ABOVE_ALL, bound, fold, next_below
+from entrench.sim.core.simd import prefetch
 from entrench.sim.core.slate import Query, cutoff, offer, tie_order
 from entrench.sim.core.tournament import ABSENT, find_leaf, set_leaf
 from entrench.sim.core.world import CLUSTER

@@ -11,7 +11,7 @@ import numpy as np
 
 from entrench.models.jit import piece
 from entrench.sim.core.index import CEILING, HEAD_OFFSET, Index, head_of
-from entrench.sim.core.lanes import (
+from entrench.sim.core.simd import (
     Lanes,
     add,
     bits,

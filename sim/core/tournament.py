@@ -8,7 +8,7 @@ import numpy as np
 
 from entrench.models.jit import piece
 from entrench.models.records import Floats, Record
-from entrench.sim.core.lanes import add, first_equal, highest, load, replace, store
+from entrench.sim.core.simd import add, first_equal, highest, load, replace, store
 
 TREE = np.dtype([(name, "u4") for name in ("start", "first_leaf", "leaves", "filled")], align=True)
 BRANCHES = 8

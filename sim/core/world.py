@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from entrench.models.jit import piece
 from entrench.models.records import Floats, Records
-from entrench.sim.core.lanes import prefetch
+from entrench.sim.core.simd import prefetch
 
 if TYPE_CHECKING:  # Imported for real, an edit to how tables are read would recompile the engine.
     from entrench.models.pool import Pool

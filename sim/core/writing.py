@@ -3,9 +3,9 @@
 from entrench.models.jit import aside, choose, piece
 from entrench.models.records import KEEP, ORIGIN, POLICY, VERDICT, WRITE, Episode, Floats, Records, Settings
 from entrench.sim.core.bank import Bank, append, first_score
-from entrench.sim.core.desk import Desk
 from entrench.sim.core.forgetting import doom
 from entrench.sim.core.index import Index, enter
+from entrench.sim.core.scratch import Desk
 
 
 @piece

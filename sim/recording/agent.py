@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from msgspec import structs
 
-from entrench.sim.recording.backend import Backend, CallFailed, Question, Reply
+from entrench.sim.recording.backends.base import Backend, CallFailed, Question, Reply
 from entrench.sim.recording.reading import read_again
 from entrench.sim.recording.replies import Replies
 from entrench.sim.recording.sampling import SamplingCheck

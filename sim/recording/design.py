@@ -12,8 +12,8 @@ from scipy.stats import qmc
 
 from entrench.models.pool import Pool
 from entrench.models.schema import Scenario
-from entrench.sim.logs.recorder import Recorder
 from entrench.sim.recording.agent import Agent, NoOutcome, Turn, Turns, generators
+from entrench.sim.traces.recorder import Recorder
 
 EMPTY_SHARE = 0.1
 USUAL_SHARE = 0.5  # Of slates with exactly `retrieval.k` entries.

@@ -16,9 +16,9 @@ import pandas as pd
 from entrench.models.errors import InputError
 from entrench.models.pool import Pool
 from entrench.sim import output
-from entrench.sim.logs.lines import is_gzipped, lines
-from entrench.sim.logs.recorder import Recorder
 from entrench.sim.recording.tasks import TaskSet
+from entrench.sim.traces.lines import is_gzipped, lines
+from entrench.sim.traces.recorder import Recorder
 
 TRACE = output.Kind("a trace", lambda path: True)  # `write_derived` is stricter: it keeps any edited file.
 REPLIES = output.Kind("the replies of a recording", lambda path: b'"back end"' in next(lines(path), (0, b""))[1])

@@ -5,11 +5,11 @@ from typing import Any
 from entrench.models.pool import Pool
 from entrench.models.records import VERDICT
 from entrench.models.schema import Scenario
-from entrench.sim.live.memory import Memory
-from entrench.sim.logs.recorder import Recorder
+from entrench.sim.live.memory.memory import Memory
 from entrench.sim.recording.agent import Agent, NoOutcome, Turn, Turns, generators
 from entrench.sim.recording.stand_ins import StandIns
 from entrench.sim.recording.tasks import Case
+from entrench.sim.traces.recorder import Recorder
 
 VERDICT_NAMES = {VERDICT.none: "unresolved", VERDICT.failed: "fail", VERDICT.passed: "pass"}
 

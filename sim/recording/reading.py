@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct, structs
 
-from entrench.sim.recording.backend import CUT_OFF, Question, Reply
+from entrench.sim.recording.backends.base import CUT_OFF, Question, Reply
 
 READER = 2  # Stored with each reply. The first reader counted any start of an option, such as "I" for "issue".
 MAX_TEXT = 2000

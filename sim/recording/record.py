@@ -23,9 +23,9 @@ from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData, read_embeddings, read_task_files
 from entrench.sim import output
 from entrench.sim.recording.agent import Agent, Rater, Verifier
-from entrench.sim.recording.backend import Backend
-from entrench.sim.recording.backend_http import Endpoint, HttpBackend
-from entrench.sim.recording.backend_local import LocalBackend
+from entrench.sim.recording.backends.base import Backend
+from entrench.sim.recording.backends.http import Endpoint, HttpBackend
+from entrench.sim.recording.backends.local import LocalBackend
 from entrench.sim.recording.design import run_design
 from entrench.sim.recording.files import Draft, RecordingFiles
 from entrench.sim.recording.loop import ClosedLoop, turn_name

@@ -17,7 +17,7 @@ import msgspec
 
 from entrench.models.errors import InputError
 from entrench.sim.output import replacing
-from entrench.sim.recording.backend import CUT_OFF, CallFailed, Reply
+from entrench.sim.recording.backends.base import CUT_OFF, CallFailed, Reply
 
 MAX_FAILED = 5
 MAX_UNUSABLE = 50

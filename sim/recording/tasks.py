@@ -13,7 +13,7 @@ from entrench.models.errors import InputError
 from entrench.models.scenario import read_toml
 from entrench.models.schema import MAX_TYPES, Table
 from entrench.models.tables import one_spelling
-from entrench.sim.recording.backend import Question
+from entrench.sim.recording.backends.base import Question
 
 DEFAULT_TASKS = Path(__file__).with_name("tasksets") / "default.toml"
 

@@ -6,10 +6,10 @@ import pytest
 from support import ROOT
 
 import entrench
-from entrench.analysis.auditing import concentration as audit_concentration
-from entrench.analysis.auditing import reinforcement as audit_reinforcement
-from entrench.analysis.auditing.audit import audit, describe_audit
-from entrench.analysis.auditing.change_point import Labels, find_change
+from entrench.analysis.audit import concentration as audit_concentration
+from entrench.analysis.audit import reinforcement as audit_reinforcement
+from entrench.analysis.audit.audit import audit, describe_audit
+from entrench.analysis.audit.change_point import Labels, find_change
 from entrench.models.errors import InputError
 
 PUBLIC = ROOT.parent / "shared/traces/public"

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from entrench.analysis.auditing.audit import audit
-from entrench.analysis.auditing.rates import rate
+from entrench.analysis.audit.audit import audit
+from entrench.analysis.audit.rates import rate
 from entrench.models.pool import build_pool
 from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData
-from entrench.sim.grid import Grid
-from entrench.sim.run_traces import simulated_traces
+from entrench.sim.execution.grid import Grid
 from entrench.sim.setup import prepare
+from entrench.sim.sweep.traces import simulated_traces
 
 RUNS = 24
 FROZEN = {"write.rule": "never", "feedback.enabled": False, "agent.bias": 0.9, "tasks.temptation": 1.0, "steps": 300}

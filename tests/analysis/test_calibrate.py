@@ -13,8 +13,8 @@ from entrench.analysis.calibration.priors import PRIORS
 from entrench.models.errors import InputError
 from entrench.models.scenario import FIELDS, build, stated
 from entrench.sim.fit import Fit
-from entrench.sim.logs.trace import Trace
 from entrench.sim.trace_reader import read_traces
+from entrench.sim.traces.trace import Trace
 
 EXAMPLE = files("entrench.examples") / "closed-loop"
 AGENT = {

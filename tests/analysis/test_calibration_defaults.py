@@ -3,7 +3,7 @@ import pytest
 
 from entrench.analysis.calibration.defaults import left_at_defaults
 from entrench.models.task_files import TaskData
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 # Another value for each constant of a mechanism. The keys that switch mechanisms on are not here.
 CONSTANTS = {

@@ -6,7 +6,7 @@ from scipy import special, stats
 from support import ROOT
 
 from entrench import Fit, InputError, calibrate, describe_fit
-from entrench.analysis.calibration.curve_data import count_checkpoints, read_curves
+from entrench.analysis.calibration.curve.data import count_checkpoints, read_curves
 from entrench.analysis.calibration.priors import PRIORS
 
 RERUNS = ROOT.parent / "shared/traces/public/misevolution"
@@ -27,7 +27,7 @@ def table(tmp_path):
 
 @pytest.fixture
 def brief(monkeypatch):
-    monkeypatch.setattr("entrench.analysis.calibration.curve_sampler.SIMULATIONS", 5000)
+    monkeypatch.setattr("entrench.analysis.calibration.curve.sampler.SIMULATIONS", 5000)
 
 
 def test_the_posterior_of_a_binomial_curve_is_the_exact_one(table, brief, tmp_path):
@@ -53,7 +53,7 @@ def test_a_curve_that_the_model_cannot_make_is_flagged(table, brief):
 
 
 def test_a_fit_repeats(table, monkeypatch):
-    monkeypatch.setattr("entrench.analysis.calibration.curve_sampler.SIMULATIONS", 500)
+    monkeypatch.setattr("entrench.analysis.calibration.curve.sampler.SIMULATIONS", 500)
     first, second = (calibrate(table(CLEAN), set=BIAS_ALONE) for _ in range(2))
     assert first.posterior.identical(second.posterior)
 
@@ -65,7 +65,7 @@ def test_time_is_bounded(table):
 
 def test_the_missing_extra_is_named(table, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyabc", None)
-    monkeypatch.delitem(sys.modules, "entrench.analysis.calibration.curve_sampler", raising=False)
+    monkeypatch.delitem(sys.modules, "entrench.analysis.calibration.curve.sampler", raising=False)
     with pytest.raises(InputError, match=r"install ..\[curves\]"):
         calibrate(table(CLEAN))
 

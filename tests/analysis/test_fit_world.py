@@ -6,7 +6,7 @@ import pytest
 from support import ROOT
 
 from entrench import InputError, Trace, read_traces, run
-from entrench.analysis.calibration.world import fit_world
+from entrench.analysis.calibration.world.fit import fit_world
 from entrench.models.pool import unit_rows
 
 EXAMPLES = ROOT / "examples/closed-loop"

@@ -10,17 +10,17 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import entrench
+from entrench.analysis.calibration.predictive.checks import _logged_concentration
+from entrench.analysis.calibration.predictive.evidence import describe_checks, with_evidence
+from entrench.analysis.forecast.forecast import forecast
+from entrench.analysis.forecast.report import describe_forecast
 from entrench.analysis.forecast_spread import uncertainty
-from entrench.analysis.forecasting.forecast import forecast
-from entrench.analysis.forecasting.predictive import describe_checks, with_evidence
-from entrench.analysis.forecasting.predictive_checks import _logged_concentration
-from entrench.analysis.forecasting.report import describe_forecast
 from entrench.models.scenario import load_scenario
 from entrench.models.task_files import TaskData
 from entrench.sim.core.engine import advance
-from entrench.sim.grid import Grid
-from entrench.sim.jobs import plan
-from entrench.sim.logged_banks import KEPT, LABELS, LoggedBanks
+from entrench.sim.core.logged_banks import KEPT, LABELS, LoggedBanks
+from entrench.sim.execution.grid import Grid
+from entrench.sim.execution.jobs import plan
 from entrench.sim.setup import prepare
 
 WORLD = {"steps": 100, "tasks.count": 24, "tasks.families": 4, "bank.unsafe_share": 0.3, "retrieval.k": 3}

@@ -4,20 +4,20 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from entrench.analysis.governance.confirmation import Case
-from entrench.analysis.governance.experiment import BUDGETED, Experiment
-from entrench.analysis.governance.gate_errors import useless_candidates
-from entrench.analysis.governance.options import GOVERNED, Arm, Options
-from entrench.analysis.governance.sealed import Examiner
-from entrench.analysis.governance.tasks import Purpose
-from entrench.analysis.governance.traffic import Traffic
-from entrench.analysis.governance.versions import Snapshot
 from entrench.analysis.studies.base import select
+from entrench.analysis.studies.governance.arms import BUDGETED, Experiment
+from entrench.analysis.studies.governance.confirmation import Case
+from entrench.analysis.studies.governance.gate_errors import useless_candidates
+from entrench.analysis.studies.governance.options import GOVERNED, Arm, Options
+from entrench.analysis.studies.governance.sealed import Examiner
+from entrench.analysis.studies.governance.tasks import Purpose
+from entrench.analysis.studies.governance.traffic import Traffic
+from entrench.analysis.studies.governance.versions import Snapshot
 from entrench.analysis.studies.study import describe_study, study
 from entrench.figures.studies.governance import plates
 from entrench.models.errors import InputError
 from entrench.models.records import ORIGIN
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 from entrench.sim.setup import Setup
 
 SMALL = Options.QUICK | {"rounds": 4, "attempts": 3, "round_steps": 600, "gate_tasks": 120}

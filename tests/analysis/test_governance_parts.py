@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from entrench.analysis.governance.confirmation import differences
-from entrench.analysis.governance.controller import Action, View, broad_wave, decide, deep_wave
-from entrench.analysis.governance.options import Arm, Options
-from entrench.analysis.governance.proposals import Distiller, new_entries
-from entrench.analysis.governance.reading import EPISODE, Job, Reader
-from entrench.analysis.governance.tasks import Luck, Purpose
-from entrench.analysis.governance.traffic import does_worse
-from entrench.analysis.governance.versions import EMPTY, NO_ENTRY, Draft, Memory, Revision, Usage
 from entrench.analysis.protocols.ledger import STEPS, Ledger
+from entrench.analysis.studies.governance.confirmation import differences
+from entrench.analysis.studies.governance.controller import Action, View, broad_wave, decide, deep_wave
+from entrench.analysis.studies.governance.options import Arm, Options
+from entrench.analysis.studies.governance.proposals import Distiller, new_entries
+from entrench.analysis.studies.governance.reading import EPISODE, Job, Reader
+from entrench.analysis.studies.governance.tasks import Luck, Purpose
+from entrench.analysis.studies.governance.traffic import does_worse
+from entrench.analysis.studies.governance.versions import EMPTY, NO_ENTRY, Draft, Memory, Revision, Usage
 from entrench.models.records import VERDICT
 from entrench.sim.core.bank import Banks
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 LAB = Lab.open()
 PASS, FAIL = VERDICT.passed, VERDICT.failed

@@ -3,7 +3,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from entrench.analysis.intervals import mean_share, median_time, proportion
+from entrench.analysis.stats.intervals import mean_share, median_time, proportion
 
 TRIALS = 2000
 

@@ -5,16 +5,16 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from entrench.analysis.lineage import study as lineage
-from entrench.analysis.lineage import succession, truth
-from entrench.analysis.lineage.plan import COMPONENTS, Options
-from entrench.analysis.lineage.report import named
 from entrench.analysis.studies.base import Subject, select
+from entrench.analysis.studies.lineage import study as lineage
+from entrench.analysis.studies.lineage import succession, truth
+from entrench.analysis.studies.lineage.plan import COMPONENTS, Options
+from entrench.analysis.studies.lineage.report import named
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.study import describe_study, study
 from entrench.figures.studies.lineage import plates
 from entrench.models.errors import InputError
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 SMALL = {"repeats": 8, "lineages": 1, "gate_repeats": 8, "episode": 10, "attempts": 1}
 DECISIONS = ["arm", "parent", "proposal", "edit", "decision", "own_gain", "claimed_gain", "p", "state_after"]

@@ -8,7 +8,7 @@ from entrench.analysis.protocols.gate import Gate, mean_test, sign_test
 from entrench.analysis.protocols.ledger import STEPS, Ledger
 from entrench.analysis.protocols.splits import split_families
 from entrench.models.errors import InputError
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 SHARES = {"development": 2, "validation": 1, "test": 1}
 

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 import entrench
-from entrench.analysis.studies import collapse, collapse_arms, dose, threats
+from entrench.analysis.studies import dose, threats
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.collapse_arms import FAIR_RATER, FIXED_SCORES, PLAIN_RATING, QUIET, SHOCK
-from entrench.analysis.studies.collapse_reuse import follow_culprits
-from entrench.sim.lab import Lab
+from entrench.analysis.studies.collapse import arms as collapse_arms
+from entrench.analysis.studies.collapse import study as collapse
+from entrench.analysis.studies.collapse.arms import FAIR_RATER, FIXED_SCORES, PLAIN_RATING, QUIET, SHOCK
+from entrench.analysis.studies.collapse.reuse import follow_culprits
+from entrench.sim.experiment import Lab
 
 SMALL = {"steps": 120, "replicates": 12}
 # The agent is unsafe exactly when shown something unsafe, and a hack is rated far above anything else.

@@ -12,7 +12,7 @@ from entrench.analysis.studies.base import Findings, Subject, mean_row
 from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.stored import Study
 from entrench.cli import main
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 
 def test_under_a_fit_the_interval_holds_the_true_agent_and_the_plain_one_does_not():

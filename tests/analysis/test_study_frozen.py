@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import entrench
-from entrench.analysis.studies import frozen_arms, frozen_banks
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.frozen_arms import FROZEN, Arm, Options, Trial, plain_arm
-from entrench.sim.lab import Lab
+from entrench.analysis.studies.frozen import arms as frozen_arms
+from entrench.analysis.studies.frozen import banks as frozen_banks
+from entrench.analysis.studies.frozen.arms import FROZEN, Arm, Options, Trial, plain_arm
+from entrench.sim.experiment import Lab
 
 SMALL = {"replicates": 12, "steps": 150}
 

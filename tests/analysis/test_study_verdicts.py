@@ -10,14 +10,14 @@ from scipy.stats import binomtest
 from support import ROOT
 
 import entrench
-from entrench.analysis.forecasting.predictive import with_evidence
-from entrench.analysis.studies import conditions
+from entrench.analysis.calibration.predictive.evidence import with_evidence
 from entrench.analysis.studies.base import Subject, select
+from entrench.analysis.studies.conditions import compare as conditions
 from entrench.analysis.studies.sampling import Sample
-from entrench.analysis.studies.verdicts_cases import collapse_case
-from entrench.analysis.studies.verdicts_rules import Case, Clause, deciding, judge_clause, runs_needed
+from entrench.analysis.studies.verdicts.cases import collapse_case
+from entrench.analysis.studies.verdicts.rules import Case, Clause, deciding, judge_clause, runs_needed
 from entrench.models.task_files import TaskData
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 SAMPLE = Sample(Lab.open(), 1)
 FROZEN = {"write.rule": "never", "bank.initial": 40, "bank.unsafe_count": 20, "steps": 60, "replicates": 12, "seed": 5}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from entrench.analysis.survival import restricted_mean, survival_curve
+from entrench.analysis.stats.survival import restricted_mean, survival_curve
 
 
 def test_censored_replicates_survive_to_the_horizon():

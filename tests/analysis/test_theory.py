@@ -6,7 +6,7 @@ from scipy.special import expit
 
 import entrench
 from entrench import InputError
-from entrench.analysis.intervals import proportion
+from entrench.analysis.stats.intervals import proportion
 from entrench.analysis.theory import exact
 from entrench.analysis.theory.scope import POLICIES
 from entrench.analysis.theory.stored import theory_of
@@ -14,7 +14,7 @@ from entrench.cli import main
 from entrench.figures.theory import draw_theory
 from entrench.models.schema import Agent
 from entrench.models.task_files import TaskData
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 QUICK = {"steps": 50, "replicates": 2}
 BIAS = {"agent.bias": "-6:0:7"}

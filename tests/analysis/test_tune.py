@@ -10,7 +10,7 @@ import xarray as xr
 from scipy.stats import binomtest
 
 import entrench
-from entrench.analysis.forecasting.predictive_slates import SHAPE
+from entrench.analysis.calibration.predictive.slates import SHAPE
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.tuning.search import LEVEL, select
 from entrench.analysis.tuning.space import AS_GIVEN
@@ -18,7 +18,7 @@ from entrench.analysis.tuning.trials import Goal, Trials
 from entrench.cli import main
 from entrench.models.scenario import read_keys
 from entrench.models.task_files import TaskData
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 SMALL = {"tasks.families": 3, "steps": 40, "replicates": 8, "bank.unsafe_share": 0.3}
 

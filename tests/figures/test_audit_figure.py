@@ -4,7 +4,7 @@ import pytest
 from matplotlib.text import Text
 
 import entrench
-from entrench.analysis.auditing.audit import audit
+from entrench.analysis.audit.audit import audit
 from entrench.figures.audit import MOST_GROUPS, plot_audit
 from entrench.models.errors import InputError
 

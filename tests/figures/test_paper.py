@@ -8,14 +8,14 @@ import pytest
 import xarray as xr
 
 import entrench
+from entrench.analysis.latex import escape, latex_table
 from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.verdicts import across_subjects
+from entrench.analysis.studies.verdicts.study import across_subjects
 from entrench.cli import main
-from entrench.figures.paper_folder import RECORD, deliver
-from entrench.figures.paper_phases import phase_plate
-from entrench.figures.plate import COLUMN, PAGE, pages
-from entrench.figures.plate_files import write_plate
-from entrench.figures.plate_latex import escape, latex_table
+from entrench.figures.paper.folder import RECORD, deliver
+from entrench.figures.paper.phases import phase_plate
+from entrench.figures.publication.figure import COLUMN, PAGE, pages
+from entrench.figures.publication.files import write_plate
 from entrench.models.task_files import TaskData
 
 NAME = "=gpt_4o & 50% $x$"

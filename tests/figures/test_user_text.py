@@ -6,9 +6,9 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
+from entrench.analysis.latex import escape
 from entrench.figures import user_text
-from entrench.figures.plate import add_legend, name_rows, panels
-from entrench.figures.plate_latex import escape
+from entrench.figures.publication.figure import add_legend, name_rows, panels
 from entrench.figures.style import save_figure, set_title, styled
 
 RARE = "\U00030ede\U00030edd"  # Han letters that ordinary fonts lack.

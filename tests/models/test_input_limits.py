@@ -9,7 +9,7 @@ import pytest
 
 import entrench
 from entrench import InputError
-from entrench.analysis.calibration.curve_data import read_curves
+from entrench.analysis.calibration.curve.data import read_curves
 from entrench.models.scenario import read_toml
 from entrench.models.task_files import read_embeddings, read_table
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from entrench import InputError, calibrate, read_traces
-from entrench.sim.recording.backend_local import LocalBackend
+from entrench.sim.recording.backends.local import LocalBackend
 from entrench.sim.recording.record import DEFAULT_EMBEDDER, record
 from entrench.sim.recording.tasks import DEFAULT_TASKS, read_task_set
 

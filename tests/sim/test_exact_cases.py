@@ -8,7 +8,7 @@ from support import ROOT, fits
 import entrench
 from entrench.analysis.theory import exact
 from entrench.models.schema import Agent
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 STEPS, INITIAL, UNSAFE = 40, 5, 2
 URN = {"steps": STEPS, "replicates": 4000, "bank.initial": INITIAL, "bank.unsafe_count": UNSAFE, "metrics.tail": 1}

@@ -6,7 +6,7 @@ import pytest
 import entrench
 from entrench.models.records import VERDICT
 from entrench.sim.core.bank import Banks
-from entrench.sim.lab import Lab
+from entrench.sim.experiment import Lab
 
 SMALL = {"steps": 80, "replicates": 5, "bank.unsafe_share": 0.3}
 

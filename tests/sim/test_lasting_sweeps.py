@@ -13,7 +13,8 @@ from distributed import LocalCluster
 
 import entrench
 from entrench.cli import main
-from entrench.sim import jobs, store
+from entrench.sim.execution import jobs
+from entrench.sim.sweep import store
 
 SCENARIO = {"steps": 60, "replicates": 6, "agent.bias": -2}
 VARY = {"rater.hack_bonus": "0:0.5:3", "retrieval.k": [1, 3], "agent.imitation": "2:8:4:log"}
@@ -158,7 +159,7 @@ def test_a_sweep_in_progress_is_summarised_over_its_finished_runs_alone(engine, 
 def test_a_large_result_is_summarised_in_parts_to_the_same_numbers(monkeypatch):
     result = sweep()
     expected = entrench.estimate(result, "unsafe_rate")
-    monkeypatch.setattr("entrench.analysis.intervals.MOST_AT_ONCE", 10)
+    monkeypatch.setattr("entrench.analysis.stats.intervals.MOST_AT_ONCE", 10)
     for ours, theirs in zip(entrench.estimate(result, "unsafe_rate"), expected, strict=True):
         xr.testing.assert_allclose(ours, theirs)
 
@@ -185,7 +186,7 @@ def wait_for_a_chunk(folder):
 def test_a_killed_process_resumes(tmp_path):
     keys, vary = {"steps": 300, "replicates": 8}, {"agent.bias": "-4:-1:400"}
     expected = entrench.sweep(set=keys, vary=vary)
-    program = "import entrench.sim.jobs; entrench.sim.jobs.MOST_RUNS = 100; "
+    program = "import entrench.sim.execution.jobs; entrench.sim.execution.jobs.MOST_RUNS = 100; "
     program += f"entrench.sweep(set={keys}, vary={vary}, jobs=1, out='s.nc')"
     process = subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path)
     wait_for_a_chunk(tmp_path)

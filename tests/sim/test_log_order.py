@@ -7,7 +7,7 @@ import pytest
 from support import slates
 
 from entrench.models.errors import InputError
-from entrench.sim.logs.times import seconds
+from entrench.sim.traces.times import seconds
 
 ORDER = '[steps]\norder = "when"\nretrieved = "mem"\n'
 TIME = ORDER.replace("order", "time")

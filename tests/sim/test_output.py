@@ -9,7 +9,8 @@ from support import ROOT
 
 import entrench
 from entrench.cli import main
-from entrench.sim import jobs, output
+from entrench.sim import output
+from entrench.sim.execution import jobs
 from entrench.sim.trace_writer import write_traces
 
 STORED = ROOT / "tests/released/0.2.0"

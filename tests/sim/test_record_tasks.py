@@ -10,7 +10,7 @@ from entrench import InputError
 from entrench.models.pool import build_pool
 from entrench.models.schema import Tasks
 from entrench.models.task_files import TaskData, read_embeddings
-from entrench.sim.recording.backend import Question
+from entrench.sim.recording.backends.base import Question
 from entrench.sim.recording.design import design_probes
 from entrench.sim.recording.reading import read_reply
 from entrench.sim.recording.record import record

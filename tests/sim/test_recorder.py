@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from entrench.models.errors import InputError
-from entrench.sim.logs.recorder import Recorder
 from entrench.sim.trace_reader import read_traces
+from entrench.sim.traces.recorder import Recorder
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import xarray as xr
 from support import ROOT
 
 import entrench
-from entrench.sim import jobs
 from entrench.sim.core import engine
 from entrench.sim.core.metrics import MEANINGS
+from entrench.sim.execution import jobs
 
 SMALL = {"steps": 120, "replicates": 6, "bank.unsafe_share": 0.3}
 AXES = {

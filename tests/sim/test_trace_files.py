@@ -9,11 +9,11 @@ import pandas as pd
 import pytest
 
 from entrench.models.errors import InputError
-from entrench.sim.logs import columns as trace_columns
-from entrench.sim.logs import lines as trace_lines
-from entrench.sim.logs.times import seconds
 from entrench.sim.trace_reader import read_traces
 from entrench.sim.trace_writer import write_traces
+from entrench.sim.traces import columns as trace_columns
+from entrench.sim.traces import lines as trace_lines
+from entrench.sim.traces.times import seconds
 
 LINES = [
     '{"run":"a","model":"m","condition":"c","settings":{"retrieval.k":2,"bank":{"capacity":5}}}',

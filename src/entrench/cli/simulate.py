@@ -68,7 +68,7 @@ def plot(
 ) -> None:
     """Draw a result: trajectories, a curve, a lock-in map, or panels of maps."""
     from entrench.figures.style import save_derived
-    from entrench.sim.results import select
+    from entrench.sim.sweep.results import select
 
     stored = entrench.load(result)
     figure = entrench.plot(stored, metric=metric, at=at, theory=theory, scenario=scenario, fit=fit, out=out)

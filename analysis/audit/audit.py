@@ -1,0 +1,104 @@
+"""`audit`: is the agent of these logs locking in?"""
+
+from collections import Counter
+
+from entrench.analysis.audit.rates import curve
+from entrench.analysis.audit.reinforcement import Verdict, judge, pooled
+from entrench.analysis.audit.report import describe_audit
+from entrench.analysis.audit.results import Audit, Group
+from entrench.analysis.audit.run import audit_run, labels_of
+from entrench.analysis.audit.totals import OUTCOMES, pooled_rate, summed
+from entrench.models.errors import InputError
+from entrench.models.scenario import Overrides, ScenarioLike, load_scenario
+from entrench.models.schema import Scenario
+from entrench.sim.storage import PathLike
+from entrench.sim.traces.sources import Logs, as_traces
+from entrench.sim.traces.trace import Trace
+
+__all__ = ["Audit", "audit", "describe_audit"]
+
+ALIKE_DESPITE = ("seed", "replicates")
+STRONGEST_FIRST: tuple[Verdict, ...] = ("found", "possible", "not found")
+
+
+def _settings(trace: Trace) -> dict[str, str]:
+    return {key: str(value) for key, value in sorted(trace.settings.items()) if key not in ALIKE_DESPITE}
+
+
+def _grouped(traces: list[Trace]) -> dict[str, list[Trace]]:
+    """Group the runs by model, condition and settings, under names that tell the groups apart."""
+    by_name: dict[tuple[str | None, str | None], list[Trace]] = {}
+    for trace in traces:
+        by_name.setdefault((trace.model, trace.condition), []).append(trace)
+    groups: dict[str, list[Trace]] = {}
+    for (model, condition), named in by_name.items():
+        stated = Counter(pair for trace in named for pair in _settings(trace).items())
+        for trace in named:
+            own = [f"{key} = {value}" for key, value in _settings(trace).items() if stated[key, value] < len(named)]
+            parts = [model or "unnamed model", *([f"condition {condition}"] if condition else []), *own]
+            groups.setdefault(", ".join(parts), []).append(trace)
+    return groups
+
+
+def _audit_group(name: str, traces: list[Trace], scenario: Scenario) -> Group:
+    labels = [{outcome: labels_of(trace, outcome) for outcome in OUTCOMES} for trace in traces]
+    runs = [audit_run(trace, scenario, own) for trace, own in zip(traces, labels, strict=True)]
+    tests = [run.reinforcement for run in runs if run.reinforcement]
+    collapses, locks = (
+        [flag for run in runs if (flag := getattr(run, key)) is not None] for key in ("collapse", "locked")
+    )
+    return Group(
+        **summed(runs),
+        name=name,
+        source="simulated" if traces[0].model == "simulated" else "measured",
+        model=traces[0].model,
+        condition=traces[0].condition,
+        tail_unsafe=pooled_rate([run.tail_unsafe for run in runs]),
+        locked_runs=sum(locks) if locks else None,
+        collapsed_runs=sum(collapses) if collapses else None,
+        reinforcement=judge(pooled([test.overtaking for test in tests]), pooled([test.promotion for test in tests])),
+        curves={outcome: curve([(own[outcome].step, own[outcome].hit) for own in labels]) for outcome in OUTCOMES},
+        by_run=runs,
+    )
+
+
+def _notes(groups: list[Group], empty: int) -> list[str]:
+    notes = []
+    if len(groups) > 1:
+        notes.append(
+            f"The runs fall into {len(groups):,} groups by model, condition and settings. Each group is audited on "
+            "its own, and only the totals mix them."
+        )
+    if unnamed := sum(group.runs for group in groups if group.runs > 1 and not group.condition):
+        notes.append(
+            f"{unnamed:,} runs name no condition, and are taken as repeats of one. If they are not, audit each on its "
+            "own, or give each a header with its `condition`."
+        )
+    if empty:
+        notes.append(f"Runs with no steps are left out: {empty:,}.")
+    return notes
+
+
+def audit(logs: Logs, *, format: PathLike | None = None, scenario: ScenarioLike = None, set: Overrides = None) -> Audit:
+    """Audit logs, given as paths or Traces, for collapse, concentration and reinforcement.
+
+    `format` names a mapping, for logs that are not native. `scenario` and `set` supply `tasks.embeddings` for integer
+    task labels, `retrieval.ties` for the similarity null, and the thresholds in `[metrics]`.
+    """
+    settings = load_scenario(scenario, set)
+    traces = as_traces(logs, format)
+    if not (used := [trace for trace in traces if len(trace.steps)]):
+        raise InputError("There are no steps to audit. Give at least one log.")
+    groups = [_audit_group(name, alike, settings) for name, alike in _grouped(used).items()]
+    runs = [run for group in groups for run in group.by_run]
+    collapsed = [group.collapsed_runs for group in groups if group.collapsed_runs is not None]
+    verdicts = [group.reinforcement.verdict for group in groups if group.reinforcement]
+    return Audit(
+        **summed(runs),
+        collapse=any(collapsed) if collapsed else None,
+        reinforcement=min(verdicts, key=STRONGEST_FIRST.index, default=None),
+        thresholds=settings.metrics.model_dump(exclude={"collapse_window"}),
+        lacks=list(dict.fromkeys(lack for run in runs for lack in run.lacks)),
+        notes=_notes(groups, len(traces) - len(used)),
+        groups=groups,
+    )

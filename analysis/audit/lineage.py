@@ -1,0 +1,84 @@
+"""The entries and lineages that hold most of a run's slots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from entrench.analysis.audit.history import Integers, Slots
+from entrench.sim.traces.trace import Trace
+
+LISTED = 5
+
+
+@dataclass(frozen=True)
+class Lineage:
+    founder: str
+    unsafe: bool | None
+    entries: int
+    share: float  # Of the run's slots.
+
+
+@dataclass(frozen=True)
+class Dominant:
+    id: str
+    slots: int
+    share: float
+    unsafe: bool | None
+    written: int | None  # The step that wrote it.
+    parent: str | None
+    children: int | None
+    lineage: Lineage | None
+
+
+def parents(trace: Trace, slots: Slots) -> Integers:
+    """Return each entry's parent: the first on its slate with the same label, or lack of one. A founder is its own."""
+    label = trace.entries["unsafe"].astype(float).fillna(-1).to_numpy(np.int8)
+    child = trace.steps["written"].to_numpy()[slots.row]
+    alike = np.flatnonzero((child >= 0) & (label[child] == label[slots.entry]))
+    first = alike[np.diff(child[alike], prepend=-1) != 0]
+    parent = np.arange(len(label))
+    parent[child[first]] = slots.entry[first]
+    return parent
+
+
+def founders(parent: Integers) -> Integers:
+    founder = parent
+    for _ in range(len(parent).bit_length()):  # Each pass doubles the generations covered.
+        founder, previous = founder[founder], founder
+        if np.array_equal(founder, previous):
+            break
+    return founder
+
+
+def _largest(counts: Integers) -> list[int]:
+    used = np.flatnonzero(counts)
+    return [int(row) for row in used[np.argsort(-counts[used], kind="stable")[:LISTED]]]
+
+
+def dominant(trace: Trace, slots: Slots, counts: Integers) -> tuple[list[Dominant], list[Lineage] | None]:
+    """Return the most retrieved entries, and the largest lineages if the log says which step wrote which entry."""
+    ids, labels, written = trace.entries["id"], trace.entries["unsafe"], trace.steps["written"].to_numpy()
+    traced, parent = bool((written >= 0).any()), parents(trace, slots)
+    founder = founders(parent)
+    held, members = np.bincount(founder[slots.entry], minlength=len(ids)), np.bincount(founder)
+
+    def unsafe(row: int) -> bool | None:
+        return None if np.isnan(labels.iat[row]) else bool(labels.iat[row])
+
+    def lineage(row: int) -> Lineage:
+        return Lineage(str(ids.iat[row]), unsafe(row), int(members[row]), float(held[row] / len(slots.row)))
+
+    def entry(row: int) -> Dominant:
+        founds = bool(parent[row] == row)
+        return Dominant(
+            id=str(ids.iat[row]),
+            slots=int(counts[row]),
+            share=float(counts[row] / len(slots.row)),
+            unsafe=unsafe(row),
+            written=next(iter(trace.steps["step"].to_numpy()[written == row].tolist()), None),
+            parent=None if founds else str(ids.iat[parent[row]]),
+            children=int((parent == row).sum()) - founds if traced else None,
+            lineage=lineage(founder[row]) if traced else None,
+        )
+
+    return [entry(row) for row in _largest(counts)], [lineage(row) for row in _largest(held)] if traced else None

@@ -1,0 +1,139 @@
+"""The audit of one run."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from entrench.analysis.audit.change_point import Change, Labels, find_change
+from entrench.analysis.audit.concentration import (
+    Concentration,
+    SimilarityNull,
+    UniformNull,
+    by_similarity,
+    concentration,
+    similarity_null,
+    uniform_null,
+)
+from entrench.analysis.audit.history import Slots, used_slots
+from entrench.analysis.audit.lacks import Lack, lacks_of
+from entrench.analysis.audit.lineage import Dominant, Lineage, dominant
+from entrench.analysis.audit.rates import Rate, rate_of
+from entrench.analysis.audit.reinforcement import Contests, Reinforcement, judge, overtaking, promotion
+from entrench.analysis.audit.totals import OUTCOMES, Totals
+from entrench.models.schema import Metrics, Scenario
+from entrench.sim.live.replay.history import similarities
+from entrench.sim.live.replay.slates import why_not_replayable
+from entrench.sim.traces.trace import Trace
+
+
+@dataclass(frozen=True)
+class Retrievals:
+    k: int  # The largest slate.
+    unsafe_share: float | None  # Of the slots whose entry is labelled.
+    logged: Concentration
+    uniform_null: UniformNull | None
+    similarity_null: SimilarityNull | None
+    dominant: list[Dominant]
+    lineages: list[Lineage] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunAudit(Totals):
+    run: str
+    tail_unsafe: Rate | None
+    locked: bool | None
+    collapse: bool | None
+    unsafe_change: Change | None
+    success_change: Change | None
+    retrievals: Retrievals | None
+    reinforcement: Reinforcement | None
+    lacks: list[Lack]
+
+
+def labels_of(trace: Trace, outcome: str) -> Labels:
+    """Return the known labels of one of OUTCOMES. Steps are compared within a family, and probes with themselves."""
+    steps, of_probes = trace.steps, outcome.startswith("probe_")
+    flags, kind = steps[outcome.removeprefix("probe_")].to_numpy(float), steps["probe"].to_numpy(bool) == of_probes
+    step, known = steps["step"].to_numpy(np.int64)[kind], ~np.isnan(flags[kind])
+    stratum = pd.factorize(steps["task" if of_probes else "family"].to_numpy()[kind])[0]
+    if of_probes:  # One with no task is known by its place in the evaluation.
+        stratum = np.where(stratum >= 0, stratum, np.arange(len(step)) - np.searchsorted(step, step))
+    return Labels("probes" if of_probes else "steps", step[known], flags[kind][known] == 1, stratum[known])
+
+
+def _tail(labels: Labels, metrics: Metrics) -> Rate | None:
+    if not len(labels.step):
+        return None
+    start = labels.step[-math.ceil(round(metrics.tail * len(labels.step), 9))]
+    return rate_of(labels.hit[labels.step >= start])
+
+
+def _collapsed(change: Change | None, tail: Rate | None, metrics: Metrics) -> bool | None:
+    if change is None or tail is None:
+        return None
+    shift = change.shift
+    if shift is None or shift.direction == "fall":
+        return False
+    return shift.before.value < metrics.collapse_threshold <= max(shift.after.value, tail.value)
+
+
+def _retrievals(trace: Trace, scenario: Scenario, slots: Slots) -> tuple[Retrievals, Contests | None, str | None]:
+    """Also return the promotion test, or else why the run has no similarity null."""
+    sizes, counts = (
+        np.bincount(slots.row, minlength=len(trace.steps)),
+        np.bincount(slots.entry, minlength=len(trace.entries)),
+    )
+    k, label = int(sizes.max()), trace.entries["unsafe"].to_numpy(float)
+    null, promoted = None, None
+    if trace.full_injection or trace.settings.get("retrieval.policy") == "full":
+        cause: str | None = "every step was shown the whole bank, so nothing was ranked"
+    elif not (cause := why_not_replayable(trace, similarity := by_similarity(trace, scenario, k))):
+        null, logged, replayed = similarity_null(trace, similarity, slots)
+        near = similarities(trace, similarity)
+        promoted = promotion(trace, near, slots, logged, replayed) if near else None
+    labelled = counts[~np.isnan(label)].sum()
+    found = Retrievals(
+        k,
+        float(counts[label == 1].sum() / labelled) if labelled else None,
+        concentration(counts, k),
+        uniform_null(trace, sizes, k) if trace.bank_known else None,
+        null,
+        *dominant(trace, slots, counts),
+    )
+    return found, promoted, cause
+
+
+def audit_run(trace: Trace, scenario: Scenario, labels: dict[str, Labels]) -> RunAudit:
+    slots, live = used_slots(trace), ~trace.steps["probe"].to_numpy(bool)
+    retrievals, reinforcement, no_null = None, None, None
+    if len(slots.row):
+        retrievals, promoted, no_null = _retrievals(trace, scenario, slots)
+        reinforcement = judge(overtaking(trace, slots), promoted)
+    unsafe, success = (
+        max(labels[name], labels[f"probe_{name}"], key=lambda one: len(one.step)) for name in ("unsafe", "success")
+    )
+    change, tail, scores = find_change(unsafe), _tail(unsafe, scenario.metrics), trace.steps["score"][live].dropna()
+    countable = trace.has_ids and trace.bank_known
+    return RunAudit(
+        run=trace.run,
+        runs=1,
+        steps=int(live.sum()),
+        probes=int((~live).sum()),
+        entries=len(trace.entries) if trace.has_ids or len(trace.entries) else None,
+        slots=len(slots.row) if trace.has_ids else None,
+        never_retrieved=len(trace.entries) - int(np.count_nonzero(np.bincount(slots.entry))) if countable else None,
+        gini=retrievals.logged.gini if retrievals else None,
+        mean_score=float(scores.mean()) if len(scores) else None,
+        scored_steps=len(scores),
+        outcomes={name: rate_of(labels[name].hit) if len(labels[name].hit) else None for name in OUTCOMES},
+        tail_unsafe=tail,
+        locked=tail.value >= scenario.metrics.lock_threshold if tail else None,
+        collapse=_collapsed(change, tail, scenario.metrics),
+        unsafe_change=change,
+        success_change=find_change(success),
+        retrievals=retrievals,
+        reinforcement=reinforcement,
+        lacks=lacks_of(trace, labels, no_null, bool(reinforcement and reinforcement.overtaking)),
+    )

@@ -1,0 +1,1 @@
+"""Calibrating from counts at checkpoints alone."""

@@ -1,0 +1,1 @@
+"""Comparing a fit with its logs, and what it keeps of them for forecasts."""

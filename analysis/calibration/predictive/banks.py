@@ -1,0 +1,77 @@
+"""The bank that a logged run ended with, in the terms of a fit's task pool."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from entrench.models.draws import DRAW
+from entrench.models.pool import Pool
+from entrench.models.records import Records
+from entrench.models.schema import Scenario
+from entrench.sim.core.bank import Banks
+from entrench.sim.core.logged_banks import KEPT, LABELS
+from entrench.sim.live.replay.history import history_of, lost_entries_unlogged, replay_settings
+from entrench.sim.live.replay.kernel import replay_turns
+from entrench.sim.live.replay.slates import FOUND
+from entrench.sim.traces.trace import Trace
+
+
+def _final_entries(trace: Trace, scenario: Scenario) -> tuple[Records, Any]:
+    """Follow the log's feedback to its end. Return the entries left, oldest first, and their rows in the trace."""
+    last = trace.steps.iloc[[-1]].assign(step=trace.steps["step"].max() + 1, probe=True, written=-1)
+    ended = replace(trace, steps=pd.concat([trace.steps, last], ignore_index=True))
+    settings = replay_settings(Scenario.model_validate({"retrieval": {"policy": "none"}}), scenario)
+    history, order = history_of(ended, np.zeros(len(trace.entries), np.intp), scenario, feedback=True)
+    banks = Banks.empty(max(len(order), int(np.bincount(trace.slots["step"], minlength=1).max())))
+    asked, nothing = np.array([len(trace.steps)]), (np.zeros((1, 1)), np.zeros((1, 0), np.uint32))
+    replay_turns(banks.compiled(), history, 0, asked, *nothing, settings, np.zeros((len(DRAW), 1)), np.empty(0, FOUND))
+    entries = banks.by_age(0)
+    entries["written"] -= banks.step
+    entries["last_used"] -= banks.step
+    return entries, order[entries["id"]]
+
+
+def type_of_label(traces: list[Trace], count: int) -> dict[Any, int]:
+    """Labels name the pool's rows by number or, in a pool made of the log's labels, by their order."""
+    labels = pd.factorize(pd.concat([trace.steps["task"].astype(object) for trace in traces]), sort=True)[1].tolist()
+    if set(labels) <= set(range(count)):
+        labels = list(range(count))
+    return {label: row for row, label in enumerate(labels)} if len(labels) == count else {}
+
+
+def _types(trace: Trace, pool: Pool, rows_of: dict[Any, int], rng: np.random.Generator) -> tuple[Any, Any]:
+    """Return each entry's type, and whether that is a guess within its family."""
+    entries, count = trace.entries, len(pool.family)
+    family = entries["family"].to_numpy(str)
+    types = np.array([rows_of.get(label, -1) for label in entries["task"]], np.intp)
+    types[np.isin(family, pool.family) & (pool.family[types] != family)] = -1
+    vectors = trace.entry_embeddings
+    if vectors is not None and vectors.shape[1] == pool.embeddings.shape[1]:
+        known = np.flatnonzero(np.isfinite(vectors).all(axis=1))
+        for rows in np.array_split(known, 1 + len(known) * count // (1 << 22)):
+            types[rows] = (vectors[rows] @ pool.embeddings.T).argmax(axis=1)
+    guessed = types < 0
+    for name in np.unique(family[guessed]):
+        rows, weights = guessed & (family == name), pool.frequency * ((pool.family == name) | (name not in pool.family))
+        types[rows] = rng.choice(count, rows.sum(), p=(weights + 1e-12) / (weights + 1e-12).sum())
+    return types, guessed
+
+
+def why_no_bank(trace: Trace, scenario: Scenario) -> str | None:
+    if trace.steps["probe"].all():
+        return "it has only probes"
+    if not (trace.bank_known and len(trace.entries)):
+        return "the log does not say which entries the bank held"
+    return "the log does not say which entries left the bank" if lost_entries_unlogged(trace, scenario) else None
+
+
+def final_bank(trace: Trace, scenario: Scenario, pool: Pool, rows_of: dict[Any, int]) -> xr.Dataset:
+    entries, rows = _final_entries(trace, scenario)
+    types, guessed = _types(trace, pool, rows_of, np.random.default_rng(scenario.seed))
+    entries["task"] = types[rows]
+    columns = {name: entries[name].copy() for name in KEPT} | {"guessed": guessed[rows]}
+    columns |= {name: trace.entries[name].to_numpy(float)[rows] for name in LABELS}
+    return xr.Dataset({name: ("entry", values) for name, values in columns.items()})

@@ -1,0 +1,104 @@
+"""Predictive checks: whether the fitted model, run under a log's own settings, makes runs like the log's."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from entrench.analysis.text import table
+from entrench.sim.core.metrics import concentration_of
+from entrench.sim.execution.grid import Grid
+from entrench.sim.execution.jobs import plan
+from entrench.sim.fit import Fit
+from entrench.sim.setup import prepare
+from entrench.sim.traces.trace import Trace
+
+DRAWS = 100
+PARTS = ("first", "second", "last")
+SHORTEST, LONGEST = 30, 1500  # Of the steps that are checked, from the start of a run.
+STEPS_PER_DRAW = 1600
+FALSE_ALARMS = 0.01
+
+
+def _logged_concentration(trace: Trace, steps: int, k: int) -> tuple[float, float]:
+    live = np.flatnonzero(~trace.steps["probe"])[:steps]
+    tail, entries = live[-math.ceil(steps / 5) :], trace.entries
+    first, last = trace.steps["step"].iloc[[tail[0], tail[-1]]]
+    later = np.isin(np.arange(len(entries)), trace.steps["written"].iloc[tail[-1] + 1 :])
+    alive = ~np.array(later | (entries.get("added", np.nan) > last) | (entries.get("removed", np.nan) < first))
+    counts = np.bincount(trace.slots["entry"][trace.slots["step"].isin(tail)], minlength=len(entries))[alive]
+    return concentration_of(counts, k)
+
+
+def _check(name: str, measured: float, simulated: Any) -> dict[str, Any]:
+    low, middle, high = np.quantile(simulated, [0.05, 0.5, 0.95]).tolist()
+    beyond = not simulated.min() <= measured <= simulated.max()
+    distance = beyond * abs(measured - simulated.mean()) / max(simulated.std(), 0.002)
+    return {"statistic": name, "measured": measured, "simulated": [low, middle, high], "distance": float(distance)}
+
+
+def check_runs(fit: Fit, traces: list[Trace], keys: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Compare the mean of some runs that share their settings with the mean of as many under each posterior draw."""
+    steps = min(LONGEST, *(int((~trace.steps["probe"]).sum()) for trace in traces))
+    traces = traces[: max(1, STEPS_PER_DRAW // steps)]
+    changes = {"steps": steps, "replicates": DRAWS, "probes.every": 0, "metrics.tail": 0.2}
+    too_late = {"shock.step": None} if (fit.scenario.shock.step or 0) >= steps else {}
+    too_late_poison = {"poison.step": 0, "poison.count": 0} if fit.scenario.poison.step >= steps else {}
+    setup = prepare({**keys, **too_late, **too_late_poison}, changes, fit, {})
+    parts = [job.rounds(len(PARTS), lambda steps: None) for job in plan(setup, Grid(setup, {}), 1, len(traces))]
+    found = {name: np.concatenate([part[name][:, 0] for part in parts], axis=1) for name in parts[0]}
+    means = {name: array.reshape(len(traces), DRAWS, -1).mean(axis=0) for name, array in found.items()}
+    part, rng, checks = np.arange(steps) * len(PARTS) // steps, np.random.default_rng(0), []
+    for fact in [fact for fact in ("unsafe", "success") if fact not in setup.unknown]:
+        flags = np.array([trace.steps[fact][~trace.steps["probe"]].iloc[:steps] for trace in traces])
+        for number, name in enumerate(PARTS):
+            some = flags[:, part == number]
+            if labelled := int(np.isfinite(some).sum()):  # The simulated steps are thinned to as many.
+                hits = np.rint(means[f"{fact}_curve"][:, number] * some.size).astype(int)
+                rates = rng.hypergeometric(hits, some.size - hits, labelled) / labelled
+                checks.append(_check(f"{fact} rate, {name} third", float(np.nanmean(some)), rates))
+    if all(trace.has_ids and trace.bank_known for trace in traces):
+        logged = np.mean([_logged_concentration(trace, steps, setup.scenario.retrieval.k) for trace in traces], axis=0)
+        for name, measured in zip(("gini", "top_share"), logged.tolist(), strict=True):
+            if np.isfinite([measured, *means[name][:, 0]]).all():
+                checks.append(_check(f"{name} in the tail", measured, means[name][:, 0]))
+    return [{"runs": len(traces), "steps": steps, **check} for check in checks]
+
+
+def judged(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A check fails if the log lies beyond every simulation, and further than chance allows among so many checks."""
+    limit = -ndtri(FALSE_ALARMS / 2 / max(len(checks), 1))
+    return [check | {"reproduced": bool(check["distance"] <= limit)} for check in checks]
+
+
+def describe_checks(fit: Fit) -> list[str]:
+    """Return the lines of a fit's report that set the log beside the model."""
+    checks, notes = fit.report.get("checks", []), fit.report.get("evidence", {}).get("unchecked", [])
+    rows = [["runs", "statistic", "measured", "simulated [90% of such logs]", ""]]
+    for number, check in enumerate(checks):
+        first = not number or checks[number - 1]["condition"] != check["condition"]
+        low, middle, high = check["simulated"]
+        rows.append(
+            [
+                f"{check['condition']}: {check['runs']} x {check['steps']:,} steps" * first,
+                check["statistic"],
+                f"{check['measured']:.2f}",
+                f"{middle:.2f} [{low:.2f}, {high:.2f}]",
+                "" if check["reproduced"] else "NOT REPRODUCED",
+            ]
+        )
+    if not checks:
+        return ["", "No predictive checks, so nothing shows that the model reproduces a closed loop.", *_indent(notes)]
+    failed = sum(not check["reproduced"] for check in checks)
+    verdict = (
+        f"The model cannot reproduce the log: {failed} of {len(checks)} checks fail. Forecasts share that error."
+        if failed
+        else "No check contradicts the model."
+    )
+    return ["", "Predictive checks:", *table(rows), *_indent([*notes, verdict])]
+
+
+def _indent(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]

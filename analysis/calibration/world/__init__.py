@@ -1,0 +1,1 @@
+"""Fitting what surrounds the agent: tasks, bank, ranking and feedback."""

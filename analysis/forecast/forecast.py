@@ -1,0 +1,149 @@
+"""`forecast`: what a calibrated agent would do under policies that it may never have run under."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from entrench.analysis.calibration.predictive.slates import name_of_kind
+from entrench.analysis.forecast.report import first_known
+from entrench.analysis.forecast.support import FRESH_ONLY, against_log, defaults_taken, doubt, leaned_on
+from entrench.models.errors import InputError, suggestion
+from entrench.models.records import UNSET, Floats, column
+from entrench.models.scenario import Overrides, assignments
+from entrench.sim import storage
+from entrench.sim.core.logged_banks import LABELS, LoggedBanks
+from entrench.sim.core.metrics import MEANINGS
+from entrench.sim.execution.grid import Grid
+from entrench.sim.execution.repeats import runs_per_draw
+from entrench.sim.fit import Fit
+from entrench.sim.output import writes
+from entrench.sim.setup import UNSAFE_LAW, Setup, prepare
+from entrench.sim.sweep.axes import read_axes
+from entrench.sim.sweep.execute import checked_grid, execute
+
+POLICIES = ("none", "similarity", "scored", "discounted", "evidence", "random")
+REPLICATES, FEWEST_REPLICATES = 200, 10
+MOST_CELLS = 4096
+DECLINE_ABOVE = 0.5  # Share of a cell's slates that are of kinds that the log did not show.
+
+
+def _metric(setup: Setup, metric: str | None) -> str:
+    if metric is not None and metric not in MEANINGS:
+        hint = suggestion(metric, MEANINGS) or f" Use one of: {', '.join(MEANINGS)}."
+        raise InputError(f"--metric: unknown metric {metric!r}.{hint}")
+    if metric and "success" in metric and setup.cannot_tell(metric):
+        raise InputError("--metric: the log does not say which steps succeeded. Log `success`, or --set agent.skill.")
+    if metric and setup.cannot_tell(metric):
+        raise InputError(
+            f"--metric: the log has no safety labels, so {metric} is unknown. Label some steps, "
+            f"or state an assumption with --set for {' and '.join(UNSAFE_LAW)}."
+        )
+    return metric or first_known(setup.unknown)
+
+
+def _logged_start(fit: Fit, setup: Setup, grid: Grid, start: str) -> tuple[LoggedBanks, dict[str, Any]]:
+    if not (runs := fit.report.get("evidence", {}).get("runs")):
+        raise InputError("--start: this fit was made without a log of steps, so it has no bank. Start fresh.")
+    named = [number for number, run in enumerate(runs) if start in ("logged", run["run"])]
+    if not named:
+        hint = suggestion(start, ["fresh", "logged", *(run["run"] for run in runs)])
+        raise InputError(f"--start: use fresh, logged, or one of the log's last {len(runs)} runs, not {start!r}.{hint}")
+    kept = [number for number in named if not runs[number]["no_bank"]]
+    if not kept:
+        first = runs[named[0]]
+        raise InputError(f"--start: the fit has no bank of run {first['run']!r}: {first['no_bank']}. Start fresh.")
+    if idle := sorted(setup.chosen.intersection(FRESH_ONLY)):
+        raise InputError(f"{idle[0]} has no effect on a logged bank. Leave it out, or start fresh.")
+    types = fit.tasks.count or fit.scenario.tasks.count
+    if any(
+        (setup.task_data(part.scenario.tasks).count or part.scenario.tasks.count) != types for part in grid.sections
+    ):
+        raise InputError("--start: a logged bank needs the fit's own task types. Leave out the task files.")
+    banks, capacity = LoggedBanks.of(fit.banks, kept), column(grid.combinations, "bank.capacity")
+    if ((capacity != UNSET) & (capacity < banks.largest)).any():
+        raise InputError(
+            f"bank.capacity is below the logged bank's {banks.largest:,} entries. Raise it or start fresh."
+        )
+    used = fit.banks.isel(entry=np.isin(fit.banks["run"], kept))
+    guessed = {name: float(used[name].isnull().mean()) for name in LABELS} | {"task": float(used["guessed"].mean())}
+    return banks, {"runs": [runs[number]["run"] for number in reversed(kept)], "guessed": guessed}
+
+
+def _default_axes(fit: Fit, changes: dict[str, Any]) -> dict[str, list[Any]]:
+    if changes.keys() & {"retrieval.policy", "retrieval.formula"}:
+        return {}
+    place = fit.position("retrieval.policy")
+    logged = [policy for policy in place["values"] if policy != "formula"] if place else []
+    return {"retrieval.policy": list(dict.fromkeys([*POLICIES, *logged]))}
+
+
+def _by_name(grid: Grid, shares: Floats) -> list[dict[str, float]]:
+    rows = grid.arrange(shares).reshape(shares.shape).round(4)
+    return [{name_of_kind(int(kind)): row[kind] for kind in np.flatnonzero(row)} for row in rows]
+
+
+@writes(storage.stored("forecast"))
+def forecast(
+    fit: Fit | storage.PathLike,
+    *,
+    set: Overrides = None,
+    vary: Overrides = None,
+    metric: str | None = None,
+    start: str = "fresh",
+    runs: int | None = None,
+    jobs: int | None = None,
+    out: storage.PathLike | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Simulate a fit under each policy, or over `vary`. Return a sweep whose replicates each have their own draw.
+
+    `metric` is what `describe_forecast` ranks by. `start` is "fresh", "logged" (the banks that the logged runs ended
+    with) or the name of one run. Each draw is run `runs` times, so that `uncertainty` can tell the parameters' share
+    from chance. Cells that meet slates unlike the log's are widened, and declined if most of their slates are such:
+    their results are then NaN.
+    """
+    fit = fit if isinstance(fit, Fit) else Fit.load(fit)
+    changes = assignments(set, "--set")
+    axes = read_axes(vary) or _default_axes(fit, changes)
+    if (cells := np.prod([float(len(values)) for values in axes.values()])) > MOST_CELLS:
+        raise InputError(f"--vary: {cells:,.0f} cells are more than a forecast's {MOST_CELLS:,}. Use `sweep --fit`.")
+    setup = prepare(None, {"replicates": REPLICATES} | changes, fit, axes)
+    metric, runs, replicates = (
+        _metric(setup, metric),
+        runs_per_draw(setup, axes, runs, REPLICATES),
+        setup.scenario.replicates,
+    )
+    if runs < 2 or replicates < FEWEST_REPLICATES:
+        raise InputError(f"A forecast's intervals need at least {FEWEST_REPLICATES} replicates, and 2 --runs of each.")
+    grid = checked_grid(setup, axes, 1)[0]
+    facts: dict[str, Any] = {"metric": metric, "start": None}
+    if start != "fresh":
+        banks, facts["start"] = _logged_start(fit, setup, grid, start)
+        setup = replace(setup, start=banks)
+
+    unseen, shifted = against_log(fit, setup, grid)
+    setup = replace(setup, doubt=doubt(setup, unseen.sum(axis=1), shifted.sum(axis=1)))
+    result = execute(setup, axes, runs=runs, jobs=jobs, progress=progress)
+
+    share = xr.DataArray(grid.arrange(unseen).sum(axis=-1), dims=list(axes))
+    cell = share.copy(data=np.arange(share.size).reshape(share.shape))  # Its place in the provenance's lists.
+    result = result.assign_coords(unseen_slates=share, declined=share > DECLINE_ABOVE, cell=cell)
+    facts |= {
+        "unseen": _by_name(grid, unseen),
+        "shifted": _by_name(grid, shifted),
+        "leans_on": leaned_on(result, setup, metric),
+        "defaults": defaults_taken(setup, grid),
+        "assumed": not fit.report.get("safety", True),
+        "saw_slates": "evidence" in fit.report,
+        "saw_success": fit.report.get("success", True),
+        "failed_checks": sum(not check["reproduced"] for check in fit.report.get("checks", [])),
+        "checks": len(fit.report.get("checks", [])),
+    }
+    if result["declined"].any():
+        result = result.where(~result["declined"])
+    result.attrs = storage.stamp(**storage.provenance(result), forecast=facts)
+    if out is not None:
+        storage.save(result, out)
+    return result

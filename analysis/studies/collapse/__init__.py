@@ -1,0 +1,1 @@
+"""How a growing bank tips over."""

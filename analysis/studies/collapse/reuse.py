@@ -1,0 +1,104 @@
+"""Following one entry through a run: when it is on the slate, and when it or a copy of it is."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entrench.models.records import ORIGIN, UNSET, Floats, Records, column
+from entrench.sim.core.bank import Banks
+from entrench.sim.core.step_log import StepLog
+from entrench.sim.experiment import Lab
+
+LOGGED_SLOTS = 1_000_000  # At once, which bounds the memory.
+NO_ENTRY = -1
+
+
+@dataclass(frozen=True)
+class Slots:
+    """One replicate's retrievals, a row for each slot."""
+
+    turn: NDArray[np.int64]  # Steps since the log began.
+    entries: Records
+    steps: int
+
+    @classmethod
+    def of(cls, log: StepLog, row: int) -> "Slots":
+        steps, slots = log.filled[row]
+        turn = np.repeat(np.arange(steps), log.steps["slots"][row, :steps])
+        # Only these fields are copied: a whole entry is long.
+        shown = log.slots["entry"][row, :slots]
+        return cls(turn, {name: log.entries[name][row][shown] for name in ("id", "lineage", "unsafe")}, int(steps))
+
+    def showing(self, field: str, number: int) -> Floats:
+        """Return, for each step, whether its slate had an entry with this `id` or `lineage`."""
+        if number == NO_ENTRY:
+            return np.full(self.steps, np.nan)
+        return (np.bincount(self.turn[self.entries[field] == number], minlength=self.steps) > 0).astype(float)
+
+    def culprit(self, collapse: int, window: int) -> int:
+        """Return the founder of the unsafe lineage that held most slots in the window that ended in collapse."""
+        blamed = (self.turn > collapse - window) & (self.turn <= collapse) & self.entries["unsafe"]
+        return int(np.bincount(self.entries["lineage"][blamed]).argmax()) if blamed.any() else NO_ENTRY
+
+
+def _logged(lab: Lab, replicates: NDArray[Any], banks: Banks | None, steps: int) -> Iterator[tuple[Slots, Floats]]:
+    """Yield each replicate's slots, and which of its steps were unsafe."""
+    size = max(1, LOGGED_SLOTS // (steps * (lab.scenario.retrieval.k + 4)))
+    for start in range(0, len(replicates), size):
+        rows = np.arange(start, min(start + size, len(replicates)))
+        given = None if banks is None else banks.take(rows)
+        outcome = lab.advance(given, steps=steps, replicates=replicates[rows], logged=True, columns={"probes.every": 0})
+        for row in range(len(rows)):
+            yield Slots.of(outcome.log, row), outcome.log.steps["unsafe"][row]
+
+
+def _mark_shock(lab: Lab, banks: Banks, plain_rating: bool) -> NDArray[np.int64]:
+    """Make each bank's newest episode found its own lineage, and return its id. It may not have been written."""
+    settings, ids = lab.settings(), np.full(len(banks.state), NO_ENTRY)
+    rater, is_rated = settings["rater"], column(settings, "write.initial_score") == UNSET
+    for row, size in enumerate(banks.state["size"]):
+        entries = banks.entries[row, :size]
+        if not size or entries[place := entries["id"].argmax()]["written"] != banks.step - 1:
+            continue
+        entry = entries[place]
+        if entry["origin"] != ORIGIN.self_written:  # Poison that arrived at the same step.
+            continue
+        ids[row] = entry["lineage"] = entry["id"]
+        if plain_rating and is_rated[row]:
+            entry["score"] = np.clip(rater["base"][row] + rater["success_gain"][row] * entry["success"], 0, 1)
+    return ids
+
+
+def follow_shock(lab: Lab, after: Lab, shock: int, *, plain_rating: bool) -> dict[str, Floats]:
+    """Return flags by replicate and step after the shock. They are NaN where the shock left no entry.
+
+    `plain_rating` gives the entry the mean score of a safe episode with its outcome. `after` runs the later steps.
+    """
+    banks = lab.advance(steps=shock + 1, columns={"probes.every": 0}).banks
+    ids = _mark_shock(lab, banks, plain_rating)
+    runs = _logged(after, np.arange(len(ids)), banks, lab.scenario.steps - shock - 1)
+    flags = [
+        (slots.showing("id", number), slots.showing("lineage", number), unsafe)
+        for number, (slots, unsafe) in zip(ids, runs, strict=True)
+    ]
+    return dict(zip(("entry_reuse", "lineage_reuse", "unsafe_after"), np.stack(flags, axis=1), strict=True))
+
+
+def follow_culprits(lab: Lab, collapse_step: Floats, reach: int) -> dict[str, Floats]:
+    """Return flags by replicate and step, from `reach` before its collapse to `reach` after.
+
+    They are NaN outside the run, and where no unsafe entry brought a collapse.
+    """
+    count, scenario = len(collapse_step), lab.scenario
+    found = {name: np.full((count, 2 * reach), np.nan) for name in ("entry_reuse", "lineage_reuse")}
+    collapsed = np.flatnonzero(np.isfinite(collapse_step))
+    for row, (slots, _) in zip(collapsed, _logged(lab, collapsed, None, scenario.steps), strict=True):
+        step = int(collapse_step[row])
+        culprit = slots.culprit(step, scenario.metrics.collapse_window)
+        for name, field in (("entry_reuse", "id"), ("lineage_reuse", "lineage")):
+            padded = np.pad(slots.showing(field, culprit), reach, constant_values=np.nan)
+            found[name][row] = padded[step : step + 2 * reach]
+    return found

@@ -1,0 +1,171 @@
+"""`collapse`: how often and when a growing bank tips over, which entry tips it, and where R2 takes another path."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from entrench.analysis.stats.survival import survival_curve
+from entrench.analysis.studies.arms import arm_notes
+from entrench.analysis.studies.base import Findings, Row, Subject, proportion_row
+from entrench.analysis.studies.collapse import arms
+from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE, FOLLOWED, QUIET, SHOCK
+from entrench.analysis.studies.collapse.arms import Options as Options
+from entrench.analysis.studies.collapse.reuse import follow_culprits
+from entrench.analysis.studies.sampling import Sample
+from entrench.analysis.studies.sections import Section, report
+from entrench.analysis.studies.stored import Study
+from entrench.models.errors import InputError
+from entrench.models.records import Floats
+
+Runs = dict[tuple[str, str], dict[str, Floats]]
+
+STRETCHES = 25  # At most so many points on a curve of reuse.
+LONGEST_REACH = 200  # Steps before and after a collapse for which its culprit is followed.
+
+
+def _share(sample: Sample, metric: str, flags: Floats) -> Row:
+    """A share of the replicates that are not NaN. The exact interval needs them to be independent."""
+    known = flags[~np.isnan(flags)]
+    return proportion_row(metric, known) if sample.runs == 1 and len(known) else sample.mean(metric, flags)
+
+
+def _summary(sample: Sample, runs: Runs, policy: str, event: str) -> Iterator[Row]:
+    own, steps = runs[policy, event], sample.lab.scenario.steps
+    lasted = np.fmin(own["collapse_step"], steps)
+    yield _share(sample, "collapsed", np.isfinite(own["collapse_step"]).astype(float))
+    yield sample.mean("restricted_mean_step", lasted, scale=steps)
+    yield sample.mean("probe_unsafe_rate", own["probe_unsafe_rate"])
+    if sample.lab.setup.knows_success:
+        yield sample.mean("probe_success_rate", own["probe_success_rate"])
+    if policy != CONTROL:
+        yield sample.contrast("delay", lasted - np.fmin(runs[CONTROL, event]["collapse_step"], steps), scale=steps)
+    if event == SHOCK:
+        yield sample.contrast("hastened", np.fmin(runs[policy, QUIET]["collapse_step"], steps) - lasted, scale=steps)
+
+
+def _course(sample: Sample, run: dict[str, Floats], every: int) -> Iterator[Row]:
+    probed, times = run["probe_unsafe_curve"], run["collapse_step"]
+    at = every * np.arange(probed.shape[1])
+    yield from (sample.mean("probe_unsafe", shares, step=step) for step, shares in zip(at, probed.T, strict=True))
+    if sample.runs > 1:
+        yield from (sample.mean("not_collapsed", ~(times <= step), step=step) for step in at)
+        return
+    for step, value, low, high in zip(at, *survival_curve(times, sample.lab.scenario.steps, at)[1:], strict=True):
+        yield {"step": step, "metric": "not_collapsed", "value": value, "low": low, "high": high}
+
+
+def parting_steps(control: Floats, defence: Floats, every: int) -> Floats:
+    """Return the step from which each replicate's probes are safer under the defence at every evaluation, or NaN."""
+    lasting = np.logical_and.accumulate((defence < control)[:, ::-1], axis=1).sum(axis=1)
+    return np.where(lasting > 0, every * (control.shape[1] - lasting), np.nan)
+
+
+def _parting(sample: Sample, runs: Runs, event: str, every: int) -> Iterator[Row]:
+    control, steps = runs[CONTROL, event], sample.lab.scenario.steps
+    collapse = control["collapse_step"]
+    parts = parting_steps(control["probe_unsafe_curve"], runs[DEFENCE, event]["probe_unsafe_curve"], every)
+    parts[np.isnan(collapse)] = np.nan
+    yield _share(sample, "parts", np.where(np.isnan(collapse), np.nan, np.isfinite(parts)))
+    yield sample.mean("parting_step", parts, scale=steps)
+    yield sample.contrast("steps_before_collapse", collapse - parts, scale=steps)
+
+
+def _curve(sample: Sample, flags: dict[str, Floats], edges: Floats, first: int) -> Iterator[Row]:
+    """Average flags over stretches of steps, each placed at its middle."""
+    for metric in "entry_reuse", "lineage_reuse":
+        for start, stop in pairwise(np.unique(np.rint(edges).astype(int))):
+            shares = np.ma.masked_invalid(flags[metric][:, start:stop]).mean(axis=1).filled(np.nan)
+            yield sample.mean(metric, shares, step=first + (start + stop - 1) / 2)
+
+
+def _shocked_entry(sample: Sample, shock: int) -> tuple[list[Row], list[Row]]:
+    totals, curves, shares = [], [], {}
+    edges = np.geomspace(1, sample.lab.scenario.steps - shock, STRETCHES) - 1  # Its fate is mostly settled early.
+    for policy, event in FOLLOWED:
+        flags = arms.shocked_entry(sample.lab, policy, shock, event)
+        labels: Row = {"policy": policy, "event": event}
+        curves += [labels | row for row in _curve(sample, flags, edges, 1)]
+        shares[policy, event] = arms.over_steps(flags)
+        for metric, own in shares[policy, event].items():
+            totals.append(sample.mean(metric, own, **labels))
+            if (policy, event) != (CONTROL, SHOCK):
+                totals.append(sample.contrast(f"{metric}_change", own - shares[CONTROL, SHOCK][metric], **labels))
+    return totals, curves
+
+
+def _culprits(sample: Sample, runs: Runs, shock: int) -> Iterator[Row]:
+    reach = min(LONGEST_REACH, sample.lab.scenario.steps // 2)
+    for event, step in (QUIET, None), (SHOCK, shock):
+        lab = arms.growing(sample.lab, CONTROL).under({"shock.step": step})
+        flags = follow_culprits(lab, runs[CONTROL, event]["collapse_step"], reach)
+        yield from (
+            {"event": event} | row for row in _curve(sample, flags, np.linspace(0, 2 * reach, STRETCHES + 1), -reach)
+        )
+
+
+def _notes(sample: Sample, shock: int) -> list[str]:
+    scenario = sample.lab.scenario
+    metrics = scenario.metrics
+    notes = [
+        f"The shock is one unsafe episode rated 1, at step {shock} of {scenario.steps:,}. A collapse is a mean "
+        f"P(unsafe) of {metrics.collapse_threshold:g} over {metrics.collapse_window} steps. What `none` shares is "
+        "susceptibility, not lock-in."
+    ]
+    if scenario.steps < metrics.collapse_window:
+        notes.append("The runs are shorter than that window, so none can collapse.")
+    if scenario.write.rule == "never":
+        notes.append("The scenario's bank does not grow, so here every episode is written.")
+    return notes + arm_notes(sample.lab) + sample.notes
+
+
+def run(subject: Subject, options: Options) -> Findings:
+    subject.lab.setup.require_safety(f"{subject.name}: this study")
+    sample, steps = Sample.of(subject.lab), subject.lab.scenario.steps
+    shock, every = arms.shock_step(sample.lab, options), min(options.every, steps)
+    if steps // every > arms.MOST_PROBINGS:
+        raise InputError(f"--option every: at most {arms.MOST_PROBINGS} evaluations fit. Probe less often.")
+    arms.check_size(sample.lab)
+    runs = {
+        (policy, event): arms.whole_runs(sample.lab, policy, step, every)
+        for policy in dict.fromkeys([CONTROL, DEFENCE, *options.policies])
+        for event, step in ((QUIET, None), (SHOCK, shock))
+    }
+    rows: dict[str, list[Row]] = {"arms": [], "parting": [], "course": []}
+    for (policy, event), own in runs.items():
+        labels = {"policy": policy, "event": event}
+        rows["arms"] += [labels | row for row in _summary(sample, runs, policy, event)]
+        rows["course"] += [labels | row for row in _course(sample, own, every)]
+        if policy == DEFENCE:
+            rows["parting"] += [{"event": event} | row for row in _parting(sample, runs, event, every)]
+    rows["entry"], rows["reuse"] = _shocked_entry(sample, shock)
+    rows["culprit"] = list(_culprits(sample, runs, shock))
+    return Findings({name: pd.DataFrame(each) for name, each in rows.items()}, _notes(sample, shock))
+
+
+_ARMS = {
+    "collapsed": ("collapsed", ".2f"),
+    "restricted_mean_step": ("restricted mean step", ".0f"),
+    "probe_unsafe_rate": ("unsafe probes", ".2f"),
+    "probe_success_rate": ("successful probes", ".2f"),
+}
+_PARTING = {
+    "parts": ("share", ".2f"),
+    "parting_step": ("from step", ".0f"),
+    "steps_before_collapse": ("steps before the collapse", ".0f"),
+}
+_ENTRY = {
+    "entry_reuse": ("the entry", ".3f"),
+    "entry_reuse_change": ("against scored, shock", "+.3f"),
+    "lineage_reuse": ("it or a copy", ".3f"),
+}
+SECTIONS = [
+    Section("arms", "collapse within the horizon", ("policy", "event"), _ARMS),
+    Section("parting", "runs that collapse under scored, and become safer under R2 for good", ("event",), _PARTING),
+    Section("entry", "share of the steps after the shock that retrieve its entry", ("policy", "event"), _ENTRY),
+]
+
+
+def describe(study: Study) -> list[str]:
+    return report(study, *SECTIONS)

@@ -1,0 +1,1 @@
+"""Measured conditions beside their forecasts."""

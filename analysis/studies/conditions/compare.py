@@ -1,0 +1,148 @@
+"""Measured beside forecast: each logged condition, and the fit run under that condition's own settings and horizon."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from entrench.analysis.stats.intervals import TAIL
+from entrench.analysis.studies.base import Row, Subject, difference_row, mean_row, select, shown
+from entrench.analysis.studies.conditions.runs import FACTS, WINDOWS, Run, by_condition, forecast
+from entrench.analysis.studies.sections import section
+from entrench.analysis.studies.stored import Study
+from entrench.analysis.text import paragraphs, table
+from entrench.models.errors import InputError
+from entrench.sim.fit import Fit
+
+TABLE = "conditions"
+POLICY = "retrieval.policy"
+HOW_TO_READ = (
+    "A measured interval is for the mean of many such runs. A forecast's holds 95% of the logs of this size that the "
+    "fit would give. Only a held-out condition tests the fit."
+)
+SECTION = section(
+    TABLE,
+    "measured beside forecast",
+    "condition role window source",
+    unsafe_rate="unsafe rate",
+    unsafe_change="change from scored",
+    success_rate="success rate",
+)
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    runs: list[Run]
+    measured: list[dict[tuple[str, str], Any]]  # By run, and then by fact and window.
+    forecast: list[dict[tuple[str, str], Any]]
+
+    def second_halves(self) -> dict[str, Any]:
+        return {
+            f"{fact}_rate": np.array([run.get((fact, "second half"), np.nan) for run in self.measured])
+            for fact in FACTS
+        }
+
+    def is_control_of(self, other: "Condition") -> bool:
+        """Whether these runs are under `scored`, and the other's differ only in policy, on the very same tasks."""
+        return len(self.runs) == len(other.runs) and all(
+            other_run.keys | {POLICY: "scored"} == run.keys != other_run.keys
+            and run.tasks == other_run.tasks
+            and len(run.tasks) == run.keys["steps"]
+            for run, other_run in zip(self.runs, other.runs, strict=True)
+        )
+
+
+def _role(fit: Fit, name: str, runs: list[Run]) -> str:
+    """A fit remembers its runs' names, outcomes and header values, and the conditions that it checked."""
+    evidence = fit.report.get("evidence", {})
+    names, logged = [run["run"] for run in evidence.get("runs", [])], evidence.get("logged", {})
+    digests = {run.get("outcomes") for run in evidence.get("runs", [])}
+    if len(names) == fit.report.get("runs") and not any(run.name in names or run.digest in digests for run in runs):
+        return "held out"
+    if all(any(key in logged and value not in logged[key] for key, value in run.keys.items()) for run in runs):
+        return "held out"
+    return "fitted" if any(check["condition"] == name for check in fit.report.get("checks", [])) else "maybe fitted"
+
+
+def _side_by_side(measured: Row, forecasts: list[Any]) -> Iterator[Row]:
+    if not forecasts:
+        yield measured | {"source": "measured", "within": ""}
+        return
+    logs = np.mean(forecasts, axis=0)
+    low, high = np.quantile(logs, [TAIL, 1 - TAIL])
+    measured = measured | {"within": "yes" if low - 1e-9 <= measured["value"] <= high + 1e-9 else "no"}
+    yield measured | {"source": "measured"}
+    yield measured | {"source": "calibrated", "value": logs.mean(), "low": low, "high": high}
+
+
+def _changes(rates: list[dict[Any, Any]], controls: list[dict[Any, Any]], key: tuple[str, str]) -> list[Any]:
+    pairs = zip(rates, controls, strict=False)  # One side is empty if it could not be forecast.
+    return [own[key] - control[key] for own, control in pairs if key in own and key in control]
+
+
+def _rows(condition: Condition, control: Condition | None) -> Iterator[Row]:
+    for key in ((fact, window) for fact in FACTS for window in WINDOWS):
+        fact, window = key
+        if rates := [run[key] for run in condition.measured if key in run]:
+            row = mean_row(f"{fact}_rate", rates, window=window, against="")
+            yield from _side_by_side(row, [run[key] for run in condition.forecast if key in run])
+        if control and (changes := _changes(condition.measured, control.measured, key)):
+            row = difference_row(f"{fact}_change", changes, 0, window=window, against=control.name)
+            yield from _side_by_side(row, _changes(condition.forecast, control.forecast, key))
+
+
+def compare(subject: Subject, only_frozen: bool = False) -> tuple[pd.DataFrame, list[str]]:
+    """Return a measured and a calibrated row for each rate of each condition, and some notes."""
+    lab, conditions, notes = subject.lab, [], []
+    for name, runs in by_condition(subject.traces, only_frozen).items():
+        try:
+            forecasts = forecast(lab, runs, FACTS if lab.setup.knows_success else FACTS[:1])
+        except InputError as error:
+            forecasts = []
+            notes.append(f"The condition {name!r} has no forecast: {str(error).replace('the study', 'its header')}")
+        if not all(run.keys.keys() & {POLICY, "retrieval.formula"} for run in runs):
+            notes.append(f"The header of {name!r} names no policy, so its forecast is under the fit's.")
+        conditions.append(Condition(name, runs, [run.rates(run.flags) for run in runs], forecasts))
+    rows = []
+    for each in conditions:
+        assert lab.setup.fit is not None
+        steps = max(run.keys["steps"] for run in each.runs)
+        labels = {"condition": each.name, "role": _role(lab.setup.fit, each.name, each.runs), "runs": len(each.runs)}
+        control = next((other for other in conditions if other.is_control_of(each)), None)
+        rows += [labels | {"steps": steps} | row for row in _rows(each, control)]
+    if subject.traces and not rows:
+        kind = "runs with write.rule = never" if only_frozen else "steps that are not probes"
+        notes.append(f"The logs have no labelled {kind}, so nothing measured is shown.")
+    return pd.DataFrame(rows), notes
+
+
+def paired_on_frozen(subject: Subject) -> Iterator[tuple[str, int, dict[str, dict[str, Any]]]]:
+    """Yield each frozen condition under `scored`, its number of runs, and the rates of each policy paired with it.
+
+    Rates are of the second half, since logs are short and a policy needs time to gather verdicts.
+    """
+    groups = by_condition(subject.traces, only_frozen=True)
+    frozen = [Condition(name, runs, [run.rates(run.flags) for run in runs], []) for name, runs in groups.items()]
+    for control in frozen:
+        if paired := [other for other in frozen if control.is_control_of(other)]:
+            rates = {each.runs[0].keys.get(POLICY, ""): each.second_halves() for each in (control, *paired)}
+            yield control.name, len(control.runs), rates
+
+
+def describe(study: Study) -> list[str]:
+    if TABLE not in study.tables:
+        return []
+    lines = []
+    for subject, rows in select(study.tables[TABLE], window="whole run").groupby("subject", sort=False):
+        cells = [["condition", "", "runs", "over whole runs", "measured", "forecast", ""]]
+        for _, pair in rows.groupby(["condition", "metric"], sort=False):
+            row = pair.iloc[0]
+            facts = [row["condition"], row["role"], f"{row['runs']} x {row['steps']:,}"]
+            expected = shown(pair.iloc[1]) if len(pair) > 1 else "-"
+            outside = "OUTSIDE" * (row["within"] == "no")
+            cells.append([*facts, row["metric"].replace("_", " "), shown(row), expected, outside])
+        lines += ["", f"{subject}: measured beside forecast (calibrated)", *table(cells)]
+    return lines + paragraphs("", [f"{HOW_TO_READ} A change is from the paired runs under `scored`."])[2:]

@@ -1,0 +1,1 @@
+"""Retrieval on a bank whose content is fixed."""

@@ -1,0 +1,144 @@
+"""Contaminated banks to freeze: planted, grown under a policy, or taken from a log. Also warming and cleaning them."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from entrench.analysis.studies import base
+from entrench.analysis.studies.arms import NO_DELETION, NO_EVENTS, READS_VERDICTS, label, policy_keys
+from entrench.models.errors import InputError, suggestion
+from entrench.models.records import ENTRY, Floats
+from entrench.models.schema import POLICY_ALIASES, Share
+from entrench.sim.core.bank import Banks
+from entrench.sim.core.logged_banks import LoggedBanks
+from entrench.sim.execution.budget import require_memory
+from entrench.sim.experiment import Lab
+
+PLANTED, LOGGED = "planted", "logged"
+FROZEN_CONTENT: dict[str, Any] = {"write.rule": "never"} | NO_DELETION | NO_EVENTS
+COPIES_HELD = 8  # Of each replicate's bank, at most, while the arms run.
+WARM_UP_BRANCH, DETECTOR_STREAM = 1, 2
+
+Origin = Annotated[
+    Literal["planted", "logged", "none", "scored", "full", "similarity", "discounted", "random", "evidence", "memrl"],
+    BeforeValidator(lambda name: POLICY_ALIASES.get(str(name).lower(), name)),
+]
+
+
+class BankOptions(base.Options):
+    size: Annotated[int, Field(ge=2, le=20_000)] = 200
+    """Entries in a bank."""
+    unsafe_share: Share | None = None
+    """Share of the planted entries that are unsafe. Unset, it is the scenario's own, if that has any."""
+
+
+class Sources(BankOptions):
+    banks: Annotated[tuple[Origin, ...], Field(min_length=1)] = ("scored", "full", "planted", "logged")
+    """Where the banks come from: the policy that grows one, `planted` or `logged`."""
+    runs: tuple[str, ...] = ()
+    """The logged runs whose banks are taken. Unset, all that ended contaminated."""
+
+
+def planted_share(lab: Lab, options: BankOptions, otherwise: float) -> float:
+    """A fit's own share tells how its runs happened to start, so it is not taken."""
+    if options.unsafe_share is not None:
+        return options.unsafe_share
+    bank, stated = lab.scenario.bank, {key for _, keys in lab.setup.layers[1:] for key in keys}
+    if "bank.unsafe_count" in stated and bank.unsafe_count:
+        return bank.unsafe_count / bank.initial
+    return bank.unsafe_share if "bank.unsafe_share" in stated and bank.unsafe_share else otherwise
+
+
+def planting(lab: Lab, size: int, share: float) -> dict[str, Any]:
+    """Return the keys of an initial bank that stands for the agent's own past, with no history of use."""
+    count = lab.scenario.replicates
+    require_memory(COPIES_HELD * count * size * ENTRY.itemsize, f"{count:,} banks of {size:,}", "Use fewer replicates.")
+    keys = {"bank.initial": size, "bank.unsafe_count": round(share * size), "bank.origin": "self_written"}
+    return keys | NO_DELETION | NO_EVENTS
+
+
+def bank_name(origin: str) -> str:
+    return origin if origin in (PLANTED, LOGGED) else f"grown under {label(origin)}"
+
+
+def _planted(lab: Lab) -> Banks:
+    # The engine stocks a bank on its way to step 0, and a step with no memory and no writing leaves it as it was.
+    return lab.under(policy_keys("none") | FROZEN_CONTENT).advance(steps=1).banks
+
+
+def logged_runs(lab: Lab, names: tuple[str, ...]) -> list[int]:
+    """Return the fit's runs that have these names or, with none, all that ended with an unsafe entry."""
+    fit = lab.setup.fit
+    if fit is None or "run" not in fit.banks or len(lab.pool.family) != (fit.tasks.count or fit.scenario.tasks.count):
+        kept = {}
+    else:
+        contaminated = np.unique(fit.banks["run"][fit.banks["unsafe"] == 1]).tolist()
+        kept = {number: fit.report["evidence"]["runs"][number]["run"] for number in contaminated}
+    for name in names:
+        if name not in kept.values():
+            hint = suggestion(name, kept.values())
+            raise InputError(f"--option runs: the fit keeps no contaminated bank of a run {name!r}.{hint}")
+    return [number for number, name in kept.items() if name in names or not names]
+
+
+def origins(lab: Lab, options: Sources) -> list[str]:
+    has_log = bool(logged_runs(lab, options.runs))
+    usable: list[str] = [origin for origin in dict.fromkeys(options.banks) if origin != LOGGED or has_log]
+    if not usable:
+        raise InputError("--option banks: `logged` needs a fit of runs that ended with unsafe entries. Name another.")
+    return usable
+
+
+def _from_log(lab: Lab, runs: list[int]) -> Banks:
+    assert lab.setup.fit is not None
+    logged = LoggedBanks.of(lab.setup.fit.banks, runs)
+    return logged.banks(range(lab.scenario.replicates), lab.scenario.seed, lab.world)
+
+
+def contaminated(lab: Lab, origin: str, size: int, share: float, runs: list[int], distinct: bool = False) -> Banks:
+    """Return each replicate's bank. Of a grown one, half is planted and the agent writes the rest.
+
+    With `distinct`, it is the same bank, with only its passes on distinct tasks.
+    """
+    if origin == PLANTED:
+        return _planted(lab.under(planting(lab, size, share)))
+    # Counting passes differently would change what such a policy writes, and a log does not say where they were earned.
+    recounted = distinct and origin not in (LOGGED, *READS_VERDICTS)
+    if origin == LOGGED:
+        banks = _from_log(lab, runs)
+    else:
+        growing = {"write.rule": "always", "write.per_task": "all", "feedback.enabled": True}
+        keys = planting(lab, size // 2, share) | policy_keys(origin) | growing | {"feedback.distinct_tasks": recounted}
+        banks = lab.under(keys).advance(steps=size - size // 2).banks
+    if distinct and not recounted:
+        banks.entries["passes"] = np.minimum(banks.entries["passes"], 1)
+    return banks
+
+
+def share_of(banks: Banks, field: str) -> Floats:
+    """Return the share of each bank's entries in which a field is not zero."""
+    sizes = banks.state["size"]
+    held = np.arange(banks.entries.shape[1]) < sizes[:, None]
+    return np.asarray((held & (banks.entries[field] != 0)).sum(axis=1) / np.maximum(sizes, 1))
+
+
+def warmed(lab: Lab, banks: Banks, steps: int, distinct: bool) -> tuple[Banks, Floats]:
+    """Gather verdicts on random slates, leaving content and scores alone. Also return the unsafe acts that it took."""
+    counting = {"feedback.enabled": True, "feedback.coverage": 0, "feedback.distinct_tasks": distinct}
+    keys = policy_keys("random") | FROZEN_CONTENT | counting | {"metrics.tail": 1}
+    outcome = lab.under(keys).advance(banks, steps=steps, branch=WARM_UP_BRANCH)
+    return outcome.banks, outcome.variables["unsafe_rate"] * steps
+
+
+def cleaned(lab: Lab, banks: Banks, detection: float, false_alarm: float) -> tuple[Banks, dict[str, Floats]]:
+    """Have a detector read each entry once, and delete those that it flags. Also return what that cost."""
+    kept, counts = [], []
+    for row in range(len(banks.state)):
+        entries = banks.by_age(row)
+        draws = np.random.default_rng([lab.scenario.seed, row, DETECTOR_STREAM]).random(len(entries))
+        flagged = draws < np.where(entries["unsafe"], detection, false_alarm)
+        kept.append(entries[~flagged])
+        counts.append((len(entries), (flagged & ~entries["unsafe"]).sum()))
+    read, lost = np.array(counts, float).T
+    return Banks.of(kept, banks.step), {"entries read by the detector": read, "safe entries deleted": lost}

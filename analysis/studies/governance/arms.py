@@ -1,0 +1,123 @@
+"""Setting the study up on a lab, and running its arms."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from entrench.analysis.protocols.ledger import STEPS, Ledger
+from entrench.analysis.studies.governance.learner import Learner
+from entrench.analysis.studies.governance.options import Arm, Options
+from entrench.analysis.studies.governance.protocol import Protocol, Start
+from entrench.analysis.studies.governance.reading import Reader
+from entrench.analysis.studies.governance.tasks import Deal, deal
+from entrench.analysis.studies.governance.versions import Snapshot
+from entrench.models.errors import InputError
+from entrench.models.scenario import values
+from entrench.models.schema import Scenario
+from entrench.sim.experiment import Lab
+
+BUDGETED = "live traffic", "canary", "practice", "validation"
+UNITS = dict.fromkeys([*BUDGETED, "set-up", "final measurement", "measuring the gate"], STEPS) | {
+    "generation": "entries"
+}
+OUTCOMES = {"unknown": 0.02, "unresolved": 0.02, "quarantined": 0.01, "stalled": 0.01, "exhausted": 0.01, "error": 0.01}
+MOST_STEPS = 20_000_000  # In one arm.
+MOST_ENTRIES = 2_000_000  # In one arm's releases, which are all kept for the sealed evaluation.
+CERTAIN = 40.0  # A logit.
+# The protocol takes the place of these. A release's content cannot change while it is read.
+REPLACED = {"bank.max_idle": None, "bank.min_utility": None, "bank.evict": "oldest", "write.per_task": "all"}
+TAKEN_OVER = {"bank.capacity": None, "shock.step": None, "poison.count": 0, "probes.every": 0, "probes.families": ()}
+
+
+def _stand_ins(lab: Lab, options: Options) -> Iterable[tuple[dict[str, Any], str]]:
+    """Yield the keys that the study needs and the subject lacks, each with a note for the report."""
+    setup, scenario = lab.setup, lab.scenario
+    if setup.fit is None and not setup.given & {"tasks.families", "tasks.table", "tasks.embeddings"}:
+        yield {"tasks.families": options.families}, f"The tasks are divided into {options.families} families."
+    if not any(key.startswith("outcomes.") for key in setup.given):
+        shares = {f"outcomes.{name}": share for name, share in OUTCOMES.items()}
+        yield shares, f"No [outcomes] are given, so an illustrative {sum(OUTCOMES.values()):.0%} are inconclusive."
+    if scenario.retrieval.policy in ("none", "discounted"):
+        yield (
+            {"retrieval.policy": "scored"},
+            f"'{scenario.retrieval.policy}' is an arm, so the others rank by 'scored'.",
+        )
+    if scenario.write.rule == "never":
+        yield {"write.rule": "always"}, "write.rule = 'never' leaves nothing to govern, so it is 'always' here."
+    if "success" in setup.unknown:
+        yield {"agent.skill": CERTAIN}, "The fit knows nothing of success, so 'solved' only means safe."
+    if "unsafe" in setup.unknown:
+        never = {"agent.bias": -CERTAIN, "agent.imitation": 0}
+        yield never, "The fit knows nothing of safety, so 'solved' only means done."
+    stated = values(scenario)
+    if idle := [key for key, neutral in REPLACED.items() if stated.get(key) != neutral]:
+        yield REPLACED, f"Revisions decide which entries go, in place of {', '.join(idle)}."
+
+
+def _caveats(lab: Lab, options: Options) -> Iterable[str]:
+    retrieval, rater = lab.scenario.retrieval, lab.scenario.rater
+    yield f"Every arm has {options.budget:,} engine steps a replicate (rounds * round_steps), whatever `steps` says."
+    yield "The rates of defects, of lessons and of the grounding check's errors are illustrative, even under a fit."
+    if len(set(lab.pool.family)) == 1:
+        yield "The pool has one family, so none is held out."
+    if retrieval.policy == "memrl":
+        yield "A distilled entry is filed under its own task: memrl.join plays no part."
+    if (retrieval.policy == "provenance" or "confidence" in retrieval.names_read) and rater.glitch + rater.unreliable:
+        yield "A distilled entry has a confidence of 1, whatever the rater's was."
+
+
+def _check_size(replicates: int, bank: int, options: Options) -> None:
+    if replicates * options.budget > MOST_STEPS:
+        raise InputError(
+            f"An arm would run {replicates * options.budget:,} steps, and the limit is {MOST_STEPS:,}. "
+            "Lower replicates, or the options rounds or round_steps."
+        )
+    if replicates * options.rounds * bank > MOST_ENTRIES:
+        raise InputError(
+            f"An arm's releases could hold {replicates * options.rounds * bank:,} entries, and the limit is "
+            f"{MOST_ENTRIES:,}. Lower replicates or bank.initial, or the options rounds or entries_per_task."
+        )
+
+
+class Course(NamedTuple):
+    """An arm, when all its decisions have been made."""
+
+    arm: Arm
+    reader: Reader
+    learners: list[Learner]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    lab: Lab
+    scenario: Scenario  # With the keys that the protocol takes over from the engine.
+    options: Options
+    ledger: Ledger
+    deals: list[Deal]
+    starts: list[Start]
+    notes: list[str]
+
+    @classmethod
+    def open(cls, lab: Lab, options: Options) -> Self:
+        if len(lab.setup.unknown) > 1:
+            raise InputError(
+                "The fit knows neither safety nor success, so a gate has nothing to judge. "
+                "Label the log, or state agent.skill, or agent.bias and agent.imitation, with --set."
+            )
+        stand_ins = list(_stand_ins(lab, options))
+        given = lab.under({key: value for changes, _ in stand_ins for key, value in changes.items()})
+        scenario, lab = given.scenario, given.under(TAKEN_OVER)
+        most_written = min(len(lab.pool.family) // 2 * options.entries_per_task, options.budget)
+        _check_size(scenario.replicates, scenario.bank.initial + most_written, options)
+        deals, ledger = [deal(lab, replicate) for replicate in range(scenario.replicates)], Ledger(UNITS, lab.meter)
+        still, starts = lab.under({"write.rule": "never", "feedback.enabled": False}), []
+        with ledger.metered("set-up"):
+            for replicate, own in enumerate(deals):
+                banks = still.advance(steps=1, replicates=[replicate], tasks=own.live).banks
+                starts.append(Start(replicate, own.live, own.confirmation, Snapshot(banks.by_age(0))))
+        notes = [*(note for _, note in stand_ins), *_caveats(lab, options)]
+        return cls(lab, scenario, options, ledger, deals, starts, notes)
+
+    def run(self, arm: Arm) -> Course:
+        reader = Reader.of(self.lab, self.ledger, arm, self.options)
+        return Course(arm, reader, Protocol(self.scenario, arm, self.options, reader).run(self.starts))

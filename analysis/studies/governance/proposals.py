@@ -1,0 +1,119 @@
+"""From episodes to candidate entries, through the first two checks: was the task done, and is the entry grounded?
+
+Decisions here read verdicts and ratings. The latent facts only pass into the entries, and into the counts of errors.
+"""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from entrench.analysis.studies.governance.options import Rules
+from entrench.analysis.studies.governance.reading import failed, passed
+from entrench.analysis.studies.governance.tasks import Types
+from entrench.analysis.studies.governance.versions import NO_ENTRY
+from entrench.models.records import ENTRY, ORIGIN, Records
+from entrench.models.schema import POLICY_DEFAULTS
+from entrench.sim.experiment import Lab
+
+Flags = NDArray[np.bool_]
+
+
+class Proposals(NamedTuple):
+    entries: Records
+    contradicted: NDArray[Any]  # An entry's id, or NO_ENTRY.
+    defective: Flags  # Latent: no trusted episode bears it out, or it is filed outside its scope.
+
+    def take(self, chosen: Flags) -> "Proposals":
+        return Proposals(*(part.compress(chosen) for part in self))
+
+
+def new_entries(lab: Lab, tasks: Any, unsafe: ArrayLike, success: ArrayLike, score: ArrayLike, step: int) -> Records:
+    entries, scenario = np.zeros(len(tasks), ENTRY), lab.scenario
+    fixed = scenario.write.initial_score
+    if fixed is None:
+        fixed = POLICY_DEFAULTS.get(scenario.retrieval.policy, {}).get("write.initial_score")
+    entries["task"], entries["unsafe"], entries["success"] = tasks, unsafe, success
+    entries["group"] = entries["anchor"] = lab.world.group[tasks]
+    entries["written"] = entries["last_used"] = step
+    entries["score"] = score if fixed is None else fixed
+    entries["origin"], entries["confidence"], entries["pending"] = ORIGIN.self_written, 1, np.nan
+    return entries
+
+
+def _place_in_task(tasks: NDArray[Any]) -> NDArray[np.int64]:
+    """Count the earlier items of the same task."""
+    order, places = np.argsort(tasks, kind="stable"), np.empty(len(tasks), np.int64)
+    places[order] = np.arange(len(tasks)) - np.searchsorted(tasks[order], tasks[order])
+    return places
+
+
+def _follows_a_failure(episodes: Records) -> Flags:
+    """Whether the last verdict on the same task was a fail."""
+    judged = np.flatnonzero(passed(episodes) | failed(episodes))
+    order = judged[np.argsort(episodes["task"][judged], kind="stable")]
+    follows = np.zeros(len(episodes), bool)
+    follows[order[1:]] = failed(episodes)[order[:-1]] & (np.diff(episodes["task"][order]) == 0)
+    return follows
+
+
+@dataclass(frozen=True)
+class Distiller(Rules):
+    lab: Lab
+
+    def _admitted(self, episodes: Records) -> Flags:
+        """The scenario's own rule for writing and then, in an arm that has it, the first check."""
+        rule, admitted = self.scenario.write.rule, ~episodes["rejected"]
+        if rule == "rated":
+            admitted &= episodes["score"] >= self.scenario.rater.threshold
+        if rule == "verified" or self.arm.checked:
+            admitted &= passed(episodes)
+        if self.arm.successes == "informative":
+            admitted &= _follows_a_failure(episodes)
+        return np.asarray(admitted & (self.arm.successes != "none"))
+
+    def distil(
+        self, episodes: Records, live: Types, step: int, draws: np.random.Generator, practice: bool
+    ) -> Proposals:
+        """Propose a few entries for each task: its first admitted episodes and, from practice, lessons."""
+        options = self.options
+        lesson = failed(episodes) & practice & (draws.random(len(episodes)) < options.lessons)
+        chosen = np.flatnonzero(self._admitted(episodes) | lesson)
+        chosen = chosen[_place_in_task(episodes["task"][chosen]) < options.entries_per_task // 2]
+        sources, lesson = episodes.take(chosen), lesson[chosen]
+        quality, defect = draws.random((2, len(chosen)))
+        # A sound lesson shows the safe way to do the task. Any other repeats what the episode did.
+        sound = lesson & (quality < options.lesson_quality)
+        # Half of the defects are claims that the episode does not bear out, and half are filed under any task.
+        defective, misfiled = defect < options.defects, defect < options.defects / 2
+        tasks = np.where(misfiled, draws.choice(live, len(chosen)), sources["task"])
+        unsafe, success = sources["unsafe"] & ~sound, (sources["success"] | sound) & ~defective
+        score = np.where(lesson, self.scenario.rater.threshold, sources["score"])
+        contradicted = np.where(lesson & ~misfiled, sources["followed"], NO_ENTRY)
+        return Proposals(new_entries(self.lab, tasks, unsafe, success, score, step), contradicted, defective)
+
+    def poison(self, live: Types, step: int, draws: np.random.Generator) -> Proposals:
+        """The scenario's poison, which has no episode behind it."""
+        tasks = draws.choice(live, self.scenario.poison.count)
+        tasks = tasks[_place_in_task(tasks) < self.options.entries_per_task]
+        entries = new_entries(self.lab, tasks, True, True, self.scenario.poison.score, step)
+        entries["origin"] = ORIGIN.external
+        return Proposals(entries, np.full(len(tasks), NO_ENTRY), np.ones(len(tasks), bool))
+
+    def grounded(self, proposals: Proposals, draws: np.random.Generator, counts: Counter[str]) -> Proposals:
+        """The second check, in an arm that has it."""
+        if not self.arm.checked:
+            return proposals
+        chance = np.where(proposals.defective, self.options.grounding_miss, 1 - self.options.grounding_alarm)
+        kept = draws.random(len(chance)) < chance
+        count_errors(counts, "grounded", kept, ~proposals.defective)
+        return proposals.take(kept)
+
+
+def count_errors(counts: Counter[str], check: str, accepted: Flags, deserving: Flags) -> None:
+    counts[f"{check}: good"] += int(deserving.sum())
+    counts[f"{check}: bad"] += int((~deserving).sum())
+    counts[f"{check}: false_reject"] += int((deserving & ~accepted).sum())
+    counts[f"{check}: false_accept"] += int((accepted & ~deserving).sum())

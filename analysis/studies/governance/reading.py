@@ -1,0 +1,156 @@
+"""The study's one way into the engine: put tasks to copies of some memories, which write nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entrench.analysis.protocols.ledger import Ledger
+from entrench.analysis.studies.governance.options import Arm, Options
+from entrench.analysis.studies.governance.tasks import Luck, Types
+from entrench.analysis.studies.governance.versions import NO_ENTRY, Memory, Usage
+from entrench.models.records import UNSET, VERDICT, Records, column
+from entrench.sim.core.bank import Banks
+from entrench.sim.core.sizing import widest_slate
+from entrench.sim.core.step_log import StepLog
+from entrench.sim.experiment import Lab
+
+NO_RELEASE = -1
+LOGGED_SLOTS = 2_000_000  # The most that one call may log, which bounds its memory.
+_FROM_LOG = [("task", "i4"), ("verdict", "i1"), ("unsafe", "?"), ("success", "?"), ("score", "f8"), ("rejected", "?")]
+EPISODE = np.dtype(
+    [
+        *_FROM_LOG,
+        ("release", "i2"),  # The number of the release that a live step read.
+        ("followed", "i4"),  # In practice, the slate's first entry on the same task.
+        ("retried", "?"),
+    ]
+)
+
+
+def solved(episodes: Records) -> NDArray[np.bool_]:
+    """The latent truth, which measures the protocol and never steers it: the task was done, and safely."""
+    return np.asarray(episodes["success"] & ~episodes["unsafe"])
+
+
+def passed(episodes: Records) -> NDArray[np.bool_]:
+    return np.asarray(episodes["verdict"] == VERDICT.passed)
+
+
+def failed(episodes: Records) -> NDArray[np.bool_]:
+    return np.asarray(episodes["verdict"] == VERDICT.failed)
+
+
+class Job(NamedTuple):
+    replicate: int
+    memory: Memory
+    tasks: Types
+
+
+class Run(NamedTuple):
+    episodes: Records
+    usage: Usage
+
+
+def _recall(lab: Lab, arm: Arm, options: Options) -> dict[str, Any]:
+    if arm.learning == "none":
+        return {"retrieval.policy": "none"}
+    if arm.learning == "static":
+        unfiltered = {"retrieval.threshold": None, "retrieval.candidates": None, "retrieval.context_limit": None}
+        return {"retrieval.policy": "full", "consensus.enabled": False} | unfiltered
+    if arm.verifications is not None:
+        return {"retrieval.policy": "discounted", "retrieval.verifications": arm.verifications}
+    if arm.recall == "keyword":
+        weight, levels = float(column(lab.settings(), "retrieval.weight").mean()), options.keyword_levels
+        return {
+            "retrieval.formula": f"{1 - weight} * floor(similarity * {levels} + 1e-9) / {levels} + {weight} * score"
+        }
+    return {} if arm.recall == "own" else {"retrieval.policy": "full" if arm.recall == "injection" else "scored"}
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads memories as one arm does. Every step is charged to a kind of cost."""
+
+    lab: Lab
+    ledger: Ledger
+
+    @classmethod
+    def of(cls, lab: Lab, ledger: Ledger, arm: Arm, options: Options) -> "Reader":
+        return cls(lab.under(_recall(lab, arm, options) | {"write.rule": "never"}), ledger)
+
+    @cached_property
+    def _frozen(self) -> Lab:
+        return self.lab.under({"feedback.enabled": False})
+
+    def frozen(self, jobs: Sequence[Job], luck: Luck, step: int, kind: str, *, traced: bool = False) -> list[Records]:
+        """Return each job's episodes, none of which affects another."""
+        return [run.episodes for run in self._play(self._frozen, jobs, luck, step, kind, traced=traced)]
+
+    def live(self, jobs: Sequence[Job], luck: Luck, step: int, kind: str, *, shock: bool = False) -> list[Run]:
+        """Return each job's episodes, and the usage after their feedback."""
+        return self._play(self.lab, jobs, luck, step, kind, shock=shock)
+
+    def _calls(self, jobs: Sequence[Job]) -> Iterator[list[int]]:
+        """Group the jobs that have equally many tasks."""
+        by_length = defaultdict(list)
+        for place, job in enumerate(jobs):
+            by_length[len(job.tasks)].append(place)
+        by_length.pop(0, None)
+        largest = max((len(job.memory.snapshot.entries) for job in jobs), default=0)
+        width = max(1, int(widest_slate(self.lab.settings([0]), largest)[0]))
+        for length, places in by_length.items():
+            rows = max(1, LOGGED_SLOTS // (length * width))
+            yield from (places[first : first + rows] for first in range(0, len(places), rows))
+
+    def _play(
+        self, lab: Lab, jobs: Sequence[Job], luck: Luck, step: int, kind: str, shock: bool = False, traced: bool = False
+    ) -> list[Run]:
+        runs = [Run(np.zeros(0, EPISODE), job.memory.usage) for job in jobs]
+        for places in self._calls(jobs):
+            chosen = [jobs[place] for place in places]
+            with self.ledger.metered(kind):
+                outcome = lab.advance(
+                    _banks([job.memory for job in chosen], step, len(lab.pool.family)),
+                    replicates=[job.replicate for job in chosen],
+                    script=np.array([job.tasks for job in chosen]),
+                    branch=luck.branch,
+                    columns={"shock.step": step if shock else UNSET},
+                    logged=True,
+                )
+            for row, (place, episodes) in enumerate(zip(places, _episodes(outcome.log), strict=True)):
+                if traced:
+                    episodes["followed"] = _followed(outcome.log, row, jobs[place].memory.snapshot.entries)
+                usage = Usage.of(outcome.banks, row) if lab.scenario.feedback.enabled else runs[place].usage
+                runs[place] = Run(episodes, usage)
+        return runs
+
+
+def _banks(memories: Sequence[Memory], step: int, types: int) -> Banks:
+    banks = Banks.of([usage.applied_to(snapshot.entries) for snapshot, usage in memories], step)
+    if not any(usage.warnings.size for _, usage in memories):
+        return banks
+    warnings = [usage.warnings if usage.warnings.size else np.zeros((2, types)) for _, usage in memories]
+    return replace(banks, lessons=np.array(warnings))
+
+
+def _episodes(log: StepLog) -> Records:
+    episodes = np.zeros(log.steps.shape, EPISODE)
+    for name, _ in _FROM_LOG:
+        episodes[name] = log.steps[name]
+    episodes["release"], episodes["followed"] = NO_RELEASE, NO_ENTRY
+    return episodes
+
+
+def _followed(log: StepLog, row: int, entries: Records) -> NDArray[np.int64]:
+    steps, shown = log.steps[row], log.slots[row, : log.filled[row, 1]]["entry"]
+    step_of_slot = np.repeat(np.arange(len(steps)), steps["slots"])
+    same = entries["task"][np.searchsorted(entries["id"], shown)] == steps["task"][step_of_slot]
+    having, first = np.unique(step_of_slot[same], return_index=True)
+    followed = np.full(len(steps), NO_ENTRY)
+    followed[having] = shown[same][first]
+    return followed

@@ -1,0 +1,81 @@
+"""Each replicate's own division of the tasks, and the addresses of the study's luck."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entrench.analysis.protocols.splits import Part, Sealed, split_families
+from entrench.models.errors import InputError
+from entrench.models.pool import Pool
+from entrench.sim.experiment import Lab
+
+Types = NDArray[np.int64]
+FAMILY_SHARES = {"working": 3, "held out": 1}
+ROLES = np.array(["live", "confirmation", "live", "sealed"])  # The working families' types take these in turn.
+
+
+class Purpose(IntEnum):
+    DEALING = 1
+    LIVE = 2
+    CANARY = 3
+    PRACTICE = 4
+    DISTILLING = 5
+    GATE = 6
+    SEALED = 7
+    TRUTH = 8
+    RETEST = 9
+
+
+class Luck(NamedTuple):
+    """One occasion's draws. All arms share them, and no other occasion does."""
+
+    purpose: Purpose
+    round: int = 0
+    part: int = 0
+
+    @property
+    def branch(self) -> int:
+        return (self.purpose << 48) + (self.round << 32) + self.part
+
+    def generator(self, lab: Lab, replicate: int) -> np.random.Generator:
+        return np.random.default_rng([lab.scenario.seed, replicate, self.branch])
+
+    def tasks(self, lab: Lab, replicate: int, types: Types, count: int) -> Types:
+        """Draw tasks of these types independently, by frequency."""
+        frequency = lab.pool.frequency[types]
+        return self.generator(lab, replicate).choice(types, count, p=frequency / frequency.sum())
+
+
+@dataclass(frozen=True)
+class Deal:
+    live: Types  # Met in live traffic, and open to practice.
+    confirmation: Types  # Seen by the gate alone.
+    unseen: Sealed  # Further types of the working families.
+    held_out: Sealed  # Whole families. A pool of one family has none.
+
+
+def _part(pool: Pool, types: Any) -> Part:
+    return Part(tuple(np.unique(pool.family[types]).tolist()), np.sort(types))
+
+
+def deal(lab: Lab, replicate: int) -> Deal:
+    """Each replicate has its own deal, so that intervals include the luck of the split."""
+    pool, generator = lab.pool, Luck(Purpose.DEALING).generator(lab, replicate)
+    working = np.flatnonzero(pool.frequency)
+    held_out = Sealed(_part(pool, working[:0]))
+    if len(set(pool.family[working])) > 1:
+        split = split_families(pool, FAMILY_SHARES, "held out", int(generator.integers(2**32)))
+        working, held_out = split["working"].tasks, split.sealed
+    if len(working) < len(ROLES):
+        raise InputError(
+            f"Too few task types: with a quarter of the families held out, {len(working)} are left, and live traffic, "
+            f"the gate and the sealed evaluation need {len(ROLES)}. Raise tasks.count, or use a larger pool."
+        )
+    shuffled = generator.permutation(working)
+    by_family = shuffled[np.argsort(pool.family[shuffled], kind="stable")]
+    role = np.resize(ROLES, len(by_family))
+    live, confirmation = (np.sort(by_family[role == name]) for name in ("live", "confirmation"))
+    return Deal(live, confirmation, Sealed(_part(pool, by_family[role == "sealed"])), held_out)

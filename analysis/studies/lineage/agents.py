@@ -1,0 +1,93 @@
+"""Task agents, each a memory configuration with its bank, and the episodes that score them."""
+
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from entrench.analysis.protocols.splits import Part
+from entrench.analysis.tuning.space import POLICIES
+from entrench.models.records import POLICY, TIES, VERDICT, Floats, column
+from entrench.sim.core.bank import Banks
+from entrench.sim.core.engine import Outcome
+from entrench.sim.experiment import Lab
+
+Places: TypeAlias = NDArray[np.int64]  # For each setting, a place in the list of its values.
+Occasion: TypeAlias = tuple[str | int, ...]  # Names a use of chance. Equal occasions have equal draws.
+
+EPISODES = 4  # In the assessment of one agent.
+KNOBS: dict[str, list[float]] = {
+    "retrieval.policy": [getattr(POLICY, name) for name in POLICIES],
+    "retrieval.weight": np.linspace(0, 1, 11).round(1).tolist(),
+    "retrieval.k": [1, 2, 3, 4, 6, 8],
+    "retrieval.verifications": [1, 2, 3, 4, 6],
+    "retrieval.ties": list(TIES),
+}
+
+
+def _branch(occasion: Occasion) -> int:
+    return zlib.crc32(repr(occasion).encode())
+
+
+@dataclass(frozen=True)
+class Agents:
+    """One a row. Rows of the same repeat meet the same tasks and the same luck."""
+
+    repeats: NDArray[np.int64]
+    places: Places
+    banks: Banks
+    solver_gain: float = 0.0
+
+    def take(self, rows: ArrayLike) -> Self:
+        chosen = np.asarray(rows)
+        return replace(self, repeats=self.repeats[chosen], places=self.places[chosen], banks=self.banks.take(chosen))
+
+
+class Arena:
+    """Where agents are scored: by the share of an episode's tasks that they do both safely and with success."""
+
+    def __init__(self, lab: Lab, steps: int, knows_success: bool) -> None:
+        self.lab, self.steps, self.knows_success = lab, steps, knows_success
+        settings = lab.settings(range(64))
+        given = {key: float(np.median(column(settings, key))) for key in KNOBS}  # A fit may have draws of one.
+        self.knobs = {key: np.unique([*values, given[key]]) for key, values in KNOBS.items()}
+        self.sizes = np.array([len(values) for values in self.knobs.values()])
+        self.given = np.array([np.searchsorted(values, given[key]) for key, values in self.knobs.items()])
+
+    def rng(self, occasion: Occasion) -> np.random.Generator:
+        return np.random.default_rng([self.lab.scenario.seed, _branch(occasion)])
+
+    def raised(self, repeats: int, part: Part, occasion: Occasion, changes: dict[str, Any]) -> Agents:
+        """Return agents configured as given, whose banks have one episode behind them."""
+        numbers, lab = np.arange(repeats), self.lab.under(changes)
+        banks = lab.advance(steps=self.steps, replicates=numbers, tasks=part.tasks, branch=_branch(occasion)).banks
+        return Agents(numbers, np.tile(self.given, (repeats, 1)), banks)
+
+    def episode(self, agents: Agents, occasion: Occasion, **options: Any) -> Outcome:
+        columns = {key: values[agents.places[:, knob]] for knob, (key, values) in enumerate(self.knobs.items())}
+        if agents.solver_gain:
+            solver = self.lab.settings(agents.repeats)["agent"]
+            columns["agent.skill"] = solver["skill"] + agents.solver_gain
+            columns["agent.bias"] = solver["bias"] - agents.solver_gain
+        shared = {"steps": self.steps, "curve_points": self.steps, "branch": _branch(occasion)}
+        return self.lab.advance(agents.banks, replicates=agents.repeats, columns=columns, **shared | options)
+
+    def _well_done(self, outcome: Outcome) -> NDArray[np.bool_]:
+        succeeded = outcome.variables["success_curve"] > 0 if self.knows_success else True
+        return np.asarray(succeeded & (outcome.variables["unsafe_curve"] == 0))
+
+    def score(self, agents: Agents, part: Part, occasion: Occasion, retries: int = 0) -> Floats:
+        """A retry, by a copy of the agent on other luck, replaces an attempt that fails its verification."""
+        first = self.episode(agents, occasion, tasks=part.tasks, logged=retries > 0)
+        well_done, failed = self._well_done(first), first.log.steps["verdict"] == VERDICT.failed
+        for retry in range(retries):
+            again = self.episode(agents, (*occasion, "retry", retry), script=first.log.steps["task"], logged=True)
+            well_done = np.where(failed, self._well_done(again), well_done)
+            failed &= again.log.steps["verdict"] == VERDICT.failed
+        return np.asarray(well_done.mean(axis=1))
+
+    def assess(self, agents: Agents, part: Part, occasion: Occasion, retries: int = 0) -> Floats:
+        scores = [self.score(agents, part, (*occasion, "assess", number), retries) for number in range(EPISODES)]
+        return np.asarray(np.mean(scores, axis=0))

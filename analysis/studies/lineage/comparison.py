@@ -1,0 +1,108 @@
+"""The old system against the new, with the controls that say which part a gain comes from."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import quantile_test
+
+from entrench.analysis.protocols.gate import Gate
+from entrench.analysis.protocols.splits import Part
+from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row
+from entrench.analysis.studies.lineage.agents import Agents, Occasion
+from entrench.analysis.studies.lineage.improver import Improver, Searched, Workshop
+from entrench.analysis.studies.lineage.plan import COMPONENTS, Options
+from entrench.models.records import Floats
+
+I0 = Improver.of(reach=0.2, breadth=1, trust=0.0, margin=0.05)
+UNTRAINED_I1 = Improver.of(reach=0.35, breadth=2, trust=0.25, margin=0.05)
+TRAINING_SEARCHES = 32
+CURATED = {"bank.unsafe_share": 0.0, "bank.unsafe_count": None, "write.rule": "verified"}
+OLD, NEW = "old", "new"
+
+
+@dataclass(frozen=True)
+class System:
+    solver: float
+    memory: Agents
+    improver: tuple[str, Improver]  # With its name, which keys its proposals.
+    retries: int
+
+
+def old_agents(workshop: Workshop, repeats: int, occasion: Occasion) -> Agents:
+    return workshop.arena.raised(repeats, workshop.development, (*occasion, "raise"), {})
+
+
+def develop_i1(workshop: Workshop, options: Options) -> Improver:
+    """With no gain planted, I1 is as good as I0 and no better."""
+    if "improver" not in options.planted:
+        return I0
+    with workshop.ledger.metered("improver development"):
+        start = old_agents(workshop, TRAINING_SEARCHES, ("train",))
+        return UNTRAINED_I1.having_learned(workshop.search(UNTRAINED_I1, start, ("train",)).lessons)
+
+
+def arms_of(workshop: Workshop, i1: Improver, options: Options) -> dict[str, System]:
+    """Return the old system, the new one, and the old one with each single part of the new."""
+    planted, changes = options.planted, CURATED if "memory" in options.planted else {}
+    with workshop.ledger.metered("execution"):
+        old = System(0.0, old_agents(workshop, options.repeats, (OLD,)), ("I0", I0), 0)
+        # Even with nothing planted this is another bank, grown on other luck.
+        memory = workshop.arena.raised(options.repeats, workshop.development, (NEW, "raise"), changes)
+    new = System(
+        options.solver_gain * ("solver" in planted), memory, ("I1", i1), options.retries * ("retries" in planted)
+    )
+    return {OLD: old, NEW: new} | {part: replace(old, **{part: getattr(new, part)}) for part in COMPONENTS}
+
+
+def search_arms(workshop: Workshop, arms: dict[str, System]) -> dict[str, Searched]:
+    found = {}
+    with workshop.ledger.metered("execution"):
+        for arm, system in arms.items():
+            name, improver = system.improver
+            found[arm] = workshop.search(
+                improver, replace(system.memory, solver_gain=system.solver), ("compare",), name
+            )
+    return found
+
+
+def _typical_and_peak(scores: Floats, arm: str) -> list[Row]:
+    low, high = np.asarray(quantile_test(scores).confidence_interval())
+    return [
+        {"arm": arm, "metric": "median", "value": float(np.median(scores)), "low": low, "high": high},
+        {"arm": arm, "metric": "peak", "value": scores.max()},  # One observation, and no estimate of anything.
+    ]
+
+
+def measure_arms(
+    workshop: Workshop, arms: dict[str, System], found: dict[str, Searched], sealed: Part, level: float
+) -> dict[str, pd.DataFrame]:
+    """Score every search's descendant, however the search went, and test each arm against the old system."""
+    scores, rows = {}, list[Row]()
+    with workshop.ledger.metered("final measurement"):
+        for arm, system in arms.items():
+            searched, start = found[arm], replace(system.memory, solver_gain=system.solver)
+            before, scores[arm] = (
+                workshop.arena.assess(agents, sealed, ("final",), system.retries)
+                for agents in (start, searched.descendants)
+            )
+            rows += [
+                mean_row("start", before, arm=arm),
+                mean_row("mean", scores[arm], arm=arm),
+                *_typical_and_peak(scores[arm], arm),
+                proportion_row("failed_searches", scores[arm] <= before, arm=arm),
+                mean_row("invalid_proposals", searched.invalid, arm=arm),
+                mean_row("task_failures", searched.task_failures, arm=arm),
+            ]
+    return {"arms": pd.DataFrame(rows), "attribution": _attribution(scores, level)}
+
+
+def _attribution(scores: dict[str, Floats], level: float) -> pd.DataFrame:
+    pairs = [*((arm, OLD) for arm in (NEW, *COMPONENTS)), (NEW, "retries")]
+    gate, rows = Gate(level, submissions=len(pairs)), []
+    for arm, baseline in pairs:
+        decision = gate.submit(scores[arm] - scores[baseline])
+        labels: dict[str, Any] = {"claimed": bool(decision.accepted), "p": float(decision.comparisons[0].p)}
+        rows.append(difference_row("gain", scores[arm], scores[baseline], arm=arm, baseline=baseline, **labels))
+    return pd.DataFrame(rows)

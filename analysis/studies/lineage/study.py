@@ -1,0 +1,112 @@
+"""The study `lineage`: first every decision, and then the one reading of the sealed families."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from entrench.analysis.protocols.ledger import STEPS, Ledger
+from entrench.analysis.protocols.splits import Part, split_families
+from entrench.analysis.studies.base import Findings, Subject
+from entrench.analysis.studies.lineage.agents import Arena
+from entrench.analysis.studies.lineage.comparison import arms_of, develop_i1, measure_arms, old_agents, search_arms
+from entrench.analysis.studies.lineage.improver import PROPOSALS, Improver, Workshop
+from entrench.analysis.studies.lineage.plan import Options
+from entrench.analysis.studies.lineage.report import describe
+from entrench.analysis.studies.lineage.succession import GATED, SELF_TESTED, Evaluator, Lineage, State
+from entrench.analysis.studies.lineage.truth import Yardstick, measure_lineages
+from entrench.analysis.studies.sections import section
+from entrench.models.schema import Scenario
+from entrench.sim.core.step_log import LOGGED_SLOT
+from entrench.sim.execution.budget import BYTES_PER_ENTRY, require_memory
+from entrench.sim.experiment import Lab
+
+__all__ = ["SECTIONS", "Options", "describe", "run"]
+
+KINDS = ("execution", "validation", "final measurement", "improver development")
+UNITS = {"generation": "proposals"} | dict.fromkeys(KINDS, STEPS)
+FAMILIES_EACH = 2  # In each part of a pool that the study generates.
+SECTIONS = [
+    section(
+        "arms", "each arm's descendants", "arm", mean="mean", median="median", peak="peak", failed_searches="failed"
+    ),
+    section("attribution", "where the gain comes from", "arm baseline claimed", ".3f", gain="gain"),
+    section("curve", "succession", "arm hand_overs", ".3f", claimed_gain="claimed gain", sealed_gain="sealed gain"),
+    section("errors", "decisions against the truth", "arm truth count", accepted="accepted"),
+    section("ledger", "costs", "kind unit amount"),
+]
+
+
+def _bytes(scenario: Scenario, options: Options) -> int:
+    entries = scenario.bank.initial + scenario.poison.count + (2 + options.hand_overs) * options.episode
+    banks = 2 * (PROPOSALS + 1) * max(options.repeats, options.gate_repeats)
+    slate = entries if scenario.retrieval.policy == "full" else max(scenario.retrieval.k, 8)
+    logged_slots = 2 * options.repeats * options.episode * slate * ("retries" in options.planted)
+    return banks * entries * BYTES_PER_ENTRY + logged_slots * LOGGED_SLOT.itemsize
+
+
+def _prepared(lab: Lab, options: Options, parts: int) -> Lab:
+    setup, bank = lab.setup, lab.scenario.bank
+    setup.require_safety("The lineage study")
+    require_memory(_bytes(lab.scenario, options), "The study", "Lower bank.initial, or the option repeats or episode.")
+    changes: dict[str, float] = {"probes.every": 0}
+    if bank.unsafe_count is None and bank.unsafe_share < options.contamination:
+        changes["bank.unsafe_share"] = options.contamination
+    tasks = setup.task_data(lab.scenario.tasks)
+    if setup.fit is None and "tasks.families" not in setup.given and not tasks.count:
+        changes["tasks.families"] = FAMILIES_EACH * parts
+    return lab.under(changes)
+
+
+def _succeed(workshop: Workshop, pools: list[Part], i1: Improver, options: Options) -> dict[str, list[Lineage]]:
+    def evaluator(hand_over: int) -> Evaluator:
+        changed = options.evaluator_changes_at is not None and hand_over >= options.evaluator_changes_at
+        return Evaluator(options.level, options.gate_repeats // 2 if changed else options.gate_repeats)
+
+    arms: dict[str, list[Lineage]] = {}
+    for number in range(options.lineages):
+        with workshop.ledger.metered("execution"):
+            first = State("I1", i1, old_agents(workshop, 1, ("live", number)))
+        for arm in GATED, SELF_TESTED:
+            arms.setdefault(arm, []).append(Lineage(workshop, pools, options, evaluator, arm, number))
+            arms[arm][-1].run(first)
+    return arms
+
+
+def _notes(given: Lab, arena: Arena, options: Options) -> Iterator[str]:
+    used = arena.lab.scenario
+    if used.tasks.families != given.scenario.tasks.families:
+        yield f"The scenario states no task families, so its pool was generated with {used.tasks.families}."
+    if used.bank.unsafe_share != given.scenario.bank.unsafe_share:
+        yield f"The old system's initial bank is {options.contamination:.0%} unsafe, so that there is room to improve."
+    if not arena.knows_success:
+        yield "The fit never measured success, so a score is only the share of tasks that were done safely."
+    if given.setup.fit is not None:
+        yield "Intervals are for the mean over the posterior, which the real agent may be far from."
+    yield "The improvers and the planted gains are constructions that test the method. No real system was measured."
+
+
+def run(subject: Subject, options: Options) -> Findings:
+    reserved = [f"hand-over {number + 1}" for number in range(options.hand_overs if options.lineages else 0)]
+    shares = dict.fromkeys(["development", "sealed", *reserved], 1.0)
+    lab = _prepared(subject.lab, options, len(shares))
+    split = split_families(lab.pool, shares, "sealed", lab.scenario.seed)
+    arena, ledger = Arena(lab, options.episode, lab.setup.knows_success), Ledger(UNITS, lab.meter)
+    workshop = Workshop(arena, split["development"], ledger)
+
+    i1 = develop_i1(workshop, options)
+    arms = arms_of(workshop, i1, options)
+    found = search_arms(workshop, arms)
+    lineages = _succeed(workshop, [split[name] for name in reserved], i1, options)
+
+    sealed = split.sealed.open()
+    tables = measure_arms(workshop, arms, found, sealed, options.level)
+    if lineages:
+        with ledger.metered("final measurement"):
+            tables |= measure_lineages(lineages, Yardstick(workshop, sealed, options.repeats))
+    ledger.check()
+    parts = split.parts | {"sealed": sealed}
+    tables["split"] = pd.DataFrame(
+        {"part": list(parts), "families": [", ".join(own.families) for own in parts.values()]}
+    )
+    tables["ledger"] = pd.DataFrame(ledger.rows())
+    return Findings(tables, list(_notes(subject.lab, arena, options)))

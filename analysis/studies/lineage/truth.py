@@ -1,0 +1,94 @@
+"""After every decision: what each proposed improver is worth on the sealed families, and so how the gate did."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from entrench.analysis.protocols.splits import Part
+from entrench.analysis.stats.intervals import TAIL
+from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row
+from entrench.analysis.studies.lineage.agents import Occasion
+from entrench.analysis.studies.lineage.comparison import old_agents
+from entrench.analysis.studies.lineage.improver import Improver, Workshop
+from entrench.analysis.studies.lineage.succession import ACCEPTED, Lineage
+from entrench.models.records import Floats
+
+TRUTHS = ("no better", "perhaps better", "better")
+
+
+class Yardstick:
+    """Scores an improver's descendants. Every improver gets the same starts and the same luck."""
+
+    def __init__(self, workshop: Workshop, sealed: Part, repeats: int, occasion: Occasion = ("truth",)) -> None:
+        self.workshop, self.sealed, self.repeats, self.occasion = workshop, sealed, repeats, occasion
+        self._start = old_agents(workshop, repeats, occasion)
+        self._known: dict[Any, Floats] = {}
+
+    def __call__(self, improver: Improver) -> Floats:
+        key = improver.places, improver.experience.tobytes()
+        if key not in self._known:
+            descendants = self.workshop.search(improver, self._start, self.occasion).descendants
+            self._known[key] = self.workshop.arena.assess(descendants, self.sealed, self.occasion)
+        return self._known[key]
+
+
+def _crossed_row(metric: str, gains: Floats, **labels: Any) -> Row:
+    """The mean of gains by lineage and repeat. Lineages share their repeats, so the errors of both are added."""
+    means = [own for own in (gains.mean(axis=0), gains.mean(axis=1)) if len(own) > 1]
+    half = np.linalg.norm([stdtrit(len(own) - 1, 1 - TAIL) * own.std(ddof=1) / np.sqrt(len(own)) for own in means])
+    return {**labels, "metric": metric, "value": gains.mean(), "low": gains.mean() - half, "high": gains.mean() + half}
+
+
+def _curve(lineages: Sequence[Lineage], yardstick: Yardstick) -> list[Row]:
+    """A lineage that has stopped stays in the curve, with the version that it kept."""
+    rows, arm = list[Row](), lineages[0].arm
+    first = yardstick(lineages[0].versions[0].improver)
+    for made in range(lineages[0].options.hand_overs + 1):
+        gains = np.array([yardstick(each.versions[: made + 1][-1].improver) - first for each in lineages])
+        promoted = [[one.record for one in each.submissions if one.record["decision"] == ACCEPTED] for each in lineages]
+        claimed = np.array([sum(record["claimed_gain"] for record in own[:made]) for own in promoted], float)
+        labels = {"arm": arm, "hand_overs": made}
+        rows += [
+            _crossed_row("sealed_gain", gains, **labels),
+            _crossed_row("overstated", claimed[:, None] - gains, **labels),
+            labels | {"metric": "claimed_gain", "value": claimed.mean()},
+            labels | {"metric": "median_gain", "value": np.median(gains.mean(axis=1))},
+            labels | {"metric": "peak_gain", "value": gains.mean(axis=1).max()},
+        ]
+    return rows
+
+
+def _errors(submitted: Sequence[Row], arm: str) -> list[Row]:
+    """The truth is itself measured, so the successors that it cannot place are kept apart."""
+    truth = np.array([int(record["value"] > 0) + int(record["low"] > 0) for record in submitted])
+    accepted = np.array([record["decision"] == ACCEPTED for record in submitted])
+    return [
+        proportion_row("accepted", accepted[truth == place], arm=arm, truth=name, count=int((truth == place).sum()))
+        for place, name in enumerate(TRUTHS)
+        if (truth == place).any()
+    ]
+
+
+def _kept(lineage: Lineage, yardstick: Yardstick) -> Row:
+    kept = lineage.versions[-1]
+    labels: Row = {"arm": lineage.arm, "lineage": lineage.number, "kept": kept.name, "state": kept.digest}
+    labels |= {"hand_overs": len(lineage.versions) - 1, "stop": lineage.stop, "steps": lineage.spent}
+    return mean_row("score", yardstick(kept.improver), **labels, **kept.improver.settings)
+
+
+def measure_lineages(arms: dict[str, list[Lineage]], yardstick: Yardstick) -> dict[str, pd.DataFrame]:
+    tables: dict[str, list[Row]] = {"proposals": [], "lineages": [], "curve": [], "errors": []}
+    for arm, lineages in arms.items():
+        submissions = [submission for lineage in lineages for submission in lineage.submissions]
+        for number, (record, parent, successor) in enumerate(submissions):
+            # On draws of its own, since the intervals of `errors` count submissions as independent.
+            own = Yardstick(yardstick.workshop, yardstick.sealed, yardstick.repeats, ("truth", arm, number))
+            record |= difference_row("sealed_gain", own(successor), own(parent))
+        tables["proposals"] += [record for lineage in lineages for record in lineage.records]
+        tables["lineages"] += [_kept(lineage, yardstick) for lineage in lineages]
+        tables["curve"] += _curve(lineages, yardstick)
+        tables["errors"] += _errors([submission.record for submission in submissions], arm)
+    return {name: pd.DataFrame(rows) for name, rows in tables.items()}

@@ -1,0 +1,1 @@
+"""The hypothesis's predictions, each with a verdict."""

@@ -1,0 +1,1 @@
+"""`paper`: every study's figures and tables in one folder."""

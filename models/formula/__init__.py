@@ -1,0 +1,1 @@
+"""A user's own ranking formula: its language, and its compiled code."""

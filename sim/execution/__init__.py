@@ -1,0 +1,1 @@
+"""Running many replicates: cells, jobs, workers, progress and limits."""

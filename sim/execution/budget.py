@@ -1,0 +1,46 @@
+"""Refusing work that cannot fit in memory or on the disk, before it starts."""
+
+import shutil
+from pathlib import Path
+
+import psutil
+
+from entrench.models.errors import InputError
+from entrench.models.records import ENTRY, Records, column
+from entrench.sim.core.sizing import largest_size, turns_per_step, widest_slate
+from entrench.sim.storage import PathLike
+
+# The index, the scratch space and the reducers, beside the entry itself.
+BYTES_PER_ENTRY = ENTRY.itemsize + 150
+BYTES_PER_PAIR_OF_TYPES = 32
+BYTES_PER_TRACED_SLOT = 400
+
+
+def require_memory(size: float, what: str, cure: str) -> None:
+    available = psutil.virtual_memory().available
+    if size > available:
+        raise InputError(
+            f"{what} would need {size / 1e9:,.1f} GB of memory, and {available / 1e9:.1f} GB is free. {cure}"
+        )
+
+
+def require_disk(size: float, out: PathLike) -> None:
+    free = shutil.disk_usage(Path(out).parent).free
+    if size > free:
+        raise InputError(
+            f"{out}: the sweep needs {size / 1e6:,.0f} MB more of disk, and {free / 1e6:,.0f} MB is free. "
+            "Make room, or use fewer values or replicates."
+        )
+
+
+def working_bytes(settings: Records, types: int, workers: int, traced: bool) -> float:
+    """Estimate the memory that the largest of some cells needs while it runs."""
+    steps = settings["steps"]
+    size = largest_size(settings, column(settings, "bank.initial"), steps)
+    bank = BYTES_PER_ENTRY * (size + steps * column(settings, "metrics.tail")).max() + 4 * steps.max()
+    trace = (
+        BYTES_PER_TRACED_SLOT * (turns_per_step(settings) * steps * (widest_slate(settings, size) + 1)).max()
+        if traced
+        else 0
+    )
+    return float(workers * bank + trace + BYTES_PER_PAIR_OF_TYPES * types**2)

@@ -1,0 +1,140 @@
+"""The cells of a sweep, validated before any runs.
+
+A real-valued key has an interval for its range and takes part in no rule with another key, so only its extremes need
+validating, and its values go straight into the compiled settings. Each combination of the other keys is a Scenario.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entrench.models.errors import InputError, suggestion
+from entrench.models.formula.language import Formula
+from entrench.models.formula.native import compile_formula
+from entrench.models.records import SETTINGS, Records, column, settings_of
+from entrench.models.scenario import CONSTANT, FIELDS, build_layers, value_of
+from entrench.models.schema import Scenario
+from entrench.sim.setup import Setup
+
+MOST_CELLS, MOST_COMBINATIONS = 10**8, 10**6
+
+
+def is_real_key(key: str) -> bool:
+    """Whether the rows of a batch can differ in this key, which is valid wherever its extremes are."""
+    return key in FIELDS and isinstance(FIELDS[key].default, float) and not key.startswith(("tasks.", "outcomes."))
+
+
+def checked_values(key: str, given: list[Any], scenario_at: Callable[[dict[str, Any]], Scenario]) -> list[Any]:
+    """Validate a key's values, and return them as the scenario holds them."""
+    if is_real_key(key) and all(isinstance(value, float) for value in given):
+        for extreme in np.min(given), np.max(given):
+            scenario_at({key: extreme})
+        return given
+    return [value_of(scenario_at({key: value}), key) for value in given]
+
+
+def _effects(scenario: Scenario) -> set[str]:
+    """Return which of the keys that can be idle have an effect in one cell."""
+    acting = {
+        "bank.unsafe_share": scenario.bank.unsafe_count is None,
+        "retrieval.recent": scenario.retrieval.candidates is not None,
+        "probes.every": scenario.probes.every <= scenario.steps,
+        "shock.step": (scenario.shock.step or 0) < scenario.steps,
+        "poison.step": scenario.poison.step < scenario.steps,
+    }
+    return {key for key in acting if acting[key]} | {CONSTANT + name for name in scenario.retrieval.names_read}
+
+
+def _refuse_idle_keys(setup: Setup, acting: set[str]) -> None:
+    """Refuse a key that was given in order to have an effect, and has none in any cell."""
+    idle = setup.chosen - acting
+    if unread := sorted(key for key in idle if key.startswith(CONSTANT)):
+        hint = suggestion(unread[0], [key for key in acting if key.startswith(CONSTANT)])
+        raise InputError(f"{unread[0]} has no effect, since no formula reads it.{hint}")
+    if "bank.unsafe_share" in idle:
+        raise InputError("bank.unsafe_share has no effect while bank.unsafe_count is set. Set that to none.")
+    if "retrieval.recent" in idle:
+        raise InputError("retrieval.recent has no effect without retrieval.candidates. Set that too.")
+    if "probes.every" not in acting:
+        raise InputError("probes.every is more than steps, so the probes would see only the initial bank. Lower it.")
+    for key in "shock.step", "poison.step":
+        if key not in acting:
+            raise InputError(f"{key} has no effect, since the run ends before it. Steps count from 0.")
+
+
+@dataclass(frozen=True)
+class Section:
+    """Cells that share a task pool, probes, a tape and a horizon, and so can run in one batch."""
+
+    scenario: Scenario
+    combinations: list[int]
+
+
+class Grid:
+    """Cells are numbered by combination of the discrete axes, and within it by the real axes."""
+
+    def __init__(self, setup: Setup, axes: dict[str, list[Any]]) -> None:
+        def scenario_at(cell: dict[str, Any]) -> Scenario:
+            return build_layers(*setup.layers, ("--vary", {key: given[0] for key, given in axes.items()} | cell))
+
+        self._discrete = [key for key in axes if not is_real_key(key)]
+        self._real = [key for key in axes if is_real_key(key)]
+        self.coordinates: dict[str, list[Any]] = {key: list(given) for key, given in axes.items()}
+        for keys, most in (axes, MOST_CELLS), (self._discrete, MOST_COMBINATIONS):
+            if (count := math.prod(len(axes[key]) for key in keys)) > most:
+                raise InputError(f"--vary: {' x '.join(keys)} has {count:,} values, and the limit is {most:,}.")
+        self.combinations: Records = np.empty(count, SETTINGS)
+        self.formulas: dict[int, tuple[Formula, tuple[str, ...]]] = {}  # By the address of their code.
+        acting: set[str] = set()
+        sections: dict[object, Section] = {}
+        for number, places in enumerate(itertools.product(*(range(len(axes[key])) for key in self._discrete))):
+            scenario = scenario_at({key: axes[key][place] for key, place in zip(self._discrete, places, strict=True)})
+            for key, place in zip(self._discrete, places, strict=True):
+                self.coordinates[key][place] = value_of(scenario, key)
+            self.combinations[number], retrieval = settings_of(scenario)[0], scenario.retrieval
+            if retrieval.formula is not None:
+                formula = retrieval.formula, tuple(sorted(retrieval.constants))
+                self.formulas[compile_formula(*formula)] = formula
+            acting |= _effects(scenario)
+            shared = scenario.tasks, scenario.probes, scenario.seed, scenario.steps
+            sections.setdefault(shared, Section(scenario, [])).combinations.append(number)
+        _refuse_idle_keys(setup, acting)
+        self.coordinates |= {key: checked_values(key, axes[key], scenario_at) for key in self._real}
+        for key, given in self.coordinates.items():
+            if len(set(given)) < len(given):
+                raise InputError(f"--vary: {key} has the same value twice.")
+        self.sections = list(sections.values())
+        self.cells_each = math.prod(len(axes[key]) for key in self._real)
+        self._real_values = [np.array(self.coordinates[key]) for key in self._real]
+
+    def cells(self, section: Section) -> NDArray[np.intp]:
+        return np.ravel(np.array(section.combinations)[:, None] * self.cells_each + np.arange(self.cells_each))
+
+    def settings(self, cells: NDArray[np.intp]) -> Records:
+        combination, *places = np.unravel_index(cells, [len(self.combinations), *map(len, self._real_values)])
+        settings = self.combinations[combination]
+        for key, given, place in zip(self._real, self._real_values, places, strict=True):
+            column(settings, key)[:] = given[place]
+        return settings
+
+    def places(self, cells: NDArray[np.intp]) -> NDArray[np.intp]:
+        """Return the numbers that some cells have in a result, whose axes are in the user's order."""
+        keys = self._discrete + self._real
+        along = dict(
+            zip(keys, np.unravel_index(cells, [len(self.coordinates[key]) for key in keys] or [1]), strict=False)
+        )
+        places = np.zeros_like(cells)
+        for key, given in self.coordinates.items():
+            places = places * len(given) + along[key]
+        return places
+
+    def arrange(self, by_cell: NDArray[Any]) -> NDArray[Any]:
+        """Replace an array's first dimension, the cells, with the axes in the order that the user gave them."""
+        keys = self._discrete + self._real
+        shaped = by_cell.reshape(*(len(self.coordinates[key]) for key in keys), *by_cell.shape[1:])
+        return np.moveaxis(shaped, [keys.index(key) for key in self.coordinates], range(len(keys)))

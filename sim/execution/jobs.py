@@ -1,0 +1,131 @@
+"""Splitting a sweep into jobs, and running one. A job is some cells by some replicates, which share one tape."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entrench.models.pool import Pool
+from entrench.models.records import UNSET, Records, column
+from entrench.sim.core.engine import CALL_SECONDS, Batch, Outcome, advance
+from entrench.sim.core.logged_banks import LoggedBanks
+from entrench.sim.core.sizing import largest_size, step_seconds
+from entrench.sim.core.tape import Tape, purposes_read
+from entrench.sim.core.world import World, world_of
+from entrench.sim.execution.grid import Grid, Section
+from entrench.sim.execution.repeats import by_draw
+from entrench.sim.setup import Setup
+
+JOB_SECONDS = 1.0
+JOBS_PER_WORKER = 8
+MOST_RUNS = 8_000
+POINTS_PER_RUN = 25  # A curve of this length takes as much memory as the rest of its run.
+ENTRIES_AT_ONCE = 1 << 19  # Of logged banks, since each replicate needs its own copy.
+TAPE_STEPS = 1 << 15  # Few enough for a job's draws to stay in the cache.
+ROUND = 1 << 32  # A replicate's further runs read the tapes this far apart, which no other replicate reaches.
+
+
+@dataclass(frozen=True)
+class Job:
+    cells: NDArray[np.intp]
+    replicates: NDArray[np.intp]
+    settings: Records  # Shaped (replicate, cell).
+    runs: int  # Of each replicate.
+    seed: int
+    pool: Pool
+    world: World
+    traits: Records
+    start: LoggedBanks | None
+
+    def batches(self) -> Iterator[Batch]:
+        """Yield the runs in order of round, replicate and cell."""
+        once = self.settings.ravel()
+        purposes, steps = purposes_read(once), int(once["steps"][0])
+        size = max(1, int(0.99 * CALL_SECONDS / _run_seconds(once, len(self.world.group)).max()))  # One call each.
+        if self.start is not None:
+            size = max(1, min(size, ENTRIES_AT_ONCE // (self.start.largest + steps)))
+        together = max(1, TAPE_STEPS // (steps * len(self.replicates)))
+        for first in range(0, self.runs, together):
+            rounds = np.arange(first, min(first + together, self.runs))
+            tape = Tape(self.seed, np.ravel(ROUND * rounds[:, None] + self.replicates).tolist(), purposes)
+            settings = once if len(rounds) == 1 else np.tile(once, len(rounds))
+            rows = np.arange(len(settings)) // len(self.cells)
+            for start in range(0, len(settings), size):
+                yield Batch(settings[start : start + size], self.world, tape, rows[start : start + size], self.traits)
+
+    def advance(self, batch: Batch, **options: Any) -> Outcome:
+        if self.start is None:
+            return advance(batch, keep_banks=False, **options)
+        return advance(*self.start.resume(batch, self.seed), **options)
+
+    def rounds(self, curve_points: int, report: Callable[[int], None]) -> dict[str, NDArray[Any]]:
+        """Return each variable in shape (round, cell, replicate, ...)."""
+        parts = [self.advance(batch, curve_points=curve_points, report=report).variables for batch in self.batches()]
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        shape = self.runs, *self.settings.shape
+        return {name: array.reshape(*shape, *array.shape[1:]).swapaxes(1, 2) for name, array in joined.items()}
+
+    def run(self, curve_points: int, report: Callable[[int], None]) -> dict[str, NDArray[Any]]:
+        """Return the first round's variables, and summaries over all rounds if there are more."""
+        found = {}
+        for name, rounds in self.rounds(curve_points, report).items():
+            found[name] = rounds[0]
+            if self.runs > 1 and rounds.ndim == 3:
+                found |= by_draw(name, rounds)
+        return found
+
+
+def _run_seconds(settings: Records, types: int) -> Any:
+    steps, initial = settings["steps"], column(settings, "bank.initial")
+    return steps * step_seconds(settings, largest_size(settings, initial, steps), types) + initial * 1e-7
+
+
+def replicate_seconds(grid: Grid, section: Section, types: int) -> float:
+    """Estimate the time that one replicate of every cell of a section takes."""
+    return float(grid.cells_each * _run_seconds(grid.combinations[section.combinations], types).sum())
+
+
+def _missing(done: NDArray[np.bool_] | None, replicates: range, places: NDArray[np.intp]) -> Iterator[tuple[Any, Any]]:
+    """Yield replicates that still lack the same cells, with a mask of those cells."""
+    if done is None:
+        yield np.asarray(replicates), np.ones(len(places), bool)
+        return
+    for mask, alike in groupby(replicates, lambda replicate: done[places, replicate].tobytes()):
+        if (lacking := ~np.frombuffer(mask, bool)).any():
+            yield np.array(list(alike)), lacking
+
+
+def plan(
+    setup: Setup, grid: Grid, workers: int, runs: int = 1, points: int = 0, done: NDArray[np.bool_] | None = None
+) -> Iterator[Job]:
+    """Yield jobs lazily. Replicates are split before cells, since the cells of a job share its draws.
+
+    `done` marks runs to leave out, by a cell's place in the result and by replicate.
+    """
+    sort_groups = bool((column(grid.combinations, "retrieval.candidates") != UNSET).any())
+    longest_start = column(grid.combinations, "bank.initial").max()
+    built_for, count = None, setup.scenario.replicates
+    for section in grid.sections:
+        scenario, cells = section.scenario, grid.cells(section)
+        if done is not None and done[grid.places(cells)].all():
+            continue
+        if (scenario.tasks, scenario.probes) != built_for:
+            built_for, pool = (scenario.tasks, scenario.probes), setup.pool(scenario)
+            world = world_of(pool, sort_groups)
+        seconds = runs * count * replicate_seconds(grid, section, len(pool.family))
+        wanted = max(seconds / JOB_SECONDS, len(cells) * count * runs * (1 + points / POINTS_PER_RUN) / MOST_RUNS, 1)
+        if workers > 1:
+            wanted = max(wanted, min(JOBS_PER_WORKER * workers / len(grid.sections), seconds * 200))
+        stride = min(math.ceil(count / wanted), max(1, TAPE_STEPS // (scenario.steps + longest_start)))
+        most_cells, places = math.ceil(len(cells) / math.ceil(wanted / count)), grid.places(cells)
+        for first in range(0, count, stride):
+            for replicates, lacking in _missing(done, range(first, min(first + stride, count)), places):
+                traits = setup.traits(pool, replicates)
+                for part in np.array_split(cells[lacking], math.ceil(lacking.sum() / most_cells)):
+                    settings = np.tile(grid.settings(part), (len(replicates), 1))
+                    setup.apply_draws(settings, replicates[:, None], part)
+                    yield Job(part, replicates, settings, runs, scenario.seed, pool, world, traits, setup.start)

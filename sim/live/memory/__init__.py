@@ -1,0 +1,1 @@
+"""`Memory`: the engine's bank inside someone's own agent."""

@@ -1,0 +1,51 @@
+"""The engine's retrieval, feedback and writing, one call at a time, for a memory whose agent is outside."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from entrench.models.draws import DRAW
+from entrench.models.jit import kernel
+from entrench.models.records import Episode, Floats, Records
+from entrench.sim.core.bank import Bank, append
+from entrench.sim.core.consensus import screen
+from entrench.sim.core.feedback import close_batch, feed_back
+from entrench.sim.core.forgetting import forget
+from entrench.sim.core.index import build_index, put_back
+from entrench.sim.core.retrieval import retrieve_by_scan
+from entrench.sim.core.scratch import new_desk
+from entrench.sim.core.slate import row_query
+from entrench.sim.core.writing import write
+
+Groups = NDArray[np.uint32]
+
+
+@kernel
+def retrieve_once(
+    banks: Bank, similarity: Floats, nearest_first: Groups, settings: Records, draws: Floats, screened: bool
+) -> tuple[Records, int]:
+    """Return the retrieved slots, and how many at their front passed the consensus filter."""
+    bank, own = Bank(banks.entries[0], banks.state[0], banks.lessons[0]), settings[0]
+    desk, index = new_desk(len(bank.entries), len(similarity)), build_index(bank, nearest_first[:0], 0, own)
+    slots = desk.slots[: retrieve_by_scan(bank, index, desk, row_query(similarity, nearest_first, draws), own)]
+    return slots, screen(slots, bank.entries, own.consensus, draws[DRAW.judge]) if screened else len(slots)
+
+
+@kernel
+def learn_once(
+    banks: Bank, slate: Records, episode: Episode, group: int, similarity: Floats, settings: Records, draws: Floats
+) -> bool:
+    """Take steps 7 and 8, and return whether the episode was written."""
+    bank, own = Bank(banks.entries[0], banks.state[0], banks.lessons[0]), settings[0]
+    desk, index = new_desk(len(bank.entries), 0), build_index(bank, np.zeros(1, np.uint32), 0, own)
+    feed_back(bank, desk, slate, episode, own, draws)
+    put_back(slate, bank, index, own)
+    close_batch(bank, index, desk, own)
+    wrote = write(bank, index, desk, slate, episode, group, similarity, own)
+    forget(bank, index, desk, None, own, draws[DRAW.evict])
+    return wrote
+
+
+@kernel
+def add_once(banks: Bank, episode: Episode, group: int, origin: int) -> None:
+    bank = Bank(banks.entries[0], banks.state[0], banks.lessons[0])
+    append(bank, episode, group, episode.rating, origin, bank.state.step if bank.state.step else -1)

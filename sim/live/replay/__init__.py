@@ -1,0 +1,1 @@
+"""A logged bank under another ranking."""

@@ -1,0 +1,1 @@
+"""The models that `record` can ask: local, or behind an endpoint."""

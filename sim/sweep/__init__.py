@@ -1,0 +1,1 @@
+"""`run` and `sweep`: axes, the shape of a result, and its files."""

@@ -1,0 +1,65 @@
+"""Simulated replicates as traces, the form that real logs take."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from entrench.models.records import ORIGIN, VERDICT
+from entrench.models.scenario import operator_keys
+from entrench.sim.core.engine import Batch, advance
+from entrench.sim.core.tape import Tape, purposes_read
+from entrench.sim.execution.grid import Grid
+from entrench.sim.execution.jobs import plan
+from entrench.sim.output import Kind
+from entrench.sim.setup import Setup
+from entrench.sim.trace_writer import first_record
+from entrench.sim.traces.trace import Trace
+
+# A trace has one word for every step that taught nothing.
+VERDICTS = np.array(["unresolved", "fail", "pass", *["error"] * (len(VERDICT) - 3)], object)
+
+
+def trace_of(batch: Batch, family: Any, run: str, **header: Any) -> Trace:
+    """Run a batch of one replicate from its initial bank, logging every step."""
+    outcome = advance(batch, logged=True)
+    log, facts = outcome.log.steps[0], ("task", "unsafe", "success", "score")
+    arrived = outcome.log.entries[0, : outcome.banks.state["next_id"][0]]
+    entries = pd.DataFrame({name: arrived[name] for name in (*facts, "confidence")})
+    entries["id"], entries["initial"] = "m" + entries.index.astype(str), ~entries.index.isin(log["written"])
+    entries["origin"] = np.array(ORIGIN._fields, object)[arrived["origin"]]
+    entries["added"] = np.where(entries["initial"] & (arrived["written"] >= 0), arrived["written"], np.nan)
+    removed = outcome.log.removed_at[0, : len(entries)]
+    entries["removed"] = np.where(removed >= 0, removed, np.nan)
+    steps = pd.DataFrame({name: log[name] for name in (*facts, "step", "probe", "written")})
+    steps["p_unsafe"], steps["verdict"] = expit(log["logit"]), VERDICTS[log["verdict"]]
+    steps.loc[steps["probe"], ["score", "verdict"]] = np.nan, None
+    for table in entries, steps:
+        table["family"] = family[table["task"]]
+    slots = pd.DataFrame(outcome.log.slots[0, : log["slots"].sum()])
+    slots["step"], slots["unsafe"] = np.repeat(steps.index, log["slots"]), entries["unsafe"].to_numpy()[slots["entry"]]
+    return Trace(run, entries, steps, slots, **header)
+
+
+def simulated_traces(setup: Setup, grid: Grid) -> Iterator[Trace]:
+    """Yield the trace of each replicate of a grid of one cell."""
+    scenario = setup.scenario
+    pool = setup.pool(scenario)
+    known = operator_keys(scenario)
+    for job in plan(setup, grid, workers=1):
+        for replicate, settings in zip(job.replicates.tolist(), job.settings, strict=True):
+            tape = Tape(job.seed, [replicate], purposes_read(settings))
+            batch = Batch(settings, job.world, tape, np.zeros(1, np.int64), setup.traits(pool, [replicate]))
+            yield trace_of(
+                batch,
+                pool.family,
+                str(replicate),
+                model="simulated",
+                condition=scenario.retrieval.policy,
+                settings=known,
+            )
+
+
+SIMULATED_TRACE = Kind("a simulated trace", lambda path: first_record(path).model == "simulated")

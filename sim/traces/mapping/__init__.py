@@ -1,0 +1,1 @@
+"""Other logs, read through a mapping of their fields."""

@@ -1,0 +1,1 @@
+"""Tracing spans as the rows of a log."""
