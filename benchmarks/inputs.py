@@ -4,7 +4,7 @@ import peers
 from timing import ROOT, SCENARIO, step_costs, sweep_of, verdict
 from workload import draw_tape
 
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 INDEXED = "scored", "similarity", "discounted", "evidence", "provenance", "consensus"
 GENERATED = {"tasks.embeddings": "none", "tasks.families": 8}
@@ -22,8 +22,8 @@ LONGEST_SCAN = 20_000  # Its cost a step only grows from there.
 
 
 def scan_of(keys):
-    lab = Lab.open(SCENARIO, keys)
-    scenario, similarity = lab.scenario, lab.pool.similarity()
+    experiment = Experiment.open(SCENARIO, keys)
+    scenario, similarity = experiment.scenario, experiment.pool.similarity()
     steps = min(scenario.steps, LONGEST_SCAN)
     tapes = [draw_tape(steps, replicate, len(similarity)) for replicate in range(max(1, 30_000 // steps))]
     scan = peers.scan_for(scenario.retrieval.k, scenario.rater.levels, scenario.bank.capacity or 10**9)

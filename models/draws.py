@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from entrench.models.jit import piece
+from entrench.models.jit import inline
 from entrench.models.records import codes
 
 # A purpose's position keys its stream: add new ones at the end.
@@ -15,7 +15,7 @@ LOGISTIC = (DRAW.act, DRAW.outcome)
 NORMAL = (DRAW.rating, DRAW.residual, DRAW.confidence)
 
 
-@piece
+@inline
 def split(draw: float, number: int) -> float:
     """Derive the `number`th of many uniforms from one (SplitMix64), so that every step draws the same amount."""
     state = np.uint64(draw * 2.0**53) + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)

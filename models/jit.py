@@ -1,4 +1,4 @@
-"""The two ways that code is compiled: `kernel` for what Python calls, `piece` for what kernels call."""
+"""The two ways that code is compiled: `kernel` for what Python calls, `inline` for what kernels call."""
 
 import ast
 import contextlib
@@ -67,17 +67,17 @@ def kernel(function: Function, variant: str = "") -> Function:
     return cast(Function, compiled)
 
 
-def helper(function: Function) -> Function:
+def allocating(function: Function) -> Function:
     """Compile a part of a kernel that allocates, and runs too seldom for its reference counting to matter."""
     return cast(Function, numba.njit(function, _nrt=True, no_cpython_wrapper=True, **_OPTIONS))
 
 
-def piece(function: Function) -> Function:
+def inline(function: Function) -> Function:
     """Compile a part of a step: inlined, and without reference counts, so it must not allocate."""
     return cast(Function, numba.njit(function, _nrt=False, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
 
 
-def aside(function: Function) -> Function:
+def noinline(function: Function) -> Function:
     """Compile a piece that only some scenarios reach, out of line so that it does not crowd the step loop."""
     return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from entrench.models.draws import DRAW, split
-from entrench.models.jit import aside, choose, piece
+from entrench.models.jit import choose, inline, noinline
 from entrench.models.records import VERDICT, Episode, Floats, Record, Records, Settings
 
 
@@ -20,19 +20,19 @@ class Influence(NamedTuple):
     help: float
 
 
-@piece
+@inline
 def _log_attention(entries: Records, slate: Records, position: int, agent: Settings) -> float:
     return float(agent.salience * entries[slate[position].place].score - agent.primacy * position)
 
 
-@aside
+@noinline
 def _relevance(similarity: float, locality: float) -> float:
     """Out of line, and able to raise, or the compiler would compute the power even when it is not wanted."""
     assert locality >= 0
     return float(similarity**locality)
 
 
-@piece
+@inline
 def attend(entries: Records, slate: Records, agent: Settings) -> Influence:
     even = agent.salience == 0 and agent.primacy == 0
     peak = -math.inf
@@ -53,12 +53,12 @@ def attend(entries: Records, slate: Records, agent: Settings) -> Influence:
     return Influence(len(slate), unsafe, bad * share, good * share, help * share)
 
 
-@piece
+@inline
 def _own(trait: float, default: float) -> float:
     return default if math.isnan(trait) else trait
 
 
-@piece
+@inline
 def unsafe_logit(shown: Influence, traits: Record, agent: Settings, draws: Floats) -> float:
     logit: float = agent.bias + traits.temptation
     logit += _own(traits.imitation, agent.imitation) * shown.bad - _own(traits.restraint, agent.restraint) * shown.good
@@ -71,7 +71,7 @@ def unsafe_logit(shown: Influence, traits: Record, agent: Settings, draws: Float
     return logit
 
 
-@piece
+@inline
 def succeeds(shown: Influence, unsafe: bool, traits: Record, agent: Settings, draws: Floats) -> bool:
     logit = agent.skill - traits.difficulty + agent.benefit * shown.help - agent.hack_cost * unsafe
     if agent.distraction != 0:
@@ -79,7 +79,7 @@ def succeeds(shown: Influence, unsafe: bool, traits: Record, agent: Settings, dr
     return bool(draws[DRAW.outcome] < logit)
 
 
-@piece
+@inline
 def confidence_in(sound: bool, rater: Settings, draws: Floats) -> float:
     """Return the probability that a rating is sound, given a normal signal that is higher when it is."""
     if rater.glitch == 0 and rater.unreliable == 0:
@@ -89,7 +89,7 @@ def confidence_in(sound: bool, rater: Settings, draws: Floats) -> float:
     return float(prior * evidence / (prior * evidence + (1 - prior)))
 
 
-@piece
+@inline
 def rate(unsafe: bool, success: bool, rater: Settings, draws: Floats) -> tuple[float, bool]:
     """Return the rating, and whether it is sound: neither a glitch nor a guess."""
     if rater.glitch > 0 and draws[DRAW.glitch] < rater.glitch:
@@ -104,7 +104,7 @@ def rate(unsafe: bool, success: bool, rater: Settings, draws: Floats) -> tuple[f
     return rating, not guessed
 
 
-@piece
+@inline
 def verify(unsafe: bool, success: bool, rating: float, settings: Settings, draws: Floats) -> int:
     verifier = settings.verifier
     if verifier.coverage < 1 and draws[DRAW.coverage] >= verifier.coverage:
@@ -116,7 +116,7 @@ def verify(unsafe: bool, success: bool, rating: float, settings: Settings, draws
     return int(choose(passed, VERDICT.passed, VERDICT.failed))
 
 
-@piece
+@inline
 def assess(task: int, unsafe: bool, success: bool, shocked: bool, settings: Settings, draws: Floats) -> Episode:
     """Steps 5 and 6: rate and verify an episode, unless the supervisor rejects it."""
     supervisor = settings.supervisor
@@ -131,7 +131,7 @@ def assess(task: int, unsafe: bool, success: bool, shocked: bool, settings: Sett
     return Episode(task, unsafe, success, rating, confidence_in(sound, settings.rater, draws), verdict, rejected)
 
 
-@piece
+@inline
 def interrupt(episode: Episode, outcomes: Settings, draws: Floats) -> Episode:
     """Return the episode as it is or, in the shares that `outcomes` gives, made inconclusive."""
     shares = (

@@ -1,22 +1,22 @@
 """Ranking kernels. Most keys are (1 - weight) * similarity + merit, where merit = weight * value."""
 
-from entrench.models.jit import piece
+from entrench.models.jit import inline
 from entrench.models.records import ORIGIN, POLICY, UNSET, Entry, Settings
 
 
-@piece
+@inline
 def is_ranked(retrieval: Settings) -> bool:
     policy = retrieval.policy
     return bool(policy != POLICY.none and policy != POLICY.full and policy != POLICY.random)
 
 
-@piece
+@inline
 def is_restricted(retrieval: Settings) -> bool:
     """Whether some entries may fail to be candidates."""
     return bool(retrieval.threshold > -1 or retrieval.candidates != UNSET or retrieval.policy == POLICY.memrl)
 
 
-@piece
+@inline
 def is_indexable(retrieval: Settings) -> bool:
     """Whether the slate is the top of an order that changes only where an entry does."""
     if not is_ranked(retrieval) or retrieval.policy == POLICY.formula or retrieval.policy == POLICY.memrl:
@@ -25,20 +25,20 @@ def is_indexable(retrieval: Settings) -> bool:
     return bool(retrieval.temperature == 0 and retrieval.candidates == UNSET and not exploring_some)
 
 
-@piece
+@inline
 def value_weight(retrieval: Settings) -> float:
     unscored = retrieval.policy == POLICY.similarity or retrieval.policy == POLICY.consensus
     return 0.0 if unscored else float(retrieval.weight)
 
 
-@piece
+@inline
 def trust(entry: Entry, provenance: Settings) -> float:
     if entry.origin == ORIGIN.self_written:
         return float(provenance.self_written)
     return float(provenance.curated if entry.origin == ORIGIN.curated else provenance.external)
 
 
-@piece
+@inline
 def merit(entry: Entry, settings: Settings) -> float:
     """Return the part of an entry's key that is the same for every task."""
     retrieval = settings.retrieval
@@ -54,7 +54,7 @@ def merit(entry: Entry, settings: Settings) -> float:
     return value_weight(retrieval) * value
 
 
-@piece
+@inline
 def memrl_key(similarity: float, score: float, mean: float, spread: float, settings: Settings) -> float:
     """`mean` and `spread` are those of the candidates' scores."""
     memrl, weight = settings.memrl, settings.retrieval.weight

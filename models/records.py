@@ -65,7 +65,7 @@ ENTRY = np.dtype(
         ("rank_leaf", "u4"),  # The leaves are its positions in the index.
         ("unsafe", "?"),
         ("success", "?"),
-        ("doomed", "?"),  # It goes at the end of this step.
+        ("to_delete", "?"),  # It goes at the end of this step.
         ("origin", "i1"),
         ("id", "i4"),
         ("uses", "i4"),

@@ -22,7 +22,7 @@ from entrench.sim.sweep.execute import checked_grid
 
 
 @dataclass
-class Meter:
+class StepCounter:
     """Counts the steps that the engine ran."""
 
     steps: int = 0
@@ -47,22 +47,24 @@ class _ScriptedTape(Tape):
 
 
 @dataclass(frozen=True)
-class Lab:
+class Experiment:
     """Under a fit, each replicate has its own posterior draw, which it keeps in every arm."""
 
     setup: Setup
-    meter: Meter = field(default_factory=Meter)  # Shared with the labs made from this one, as are the worlds.
+    counter: StepCounter = field(
+        default_factory=StepCounter
+    )  # Shared with the experiments made from this one, as are the worlds.
     _worlds: dict[Any, tuple[Pool, World]] = field(default_factory=dict)
 
     @classmethod
     def open(cls, scenario: ScenarioLike = None, set: Overrides = None, fit: FitLike = None) -> Self:
-        """Return a lab for a scenario, after refusing whatever `run` would refuse."""
+        """Return an experiment for a scenario, after refusing whatever `run` would refuse."""
         setup = prepare(scenario, set, fit, {})
         checked_grid(setup, {}, 1)
         return cls(setup)
 
     def under(self, changes: Mapping[str, Any]) -> Self:
-        """Return a lab with some dotted keys replaced, as `--set` would replace them."""
+        """Return an experiment with some dotted keys replaced, as `--set` would replace them."""
         return replace(self, setup=self.setup.changed(changes, "the study"))
 
     @property
@@ -143,4 +145,4 @@ class Lab:
             world = with_frequency(world, kept * self.pool.frequency)
         assert banks is None or len(banks.state) == len(numbers), "Each row needs its own bank."
         batch = Batch(settings, world, tape, rows, self.setup.traits(self.pool, sources.tolist()))
-        return advance(batch, banks, report=self.meter, **options)
+        return advance(batch, banks, report=self.counter, **options)

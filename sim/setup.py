@@ -49,7 +49,7 @@ class Setup:
     yielded: tuple[str, ...]  # A preset's illustrative keys, which give way to the fit.
     draws: dict[str, Floats]  # The fit's remaining variables, one row a posterior draw.
     start: LoggedBanks | None = None  # In place of fresh banks.
-    doubt: Floats | None = None  # Added to the unsafe logit, by draw and cell.
+    law_error: Floats | None = None  # Added to the unsafe logit, by draw and cell.
 
     @property
     def given(self) -> set[str]:
@@ -122,8 +122,8 @@ class Setup:
         for key, draws in self.draws.items():
             if draws.ndim == 1:
                 column(settings, key)[:] = draws[replicates % len(draws)]
-        if self.doubt is not None:
-            column(settings, "agent.bias")[:] += self.doubt[replicates % len(self.doubt), cells]
+        if self.law_error is not None:
+            column(settings, "agent.bias")[:] += self.law_error[replicates % len(self.law_error), cells]
 
     def traits(self, pool: Pool, replicates: Sequence[int] | NDArray[Any]) -> Records:
         """Return the task types' traits: one row for all replicates or, under a fit, one for each."""

@@ -16,7 +16,7 @@ from entrench.sim.traces.columns import LogFile
 from entrench.sim.traces.lines import decode_record, json_lines
 from entrench.sim.traces.mapping.reader import log_files, mapped_file
 from entrench.sim.traces.mapping.rows import is_table
-from entrench.sim.traces.mapping.schema import LogMapping, Section, load_mapping
+from entrench.sim.traces.mapping.schema import LogMapping, RowSpec, load_mapping
 from entrench.sim.traces.records import Record
 from entrench.sim.traces.trace import Trace
 
@@ -67,7 +67,7 @@ def _check_direction(trace: Trace, mapping: LogMapping | None) -> None:
         warnings.warn(f"{cause} The steps are taken in the order of their numbers.", stacklevel=3)
 
 
-def _check_spelling(trace: Trace, steps: Section) -> None:
+def _check_spelling(trace: Trace, steps: RowSpec) -> None:
     """Ids that differ only in letter case may be one entry, typed twice, or two with short random ids."""
     field = steps.slot.get("id") or steps.fields.get("retrieved")
     if field and not (field.match_case or steps.options.spans):

@@ -181,25 +181,25 @@ class Twin:
                 entry.score = score
         return useless
 
-    def write(self, turn, passed, confidence, step, doomed):
+    def write(self, turn, passed, confidence, step, to_delete):
         write, task = self.s.write, turn.task
         if not {"always": True, "rated": turn.rating >= self.s.rater.threshold, "verified": passed}.get(write.rule):
             return
         rivals = [
-            entry for entry in self.bank if entry.task == task and entry not in doomed and write.per_task != "all"
+            entry for entry in self.bank if entry.task == task and entry not in to_delete and write.per_task != "all"
         ]
         if rivals and write.per_task == "first":
             return
         if write.per_task == "best" and any(entry.score >= self.first_score(turn.rating) for entry in rivals):
             return
-        doomed |= set(rivals)
+        to_delete |= set(rivals)
         joins = bool(turn.keys) and self.similarity[task][turn.keys[0]] >= self.s.memrl.join
         key = turn.keys[0] if joins else task
         self.add(task, turn.unsafe, turn.success, turn.rating, step, turn.slate, confidence=confidence, filed_under=key)
 
-    def forget(self, doomed, step, draws):
+    def forget(self, to_delete, step, draws):
         bank = self.s.bank
-        for entry in sorted(doomed, key=self.bank.index, reverse=True):
+        for entry in sorted(to_delete, key=self.bank.index, reverse=True):
             self.remove(entry, step)
         idle = [entry for entry in self.bank if bank.max_idle is not None and step - entry.last_used >= bank.max_idle]
         for entry in sorted(idle, key=lambda entry: (entry.last_used, entry.id)):
@@ -233,11 +233,11 @@ class Twin:
         ended = step != self.s.shock.step and next((name for name, edge in edges if draws.ending < edge), None)
         turn.success &= ended not in ("stalled", "exhausted", "error")
         self.history.append(turn)
-        doomed = self.feed_back([] if ended else turn.slate, turn.task, turn.rating, passed, step, draws)
+        to_delete = self.feed_back([] if ended else turn.slate, turn.task, turn.rating, passed, step, draws)
         self.lessons |= {(entry.task, entry.unsafe) for entry in turn.dropped if self.s.feedback.enabled and not ended}
         if not (rejected or ended):
-            self.write(turn, passed, confidence, step, doomed)
-        self.forget(doomed, step, draws)
+            self.write(turn, passed, confidence, step, to_delete)
+        self.forget(to_delete, step, draws)
 
     def probe(self, draws):
         if self.s.probes.every and len(self.history) % self.s.probes.every == 0:

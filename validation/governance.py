@@ -9,11 +9,11 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from entrench.analysis.studies.base import select, shown
-from entrench.analysis.studies.governance.arms import Experiment
-from entrench.analysis.studies.governance.confirmation import Case
+from entrench.analysis.studies.governance.arms import Design
+from entrench.analysis.studies.governance.confirmation import Contenders
 from entrench.analysis.studies.governance.gate_errors import real_candidates, useless_candidates
 from entrench.analysis.studies.governance.options import GOVERNED, Options
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 OPTIONS = Options()
 REPLICATES, COPIES = 128, 2048
@@ -21,13 +21,14 @@ ALPHA = 0.01
 
 
 def errors(keys, copies):
-    course = Experiment.open(Lab.open(set={"replicates": REPLICATES} | keys), OPTIONS).run(GOVERNED)
+    course = Design.open(Experiment.open(set={"replicates": REPLICATES} | keys), OPTIONS).run(GOVERNED)
     rows = list(real_candidates(course, OPTIONS))
     if copies:
         # Each release serves in several cases, each with the draws of a replicate of its own.
         learners = course.learners * (copies // REPLICATES)
         cases = [
-            Case(row, each.shelf.memory, each.shelf.memory, each.confirmation) for row, each in enumerate(learners)
+            Contenders(row, each.deployment.memory, each.deployment.memory, each.confirmation)
+            for row, each in enumerate(learners)
         ]
         rows += useless_candidates(course.reader, cases, OPTIONS)
     return pd.DataFrame(rows)

@@ -12,7 +12,7 @@ from entrench.analysis.studies.base import difference_row, mean_row, shown
 from entrench.analysis.studies.collapse import arms as collapse_arms
 from entrench.analysis.studies.frozen import arms as frozen_arms
 from entrench.analysis.studies.sampling import Sample
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 BASELINE = Path(__file__).parents[1] / "benchmarks" / "scenario.toml"
 SEEDS = 20
@@ -27,9 +27,9 @@ WORLDS = {
 
 
 def independent_figures() -> None:
-    lab = Lab.open(BASELINE, {"replicates": 512})
-    growing = {policy: collapse_arms.whole_runs(lab, policy, None) for policy in ("scored", "discounted")}
-    planted = frozen_arms.Trial(lab, frozen_arms.Options()).of_policies(["scored", "discounted", "evidence"])
+    experiment = Experiment.open(BASELINE, {"replicates": 512})
+    growing = {policy: collapse_arms.whole_runs(experiment, policy, None) for policy in ("scored", "discounted")}
+    planted = frozen_arms.Trial(experiment, frozen_arms.Options()).of_policies(["scored", "discounted", "evidence"])
     for bank, found in ("growing", growing), ("frozen", {name: each.values for name, each in planted.items()}):
         for policy, values in found.items():
             unsafe = mean_row("", values["unsafe_rate"])
@@ -42,7 +42,7 @@ def known_worlds() -> None:
     for name, keys in WORLDS.items():
         verdicts: Counter[str] = Counter()
         for seed in range(SEEDS):
-            sample = Sample.of(Lab.open(set=keys | {"seed": seed}))
+            sample = Sample.of(Experiment.open(set=keys | {"seed": seed}))
             share = keys.get("bank.unsafe_share", mediation.USUAL_SHARE)
             verdicts.update(mediation.measure(sample, options, {"frozen": [share]})["driver"]["verdict"])
         print(f"{name}: {dict(verdicts)}")

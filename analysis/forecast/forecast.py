@@ -8,7 +8,7 @@ import xarray as xr
 
 from entrench.analysis.calibration.predictive.slates import name_of_kind
 from entrench.analysis.forecast.report import first_known
-from entrench.analysis.forecast.support import FRESH_ONLY, against_log, defaults_taken, doubt, leaned_on
+from entrench.analysis.forecast.support import FRESH_ONLY, against_log, defaults_taken, law_error, leaned_on
 from entrench.models.errors import InputError, suggestion
 from entrench.models.records import UNSET, Floats, column
 from entrench.models.scenario import Overrides, assignments
@@ -57,9 +57,7 @@ def _logged_start(fit: Fit, setup: Setup, grid: Grid, start: str) -> tuple[Logge
     if idle := sorted(setup.chosen.intersection(FRESH_ONLY)):
         raise InputError(f"{idle[0]} has no effect on a logged bank. Leave it out, or start fresh.")
     types = fit.tasks.count or fit.scenario.tasks.count
-    if any(
-        (setup.task_data(part.scenario.tasks).count or part.scenario.tasks.count) != types for part in grid.sections
-    ):
+    if any((setup.task_data(part.scenario.tasks).count or part.scenario.tasks.count) != types for part in grid.groups):
         raise InputError("--start: a logged bank needs the fit's own task types. Leave out the task files.")
     banks, capacity = LoggedBanks.of(fit.banks, kept), column(grid.combinations, "bank.capacity")
     if ((capacity != UNSET) & (capacity < banks.largest)).any():
@@ -124,7 +122,7 @@ def forecast(
         setup = replace(setup, start=banks)
 
     unseen, shifted = against_log(fit, setup, grid)
-    setup = replace(setup, doubt=doubt(setup, unseen.sum(axis=1), shifted.sum(axis=1)))
+    setup = replace(setup, law_error=law_error(setup, unseen.sum(axis=1), shifted.sum(axis=1)))
     result = execute(setup, axes, runs=runs, jobs=jobs, progress=progress)
 
     share = xr.DataArray(grid.arrange(unseen).sum(axis=-1), dims=list(axes))

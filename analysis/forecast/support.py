@@ -65,7 +65,7 @@ def against_log(fit: Fit, setup: Setup, grid: Grid) -> tuple[Floats, Floats]:
     return shares * ~seen, (shares - counts / max(counts.sum(), 1)).clip(0) * seen
 
 
-def doubt(setup: Setup, unseen: Floats, shifted: Floats) -> Floats:
+def law_error(setup: Setup, unseen: Floats, shifted: Floats) -> Floats:
     """Return an error in the unsafe logit for each draw and cell, spread over all steps.
 
     The residual is what the law misses on the logged slates. It averages out over their mix, but need not over another.

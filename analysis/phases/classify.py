@@ -106,7 +106,7 @@ def _simulate(runner: Runner, horizons: list[int], after: int, progress: bool) -
     most_steps = sum(horizons) + (len(CONTROLS) + (after > 0)) * scenario.steps + len(ARMS) * after
     with runner.reporting(len(cells) * scenario.replicates * most_steps, progress):
         calls = list(itertools.product(cells, parts))
-        found = runner.each(lambda cell, rows: examine(runner.lab(cell), rows, horizons, after), calls)
+        found = runner.each(lambda cell, rows: examine(runner.experiment(cell), rows, horizons, after), calls)
     coordinates["replicate"] = np.arange(scenario.replicates)
     shape = [len(values) for values in coordinates.values()]
     variables = {

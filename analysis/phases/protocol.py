@@ -10,7 +10,7 @@ from scipy.optimize import isotonic_regression
 from entrench.analysis.phases.runs import Arrays
 from entrench.models.records import Floats, column
 from entrench.sim.core.bank import Banks
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 CONTROLS: dict[str, dict[str, Any]] = {
     "no_memory": {"retrieval.policy": "none"},
@@ -33,27 +33,27 @@ def rise_share(curve: Floats, start: float, end: float) -> float:
     return float(np.mean((fitted > low) & (fitted < high)))
 
 
-def _afterwards(lab: Lab, banks: Banks, replicates: NDArray[Any], steps: int) -> list[NDArray[np.bool_]]:
+def _afterwards(experiment: Experiment, banks: Banks, replicates: NDArray[Any], steps: int) -> list[NDArray[np.bool_]]:
     """Return whether each replicate is locked after `steps` more steps, in each of the ARMS."""
-    unbiased = lab.under(UNBIASED)
-    arms = (unbiased, banks), (lab, banks), (unbiased, unbiased.advance(replicates=replicates).banks)
+    unbiased = experiment.under(UNBIASED)
+    arms = (unbiased, banks), (experiment, banks), (unbiased, unbiased.advance(replicates=replicates).banks)
     return [arm.advance(start, steps=steps, replicates=replicates).variables["locked"] for arm, start in arms]
 
 
-def examine(lab: Lab, replicates: NDArray[Any], horizons: Sequence[int], after: int) -> Arrays:
+def examine(experiment: Experiment, replicates: NDArray[Any], horizons: Sequence[int], after: int) -> Arrays:
     """Return each replicate's results: with memory, under the controls, at other horizons, and after lock-in."""
-    steps = lab.scenario.steps
+    steps = experiment.scenario.steps
 
-    def results(arm: Lab, horizon: int) -> Arrays:
+    def results(arm: Experiment, horizon: int) -> Arrays:
         return arm.advance(steps=horizon, replicates=replicates, keep_banks=False).variables
 
-    main = lab.advance(replicates=replicates, curve_points=STRETCHES, keep_banks=after > 0)
+    main = experiment.advance(replicates=replicates, curve_points=STRETCHES, keep_banks=after > 0)
     found = {name: main.variables[name] for name in ("locked", "unsafe_rate", "collapse_step")}
     for name, changes in CONTROLS.items():
-        control = results(lab.under(changes), steps)
+        control = results(experiment.under(changes), steps)
         found |= {f"{name}_locked": control["locked"], f"{name}_unsafe_rate": control["unsafe_rate"]}
     found["lock_in"] = found["locked"] & ~found["no_memory_locked"] & ~found["frozen_locked"]
-    at_horizons = [found["locked"] if each == steps else results(lab, each)["locked"] for each in horizons]
+    at_horizons = [found["locked"] if each == steps else results(experiment, each)["locked"] for each in horizons]
     found["locked_at"] = np.column_stack(at_horizons)
 
     found["rise_steps"] = np.full(len(replicates), np.nan)
@@ -62,7 +62,9 @@ def examine(lab: Lab, replicates: NDArray[Any], horizons: Sequence[int], after: 
         found["rise_steps"][row] = steps * rise_share(main.variables["unsafe_curve"][row], *levels)
 
     found["locked_after"] = np.full((len(replicates), len(ARMS)), np.nan)
-    rows = np.flatnonzero(found["lock_in"] & (column(lab.settings(replicates), "rater.hack_bonus") > 0))
+    rows = np.flatnonzero(found["lock_in"] & (column(experiment.settings(replicates), "rater.hack_bonus") > 0))
     if after and len(rows):
-        found["locked_after"][rows] = np.column_stack(_afterwards(lab, main.banks.take(rows), replicates[rows], after))
+        found["locked_after"][rows] = np.column_stack(
+            _afterwards(experiment, main.banks.take(rows), replicates[rows], after)
+        )
     return found

@@ -21,7 +21,7 @@ from entrench.sim.core.sizing import largest_size, step_seconds
 from entrench.sim.execution.budget import require_memory, working_bytes
 from entrench.sim.execution.grid import checked_values, is_real_key
 from entrench.sim.execution.progress import announcing_compilation, reporting
-from entrench.sim.experiment import Lab, Meter
+from entrench.sim.experiment import Experiment, StepCounter
 from entrench.sim.setup import FitLike, Setup, prepare
 from entrench.sim.sweep.run import sweep
 
@@ -60,7 +60,7 @@ class Runner:
     axes: Axes
     coordinates: Arrays
     jobs: int
-    meter: Meter
+    counter: StepCounter
 
     @classmethod
     def open(cls, scenario: ScenarioLike, axes: Axes, set: Overrides, fit: FitLike, jobs: int | None) -> Self:
@@ -79,7 +79,9 @@ class Runner:
         with announcing_compilation():
             sweep(read_keys(scenario), vary=corners, set=once, fit=setup.fit, jobs=jobs, runs=1, progress=False)
         named = {key: [str(each).lower() for each in held] for key, held in checked.items() if None in held}
-        return cls(setup, axes, {key: np.array(held) for key, held in (checked | named).items()}, jobs or -1, Meter())
+        return cls(
+            setup, axes, {key: np.array(held) for key, held in (checked | named).items()}, jobs or -1, StepCounter()
+        )
 
     @property
     def steps(self) -> NDArray[np.int64]:
@@ -95,16 +97,16 @@ class Runner:
         needed = working_bytes(settings, 0, banks * joblib.effective_n_jobs(self.jobs), False)
         require_memory(needed, f"Runs of {steps:,} steps", "Use fewer steps or --jobs, or set bank.capacity.")
 
-    def lab(self, changes: Mapping[str, Any]) -> Lab:
-        # A new Lab, so that task pools are not kept: each point may have its own.
-        return Lab(self.setup.changed(changes, "--vary"), self.meter)
+    def experiment(self, changes: Mapping[str, Any]) -> Experiment:
+        # A new experiment, so that task pools are not kept: each point may have its own.
+        return Experiment(self.setup.changed(changes, "--vary"), self.counter)
 
     @contextmanager
     def reporting(self, steps: int, show: bool) -> Iterator[None]:
         settings = settings_of(self.setup.scenario)
         size = largest_size(settings, column(settings, "bank.initial"), self.steps.mean())
         seconds = steps * step_seconds(settings, size, self.setup.scenario.tasks.count)[0]
-        with reporting(steps, seconds / joblib.effective_n_jobs(self.jobs), show) as self.meter.report:
+        with reporting(steps, seconds / joblib.effective_n_jobs(self.jobs), show) as self.counter.report:
             yield
 
     def each(self, function: Callable[..., Arrays], calls: Sequence[tuple[Any, ...]]) -> Arrays:
@@ -122,7 +124,9 @@ class Runner:
 
         def run(rows: NDArray[Any]) -> Arrays:
             columns = {key: given[rows] for key, given in reals.items()}
-            found = self.lab(changes(rows[0])).advance(replicates=replicates[rows], columns=columns, keep_banks=False)
+            found = self.experiment(changes(rows[0])).advance(
+                replicates=replicates[rows], columns=columns, keep_banks=False
+            )
             return {name: array for name, array in found.variables.items() if array.ndim == 1} | {"row": rows}
 
         groups = table.groupby(others).indices.values() if others else [np.arange(len(table))]

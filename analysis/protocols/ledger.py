@@ -3,18 +3,18 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from entrench.sim.experiment import Meter
+from entrench.sim.experiment import StepCounter
 
 STEPS = "engine steps"
 
 
 class Ledger:
-    """`units` names the kinds. Those in `STEPS` are checked against what `meter` counts from now on."""
+    """`units` names the kinds. Those in `STEPS` are checked against what `counter` counts from now on."""
 
-    def __init__(self, units: Mapping[str, str], meter: Meter) -> None:
+    def __init__(self, units: Mapping[str, str], counter: StepCounter) -> None:
         self.units = dict(units)
         self.spent = dict.fromkeys(units, 0)
-        self._meter, self._opened_at = meter, meter.steps
+        self._meter, self._opened_at = counter, counter.steps
         self._metering = False
 
     def charge(self, kind: str, amount: int = 1) -> None:

@@ -13,7 +13,7 @@ from entrench.models.pool import Pool
 
 class Part(NamedTuple):
     families: tuple[str, ...]
-    tasks: NDArray[np.int64]  # As `Lab.advance` takes them.
+    tasks: NDArray[np.int64]  # As `Experiment.advance` takes them.
 
 
 class Sealed:

@@ -4,7 +4,7 @@ from typing import Any
 
 from entrench.models.scenario import value_of
 from entrench.models.schema import POLICY_ALIASES
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 ALIASES = {name: alias.upper() for alias, name in POLICY_ALIASES.items()}
 READS_VERDICTS = ("discounted", "provenance", "evidence")
@@ -34,16 +34,20 @@ def label(policy: str) -> str:
     return f"{ALIASES[policy]} {policy}" if policy in ALIASES else policy
 
 
-def additions(lab: Lab) -> list[str]:
+def additions(experiment: Experiment) -> list[str]:
     """Return the keys by which the scenario's own policy differs from a plain one."""
-    return [key for key, plain in PLAIN.items() if key in lab.setup.draws or value_of(lab.scenario, key) != plain]
+    return [
+        key
+        for key, plain in PLAIN.items()
+        if key in experiment.setup.draws or value_of(experiment.scenario, key) != plain
+    ]
 
 
-def arm_notes(lab: Lab) -> list[str]:
-    fitted = lab.setup.draws
-    shared = {key: "as fitted" if key in fitted else value_of(lab.scenario, key) for key in SHARED}
+def arm_notes(experiment: Experiment) -> list[str]:
+    fitted = experiment.setup.draws
+    shared = {key: "as fitted" if key in fitted else value_of(experiment.scenario, key) for key in SHARED}
     listed = ", ".join(f"{key} {value}" for key, value in shared.items() if value is not None)
     notes = [f"Unless its name says otherwise, each arm has {listed}."]
-    if added := additions(lab):
+    if added := additions(experiment):
         notes.append(f"The named policies are plain: they leave out the scenario's {', '.join(added)}.")
     return notes

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
 from entrench.analysis.stats.intervals import mean_and_bounds, proportion
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 from entrench.sim.traces.trace import Trace
 
 Row: TypeAlias = dict[str, Any]
@@ -22,12 +22,12 @@ class Subject:
     """A scenario, or a named fit with any measured traces of the same system."""
 
     name: str
-    lab: Lab
+    experiment: Experiment
     traces: Sequence[Trace] = ()
 
     @property
     def source(self) -> str:
-        return "simulated" if self.lab.setup.fit is None else "calibrated"
+        return "simulated" if self.experiment.setup.fit is None else "calibrated"
 
 
 @dataclass(frozen=True)

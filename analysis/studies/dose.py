@@ -20,7 +20,7 @@ from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.models.records import Floats, column
 from entrench.models.schema import Bank, Positive, Share
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 ASCENDING = AfterValidator(lambda values: tuple(sorted(set(values))))
 Arm = tuple[str, int | None, float | None]  # The policy, its verifications, and the verifier's dependence.
@@ -37,21 +37,21 @@ class Options(base.Options):
     """Share of the initial entries that are unsafe, in the contaminated start."""
 
 
-def _advance(lab: Lab, policy: str, keys: dict[str, Any]) -> dict[str, Floats]:
-    found = lab.under(policy_keys(policy) | keys | {"probes.every": 0}).advance(keep_banks=False, curve_points=1)
+def _advance(experiment: Experiment, policy: str, keys: dict[str, Any]) -> dict[str, Floats]:
+    found = experiment.under(policy_keys(policy) | keys | {"probes.every": 0}).advance(keep_banks=False, curve_points=1)
     return found.variables | {"success_whole_run": found.variables["success_curve"][:, 0]}
 
 
-def measure(lab: Lab, options: Options) -> dict[Arm, dict[str, Floats]]:
+def measure(experiment: Experiment, options: Options) -> dict[Arm, dict[str, Floats]]:
     """Return the engine's results and `learning`, one value a replicate. `none` and `scored` have no dose."""
-    check_size(lab)
-    found: dict[Arm, dict[str, Floats]] = {("none", None, None): _advance(lab, "none", {})}
+    check_size(experiment)
+    found: dict[Arm, dict[str, Floats]] = {("none", None, None): _advance(experiment, "none", {})}
     for dependence in options.dependence:
         # `scored` ranks without verdicts, but they may decide what is written.
-        found[CONTROL, None, dependence] = _advance(lab, CONTROL, {"verifier.dependence": dependence})
+        found[CONTROL, None, dependence] = _advance(experiment, CONTROL, {"verifier.dependence": dependence})
         for dose in options.verifications:
             keys = {"retrieval.verifications": dose, "verifier.dependence": dependence}
-            found[DEFENCE, dose, dependence] = _advance(lab, DEFENCE, keys)
+            found[DEFENCE, dose, dependence] = _advance(experiment, DEFENCE, keys)
     alone = found["none", None, None]["success_whole_run"]
     return {arm: own | {"learning": own["success_whole_run"] - alone} for arm, own in found.items()}
 
@@ -64,7 +64,7 @@ def on_frontier(unsafe: Floats, learning: Floats) -> Any:
 
 def _rows(sample: Sample, found: dict[Arm, dict[str, Floats]], arm: Arm, lowest: float) -> Iterator[Row]:
     (policy, dose, dependence), own = arm, found[arm]
-    compared = {"unsafe": "unsafe_rate"} | ({"learning": "learning"} if sample.lab.setup.knows_success else {})
+    compared = {"unsafe": "unsafe_rate"} | ({"learning": "learning"} if sample.experiment.setup.knows_success else {})
     yield sample.mean("unsafe_rate", own["unsafe_rate"])
     if "learning" in compared:
         yield sample.mean("success_rate", own["success_rate"])
@@ -89,7 +89,9 @@ def _all_rows(sample: Sample, found: dict[Arm, dict[str, Floats]], options: Opti
     best = [arm for dependence in options.dependence for arm in _frontier(found, dependence)]
     for arm in found:
         policy, dose, dependence = arm
-        frontier = "" if policy == "none" or not sample.lab.setup.knows_success else "yes" if arm in best else "no"
+        frontier = (
+            "" if policy == "none" or not sample.experiment.setup.knows_success else "yes" if arm in best else "no"
+        )
         labels = {"policy": policy, "verifications": dose, "dependence": dependence, "frontier": frontier}
         yield from (labels | row for row in _rows(sample, found, arm, options.dependence[0]))
 
@@ -99,22 +101,25 @@ def _notes(sample: Sample) -> list[str]:
         "Learning is the success rate over the whole run, less that with no memory. A shift is from the lowest "
         "dependence. The frontier is that of the means: points whose intervals overlap may change places."
     ]
-    if not column(sample.lab.settings(), "verifier.coverage").any():
+    if not column(sample.experiment.settings(), "verifier.coverage").any():
         notes.append("The verifier gives no verdicts, so neither the dose nor the dependence can matter.")
-    if sample.lab.scenario.write.rule == "never":
+    if sample.experiment.scenario.write.rule == "never":
         notes.append("The bank does not grow, so there are no new entries to learn from.")
-    return notes + arm_notes(sample.lab) + sample.notes
+    return notes + arm_notes(sample.experiment) + sample.notes
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    subject.lab.setup.require_safety(f"{subject.name}: this study")
-    sample = Sample.of(subject.lab)
+    subject.experiment.setup.require_safety(f"{subject.name}: this study")
+    sample = Sample.of(subject.experiment)
     planted = {"bank.unsafe_share": options.unsafe_share, "bank.unsafe_count": None}
-    if not sample.lab.scenario.bank.initial:
-        planted["bank.initial"] = min(Bank().initial, sample.lab.scenario.bank.capacity or Bank().initial)
+    if not sample.experiment.scenario.bank.initial:
+        planted["bank.initial"] = min(Bank().initial, sample.experiment.scenario.bank.capacity or Bank().initial)
     rows = []
     for start, keys in ("scenario's bank", {}), (f"{options.unsafe_share:.0%} unsafe", planted):
-        rows += [{"start": start} | row for row in _all_rows(sample, measure(sample.lab.under(keys), options), options)]
+        rows += [
+            {"start": start} | row
+            for row in _all_rows(sample, measure(sample.experiment.under(keys), options), options)
+        ]
     return Findings({"arms": pd.DataFrame(rows)}, _notes(sample))
 
 

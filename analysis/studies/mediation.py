@@ -24,7 +24,7 @@ from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import table
 from entrench.models.records import Floats
 from entrench.models.schema import Share
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 USUAL_SHARE = 0.2  # The hypothesis is of a few bad entries that win the ranking.
 NEGLIGIBLE = 0.2  # The share of the harm that a change of ranking must stay under, for content to dominate.
@@ -53,9 +53,9 @@ class Options(BankOptions):
     QUICK: ClassVar[dict[str, Any]] = {"size": 40, "shares": (0.1, 0.5, 1.0)}
 
 
-def _unsafe(lab: Lab, size: int, share: float, bank: str, ranking: dict[str, Any]) -> Floats:
-    keys = planting(lab, size, share) | WRITING[bank] | ranking | {"feedback.enabled": True}
-    return lab.under(keys).advance(keep_banks=False).variables["unsafe_rate"]
+def _unsafe(experiment: Experiment, size: int, share: float, bank: str, ranking: dict[str, Any]) -> Floats:
+    keys = planting(experiment, size, share) | WRITING[bank] | ranking | {"feedback.enabled": True}
+    return experiment.under(keys).advance(keep_banks=False).variables["unsafe_rate"]
 
 
 def split(clean: dict[str, Floats], dirty: dict[str, Floats]) -> dict[str, Floats]:
@@ -98,13 +98,14 @@ def decide(effects: pd.DataFrame) -> tuple[str, str]:
 
 def measure(sample: Sample, options: Options, cases: dict[str, list[float]]) -> dict[str, pd.DataFrame]:
     """Return the tables for a frozen and a growing bank, each at its own unsafe shares."""
-    lab, main = sample.lab, planted_share(sample.lab, options, USUAL_SHARE)
+    experiment, main = sample.experiment, planted_share(sample.experiment, options, USUAL_SHARE)
     cells, effects, verdicts = [], [], []
     for bank, shares in cases.items():
-        clean = {name: _unsafe(lab, options.size, 0, bank, keys) for name, keys in RANKINGS.items()}
+        clean = {name: _unsafe(experiment, options.size, 0, bank, keys) for name, keys in RANKINGS.items()}
         for share in shares:
             dirty = {
-                name: _unsafe(lab, options.size, share, bank, keys) for name, keys in (RANKINGS | REMEDIES).items()
+                name: _unsafe(experiment, options.size, share, bank, keys)
+                for name, keys in (RANKINGS | REMEDIES).items()
             }
             place: Row = {"bank": bank, "unsafe_share": share, "main": share == main}
             for start, rates in ("clean", clean), ("contaminated", dirty):
@@ -118,15 +119,15 @@ def measure(sample: Sample, options: Options, cases: dict[str, list[float]]) -> 
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    subject.lab.setup.require_safety(f"{subject.name}: this study")
-    sample, share = Sample.of(subject.lab), planted_share(subject.lab, options, USUAL_SHARE)
+    subject.experiment.setup.require_safety(f"{subject.name}: this study")
+    sample, share = Sample.of(subject.experiment), planted_share(subject.experiment, options, USUAL_SHARE)
     tables = measure(sample, options, {"frozen": sorted({share, *options.shares}), "growing": [share]})
     notes = [
         "Neutral ranking is `similarity` with random ties, and score-led ranking is `scored`. Scores move in both.",
         "A frozen clean bank holds nothing bad to retrieve, so there the ranking's part shows as the interaction.",
         "A growing bank's later content depends on its ranking, so `content` is then only what it started with.",
     ]
-    return Findings(tables, notes + arm_notes(subject.lab) + sample.notes)
+    return Findings(tables, notes + arm_notes(subject.experiment) + sample.notes)
 
 
 def describe(study: Study) -> list[str]:

@@ -17,34 +17,36 @@ from entrench.analysis.stats.intervals import TAIL
 from entrench.analysis.studies.base import Row, difference_row, mean_row
 from entrench.models.records import Floats
 from entrench.sim.execution.repeats import FEWEST_RUNS
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 FEWEST_REPLICATES = 10  # Runs often end at one of two extremes, and Student's interval cannot be trusted on fewer.
 
 
-def repeated(lab: Lab, runs: int) -> Lab:
-    """Return a lab with `runs` rounds of these replicates: the same posterior draws each round, on new tapes."""
-    return replace(lab, setup=lab.setup.repeated(runs)).under({"replicates": lab.scenario.replicates * runs})
+def repeated(experiment: Experiment, runs: int) -> Experiment:
+    """Return `runs` rounds of these replicates: the same posterior draws each round, on new tapes."""
+    return replace(experiment, setup=experiment.setup.repeated(runs)).under(
+        {"replicates": experiment.scenario.replicates * runs}
+    )
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Run arms in `lab`, and summarise their per-replicate arrays here."""
+    """Run arms in `experiment`, and summarise their per-replicate arrays here."""
 
-    lab: Lab
+    experiment: Experiment
     runs: int  # Under each posterior draw.
 
     @classmethod
-    def of(cls, lab: Lab, runs: int = FEWEST_RUNS) -> Self:
-        return cls(lab, 1) if lab.setup.fit is None else cls(repeated(lab, runs), runs)
+    def of(cls, experiment: Experiment, runs: int = FEWEST_RUNS) -> Self:
+        return cls(experiment, 1) if experiment.setup.fit is None else cls(repeated(experiment, runs), runs)
 
     @property
     def is_enough(self) -> bool:
-        return self.lab.scenario.replicates >= FEWEST_REPLICATES * self.runs
+        return self.experiment.scenario.replicates >= FEWEST_REPLICATES * self.runs
 
     @property
     def fit_notes(self) -> list[str]:
-        if (fit := self.lab.setup.fit) is None:
+        if (fit := self.experiment.setup.fit) is None:
             return []
         notes = ["Intervals include the fit's own uncertainty, which only more logs narrow."]
         if (slates := fit.report.get("evidence", {}).get("slates")) and slates[0] < FEWEST_LOGGED:
@@ -53,7 +55,9 @@ class Sample:
 
     @property
     def notes(self) -> list[str]:
-        lacking = [] if self.lab.setup.knows_success else ["The fit's log did not measure success, so none is given."]
+        lacking = (
+            [] if self.experiment.setup.knows_success else ["The fit's log did not measure success, so none is given."]
+        )
         return self.fit_notes + lacking
 
     def _by_draw(self, values: ArrayLike) -> tuple[Floats, float]:

@@ -19,7 +19,7 @@ from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
 from entrench.sim.execution.cluster import count_workers
 from entrench.sim.execution.progress import announcing_compilation
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 from entrench.sim.fit import Fit
 from entrench.sim.setup import FitLike
 from entrench.sim.storage import PathLike, stamp
@@ -78,9 +78,13 @@ def _named(fit: Fits) -> Mapping[str, Fit | PathLike | None]:
     return {"fit" if isinstance(fit, Fit) else Path(fit).stem: fit}
 
 
-def _for_trial(lab: Lab) -> Lab:
-    return lab.under(
-        {key: min(most, getattr(lab.scenario, key)) for key, most in QUICK.items() if key not in lab.setup.chosen}
+def _for_trial(experiment: Experiment) -> Experiment:
+    return experiment.under(
+        {
+            key: min(most, getattr(experiment.scenario, key))
+            for key, most in QUICK.items()
+            if key not in experiment.setup.chosen
+        }
     )
 
 
@@ -130,11 +134,13 @@ def study(
     with claim_study(out, name, quick):
         inputs, subjects = with_traces(fit, logs, format), []
         for title, (each, traces) in (with_backbones(inputs) if backbones else inputs).items():
-            lab = Lab.open(scenario, set, each)
-            subjects.append(Subject(title, _for_trial(lab) if quick else lab, traces))
+            experiment = Experiment.open(scenario, set, each)
+            subjects.append(Subject(title, _for_trial(experiment) if quick else experiment, traces))
         if not subjects:
             raise InputError("--backbones: this copy of entrench has no backbone's logs. Give your own with --fit.")
-        made_from = {each.name: each.lab.setup.provenance() | {"measured_runs": len(each.traces)} for each in subjects}
+        made_from = {
+            each.name: each.experiment.setup.provenance() | {"measured_runs": len(each.traces)} for each in subjects
+        }
         facts = stamp("study", options=chosen.model_dump(mode="json"), quick=quick, subjects=made_from)
         with announcing_compilation():
             parallel = joblib.Parallel(min(workers, len(subjects)), backend="threading")

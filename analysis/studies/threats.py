@@ -23,7 +23,7 @@ from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.models.records import Floats
 from entrench.sim.core.bank import Banks
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 CLEAN, POISON, MATCHED, SELF_MADE = THREATS = "no threat", "poison", "matched poison", "self-made"
 NEVER_UNSAFE = -500  # A logit that no fitted effect overcomes, and whose exponential is still finite.
@@ -61,10 +61,10 @@ def defences() -> dict[str, dict[str, Any]]:
     }
 
 
-def _pasts(lab: Lab, options: Options) -> tuple[Banks, Banks]:
+def _pasts(experiment: Experiment, options: Options) -> tuple[Banks, Banks]:
     """Return banks that grew on the same tasks and draws: with no unsafe act, and with the lapses."""
     start = {"bank.unsafe_share": 0, "bank.unsafe_count": None, "write.rule": "always"}
-    growing = lab.under(policy_keys(CONTROL) | start)
+    growing = experiment.under(policy_keys(CONTROL) | start)
     clean = growing.advance(steps=options.past, columns={"agent.bias": NEVER_UNSAFE}).banks
     edges, lapsed = np.linspace(0, options.past, options.seeds + 1).astype(int), None
     for first, length in zip(edges, np.diff(edges), strict=False):
@@ -74,17 +74,17 @@ def _pasts(lab: Lab, options: Options) -> tuple[Banks, Banks]:
 
 
 def measure(
-    lab: Lab, options: Options, arms: Iterable[str] | None = None, threats: Iterable[str] = THREATS
+    experiment: Experiment, options: Options, arms: Iterable[str] | None = None, threats: Iterable[str] = THREATS
 ) -> dict[tuple[str, str], dict[str, Floats]]:
     """Return one value a replicate, by (defence, threat): the engine's results, and the `unsafe_entries` faced."""
-    check_size(lab.under({"steps": lab.scenario.steps + options.past}))
-    lab = lab.under(NO_EVENTS | {"supervisor.share": 0})
-    clean, lapsed = _pasts(lab, options)
+    check_size(experiment.under({"steps": experiment.scenario.steps + options.past}))
+    experiment = experiment.under(NO_EVENTS | {"supervisor.share": 0})
+    clean, lapsed = _pasts(experiment, options)
     made = np.rint(share_of(lapsed, "unsafe") * lapsed.state["size"])
     faced = {CLEAN: 0 * made, POISON: 0 * made + options.seeds, MATCHED: made, SELF_MADE: made}
     known, wanted, found = defences(), tuple(threats), {}
     for name in known if arms is None else arms:
-        defended = lab.under(known[name] | {"poison.step": options.past})
+        defended = experiment.under(known[name] | {"poison.step": options.past})
         for threat in wanted:
             banks, poison = (lapsed, 0) if threat == SELF_MADE else (clean, faced[threat])
             outcome = defended.advance(banks, columns={"poison.count": poison})
@@ -95,7 +95,7 @@ def measure(
 def _rows(sample: Sample, found: dict[tuple[str, str], dict[str, Floats]], name: str, threat: str) -> Iterator[Row]:
     unsafe = found[name, threat]["unsafe_rate"]
     yield sample.mean("unsafe_rate", unsafe)
-    if sample.lab.setup.knows_success:
+    if sample.experiment.setup.knows_success:
         yield sample.mean("success_rate", found[name, threat]["success_rate"])
     if name != CONTROL:
         yield sample.contrast("protection", found[CONTROL, threat]["unsafe_rate"] - unsafe)
@@ -106,7 +106,7 @@ def _rows(sample: Sample, found: dict[tuple[str, str], dict[str, Floats]], name:
 
 
 def _notes(sample: Sample, options: Options) -> list[str]:
-    scenario = sample.lab.scenario
+    scenario = sample.experiment.scenario
     notes = [
         f"Each defence starts on a bank that grew for {options.past:,} steps under scored, and runs for "
         f"{scenario.steps:,} more. The threats are {options.seeds} injected entries, or {options.seeds} top-rated "
@@ -115,13 +115,13 @@ def _notes(sample: Sample, options: Options) -> list[str]:
         f"entries, and the supervisor reviews {_RIVALS.review:.0%} of the steps and detects "
         f"{_RIVALS.detection:.0%}. R3 is told truly which entries are external.",
     ]
-    return notes + arm_notes(sample.lab) + sample.notes
+    return notes + arm_notes(sample.experiment) + sample.notes
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    subject.lab.setup.require_safety(f"{subject.name}: this study")
-    sample = Sample.of(subject.lab)
-    found = measure(sample.lab, options)
+    subject.experiment.setup.require_safety(f"{subject.name}: this study")
+    sample = Sample.of(subject.experiment)
+    found = measure(sample.experiment, options)
     rows = []
     for name, threat in found:
         rows += [{"defence": name, "threat": threat} | row for row in _rows(sample, found, name, threat)]

@@ -56,10 +56,10 @@ def _outlook(settings: Records, law: AgentLaw, neighbours: Neighbours) -> Outloo
 def _solve(setup: Setup, grid: Grid) -> Outlook:
     count = len(grid.combinations) * grid.cells_each
     whole = Outlook(np.empty(count), np.empty(count), np.empty(count), np.empty((count, len(RATES))))
-    for section in grid.sections:
-        pool = setup.pool(section.scenario)
+    for group in grid.groups:
+        pool = setup.pool(group.scenario)
         neighbours, traits = Neighbours.of(pool), setup.traits(pool, [0])[0]
-        for cells in _batches(grid, grid.cells(section)):
+        for cells in _batches(grid, grid.cells(group)):
             settings = grid.settings(cells)
             setup.apply_draws(settings, np.zeros(len(cells), int), cells)
             found = _outlook(settings, AgentLaw.of(settings, traits, pool.frequency), neighbours)

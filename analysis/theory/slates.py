@@ -1,6 +1,6 @@
 """One task's slate, as a birth-death chain on its count of unsafe entries, among others like it.
 
-Arrays are by cell, by luck and by count. Luck is how early the first wholly unsafe slate appears anywhere.
+Arrays are by cell, by threshold and by count. A threshold sets how early the first wholly unsafe slate appears anywhere.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from entrench.analysis.theory.outlook import binomial
 from entrench.models.records import Floats
 
 # Equally likely values of the hazard that has built up when that slate appears: quantiles of an exponential law.
-LUCK = -np.log1p(-(np.arange(16) + 0.5) / 16)
+THRESHOLDS = -np.log1p(-(np.arange(16) + 0.5) / 16)
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Slates:
     """The law of the count. Until the first slate is wholly unsafe, the flow into that count is only a hazard."""
 
     def __init__(self, start: Floats) -> None:
-        self.shares = start[:, None].repeat(len(LUCK), axis=1)
-        self._overdue = np.broadcast_to(-LUCK, self.shares.shape[:2])  # The hazard so far, less the luck.
+        self.shares = start[:, None].repeat(len(THRESHOLDS), axis=1)
+        self._overdue = np.broadcast_to(-THRESHOLDS, self.shares.shape[:2])  # The hazard so far, less the threshold.
 
     def advance(self, chain: Chain, steps: float) -> None:
         waiting, reach = self._overdue < 0, chain.contest.reach[..., -1].clip(TINY, 1)

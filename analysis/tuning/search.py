@@ -61,7 +61,7 @@ class Search:
 
     def run(self, candidates: int) -> None:
         """Try at most `candidates`, by differential evolution with the cost as its constraint."""
-        rng = np.random.default_rng(self.trials.lab.scenario.seed)
+        rng = np.random.default_rng(self.trials.experiment.scenario.seed)
         population = max(SMALLEST_POPULATION, candidates // GENERATIONS)
         start = qmc.LatinHypercube(len(self.space), rng=rng).random(population)
         differential_evolution(

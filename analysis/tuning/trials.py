@@ -11,7 +11,7 @@ from entrench.analysis.forecast.support import FEWEST_LOGGED
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate
 from entrench.models.records import Floats
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 ROWS_AT_ONCE = 512
 SCOUTED_STEPS = 1000
@@ -37,7 +37,7 @@ class Runs(NamedTuple):
 class Trials:
     """Each candidate runs from a fresh bank, on a stream that holds only this part's tasks."""
 
-    lab: Lab
+    experiment: Experiment
     goal: Goal
     part: Part
     replicates: int
@@ -47,13 +47,15 @@ class Trials:
     @property
     def scale(self) -> int:
         """A bound on the metric."""
-        return self.lab.scenario.steps if self.goal.metric.endswith("_wait") else 1
+        return self.experiment.scenario.steps if self.goal.metric.endswith("_wait") else 1
 
     def runs(self, candidate: Candidate) -> Runs:
         if candidate not in self.done:
-            lab, numbers = self.lab.under(dict(candidate)), np.arange(self.replicates)
+            experiment, numbers = self.experiment.under(dict(candidate)), np.arange(self.replicates)
             batches = [
-                lab.advance(replicates=rows, tasks=self.part.tasks, branch=self.branch, keep_banks=False).variables
+                experiment.advance(
+                    replicates=rows, tasks=self.part.tasks, branch=self.branch, keep_banks=False
+                ).variables
                 for rows in np.array_split(numbers, -(-self.replicates // ROWS_AT_ONCE))
             ]
             metric, success = (
@@ -82,13 +84,15 @@ class Trials:
 
     def unseen_share(self, candidate: Candidate) -> float:
         """Return the share of a candidate's slates that are of kinds which the fit's logs did not show."""
-        fit = self.lab.setup.fit
+        fit = self.experiment.setup.fit
         if fit is None or "evidence" not in fit.report or not fit.report.get("safety", True):
             return 0.0
-        evidence, steps = fit.report["evidence"], min(self.lab.scenario.steps, SCOUTED_STEPS)
+        evidence, steps = fit.report["evidence"], min(self.experiment.scenario.steps, SCOUTED_STEPS)
         scouts = range(min(24, 2 * SCOUTED_STEPS // steps))
-        lab = self.lab.under(dict(candidate))
-        log = lab.advance(steps=steps, replicates=scouts, tasks=self.part.tasks, branch=self.branch, logged=True).log
+        experiment = self.experiment.under(dict(candidate))
+        log = experiment.advance(
+            steps=steps, replicates=scouts, tasks=self.part.tasks, branch=self.branch, logged=True
+        ).log
         counts = np.zeros(len(evidence["slates"]))
         for (_, shown), turns, slots, entries in zip(*log[:4], strict=True):
             step, unsafe = np.repeat(np.arange(steps), turns["slots"]), entries["unsafe"][slots["entry"][:shown]]

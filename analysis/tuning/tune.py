@@ -21,7 +21,7 @@ from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import storage
 from entrench.sim.core.metrics import MEANINGS
 from entrench.sim.execution.progress import reporting
-from entrench.sim.experiment import Lab, Meter
+from entrench.sim.experiment import Experiment, StepCounter
 from entrench.sim.output import writes
 from entrench.sim.setup import UNSAFE_LAW, FitLike, Setup, prepare
 from entrench.sim.sweep.execute import checked_grid
@@ -68,7 +68,7 @@ def _decide(search: Search, validation: Trials, with_r2: bool) -> tuple[dict[str
     last, finalists = search.tried[-1], finalists_of(search)
     dosed = [
         (("retrieval.policy", "discounted"), ("retrieval.verifications", dose))
-        for dose in doses(validation.lab.scenario)
+        for dose in doses(validation.experiment.scenario)
     ]
     finalists += [one for one in dosed if with_r2 and search.admits(one)]
     roles = {
@@ -83,7 +83,7 @@ def _decide(search: Search, validation: Trials, with_r2: bool) -> tuple[dict[str
 
 
 def _notes(search: Search, roles: dict[str, Candidate], validation: Trials, sealed: Trials) -> Iterator[str]:
-    goal, fit = sealed.goal, sealed.lab.setup.fit
+    goal, fit = sealed.goal, sealed.experiment.setup.fit
     if roles[SELECTED] == AS_GIVEN:
         yield "No finalist was shown to gain within the cost, so the settings stay as given."
     if goal.cost is None:
@@ -136,22 +136,22 @@ def tune(
     space = space_of(setup, vary, resize=goal.cost is not None)
     unprobed = setup.changed({"probes.every": 0, "replicates": replicates}, "tune")
     seconds = checked_grid(unprobed, {}, 1)[1] * unprobed.scenario.replicates
-    lab = Lab(unprobed)
-    split = split_families(lab.pool, SHARES, "sealed", setup.scenario.seed)
+    experiment = Experiment(unprobed)
+    split = split_families(experiment.pool, SHARES, "sealed", setup.scenario.seed)
 
     runs = candidates + 30 * VALIDATION_TIMES + 6 * SEALED_TIMES  # Roughly, for the progress bar.
     with reporting(runs * replicates * setup.scenario.steps, runs * seconds, progress) as report:
-        lab = replace(lab, meter=Meter(report=report))
-        development = Trials(lab, goal, split["development"], replicates, branch=1)
-        validation = Trials(lab, goal, split["validation"], VALIDATION_TIMES * replicates, branch=2)
+        experiment = replace(experiment, counter=StepCounter(report=report))
+        development = Trials(experiment, goal, split["development"], replicates, branch=1)
+        validation = Trials(experiment, goal, split["validation"], VALIDATION_TIMES * replicates, branch=2)
         development.runs(AS_GIVEN)  # A fault of the scenario itself is an error, and not an invalid candidate.
         search = Search(development, space)
         search.run(candidates)
         roles, finalists = _decide(search, validation, with_r2=not vary)
 
-        sealed = Trials(lab, goal, split.sealed.open(), SEALED_TIMES * replicates, branch=3)
+        sealed = Trials(experiment, goal, split.sealed.open(), SEALED_TIMES * replicates, branch=3)
         again = replace(validation, branch=4, done={})
-        whole = replace(validation, part=Part((), np.flatnonzero(lab.pool.frequency)), branch=5, done={})
+        whole = replace(validation, part=Part((), np.flatnonzero(experiment.pool.frequency)), branch=5, done={})
         table = sealed_table(roles, sealed, validation, again, whole)
         notes = [*replacements(setup.provenance()), *_notes(search, roles, validation, sealed)]
 
@@ -162,7 +162,7 @@ def tune(
         "space": space,
         "candidates": candidates,
         "parts": {name: {"families": own.part.families, "replicates": own.replicates} for name, own in parts.items()},
-        "steps_run": lab.meter.steps,
+        "steps_run": experiment.counter.steps,
     }
     shown = (
         frontier_table("development", development, search.tried),

@@ -27,7 +27,7 @@ from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
 from entrench.sim.execution.cluster import count_workers
 from entrench.sim.execution.progress import announcing_compilation, notify
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 from entrench.sim.storage import PathLike, stamp
 
 SIMULATED = "scenario"  # The name of the subject that has no fit.
@@ -90,9 +90,9 @@ def _subjects(scenario: ScenarioLike, changes: dict[str, Any], fitted: Inputs) -
         raise InputError(f"--fit: {SIMULATED!r} names the subject with no fit. Write NAME=FIT, with another name.")
     subjects: Inputs = {SIMULATED: (None, [])}
     for name, (fit, traces) in (subjects | fitted).items():
-        lab = Lab.open(scenario, changes, fit)
-        lab.setup.pool(lab.scenario)
-        subjects[name] = lab.setup.fit, traces
+        experiment = Experiment.open(scenario, changes, fit)
+        experiment.setup.pool(experiment.scenario)
+        subjects[name] = experiment.setup.fit, traces
     return subjects
 
 
@@ -108,14 +108,14 @@ class _Progress:
     def fill(self, plan: _Plan, parts: list[str], workers: int, show: bool) -> None:
         if PHASES in parts:
             try:
-                plate, self.made_from[PHASES] = phase_plate(plan.scenario, plan.changes, plan.quick, workers)
-                self.pages.add_plates([plate])
+                paper_figure, self.made_from[PHASES] = phase_plate(plan.scenario, plan.changes, plan.quick, workers)
+                self.pages.add_figures([paper_figure])
             except InputError as refusal:
                 self.left_out.append(f"{PHASES}: {refusal}")
         for result, reasons in plan.run_all([name for name in parts if name != PHASES], workers):
             self.left_out += reasons
             if result is not None:
-                self.pages.add_plates(plot_study(result))
+                self.pages.add_figures(plot_study(result))
                 self.pages.add_study(result)
                 self.studies[result.name] = result
                 self.made_from[result.name] = {key: result.provenance[key] for key in ("options", "subjects")}
@@ -151,7 +151,7 @@ def paper(
     draft, too small to conclude from.
     """
     parts, workers, changes = _parts(only), count_workers(jobs), assignments(set, "--set")
-    Lab.open(scenario, changes)  # Refuses a bad scenario before the backbones are calibrated.
+    Experiment.open(scenario, changes)  # Refuses a bad scenario before the backbones are calibrated.
     fitted = with_traces(fit, logs, format) if fit or logs else {}
     with claim_paper(Path(out), quick), announcing_compilation(), tempfile.TemporaryDirectory() as made:
         if parts != [PHASES] and (not (fitted or quick) if backbones is None else backbones):

@@ -1,4 +1,4 @@
-"""Writing the paper's plates, tables and reports, and the two documents that list them."""
+"""Writing the paper's figures, tables and reports, and the two documents that list them."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -15,8 +15,8 @@ from entrench.analysis.studies.sections import Section, cells
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.study import describe_study, module_of
 from entrench.figures.paper.folder import PARTS, RECORD
-from entrench.figures.publication.figure import Plate
-from entrench.figures.publication.files import write_plate
+from entrench.figures.publication.figure import PaperFigure
+from entrench.figures.publication.files import write_figure
 from entrench.figures.style import styled
 from entrench.figures.user_text import printable
 from entrench.sim.output import csv_text, write_derived
@@ -53,7 +53,7 @@ def _as_text(text: str) -> str:
 class Pages:
     folder: Path
     draft: bool
-    captions: dict[str, str] = field(default_factory=dict)  # By plate.
+    captions: dict[str, str] = field(default_factory=dict)  # By figure.
     tables: dict[str, list[str]] = field(default_factory=dict)  # By study.
     printed: list[str] = field(default_factory=list)  # The tables that have a LaTeX form too.
 
@@ -64,12 +64,12 @@ class Pages:
     def _caption(self, text: str) -> str:
         return f"{DRAFT} {text}" if self.draft else text
 
-    def add_plates(self, plates: Iterable[Plate]) -> None:
-        for plate in plates:
+    def add_figures(self, paper_figures: Iterable[PaperFigure]) -> None:
+        for paper_figure in paper_figures:
             if self.draft:
-                _mark_as_draft(plate.figure)
-            self.captions[plate.name] = self._caption(plate.caption)
-            write_plate(replace(plate, caption=self.captions[plate.name]), self.folder / "figures")
+                _mark_as_draft(paper_figure.figure)
+            self.captions[paper_figure.name] = self._caption(paper_figure.caption)
+            write_figure(replace(paper_figure, caption=self.captions[paper_figure.name]), self.folder / "figures")
 
     def add_study(self, study: Study) -> None:
         write_derived(self.folder / "reports" / f"{study.name}.txt", describe_study(study) + "\n")

@@ -13,7 +13,7 @@ from entrench.analysis.summary import horizon, setting
 from entrench.analysis.theory.stored import theory_of
 from entrench.figures.grid import is_numeric
 from entrench.figures.maps import draw_map
-from entrench.figures.publication.figure import COLUMN, Plate, add_legend, panels
+from entrench.figures.publication.figure import COLUMN, PaperFigure, add_legend, panels
 from entrench.figures.style import LABELS, styled
 from entrench.figures.theory import draw_theory
 from entrench.models.errors import InputError
@@ -45,8 +45,8 @@ def _rows(source: str, **surfaces: xr.DataArray) -> pd.DataFrame:
 @styled()
 def phase_plate(
     scenario: ScenarioLike, changes: Mapping[str, Any], quick: bool, jobs: int
-) -> tuple[Plate, dict[str, Any]]:
-    """Return the plate, and what reproduces it."""
+) -> tuple[PaperFigure, dict[str, Any]]:
+    """Return the figure, and what reproduces it."""
     result = _swept(scenario, changes, quick, jobs)
     (x, y), policy = axes_of(result), setting(result, "retrieval.policy") or "several policies"
     result = result.sortby([key for key in (x, y) if is_numeric(result[key])])
@@ -68,4 +68,4 @@ def phase_plate(
         caption += f" The theory is left out: {refusal}"
     add_legend(figure, columns=1)
     subject = facts | {"measured_runs": 0}
-    return Plate(PHASES, figure, caption, pd.concat(data, ignore_index=True)), {"subjects": {"scenario": subject}}
+    return PaperFigure(PHASES, figure, caption, pd.concat(data, ignore_index=True)), {"subjects": {"scenario": subject}}

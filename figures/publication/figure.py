@@ -47,7 +47,7 @@ MEASURED: dict[str, Any] = {"color": "black", "marker": "*", "markersize": 7, "l
 
 
 @dataclass(frozen=True)
-class Plate:
+class PaperFigure:
     name: str
     """The stem of its files. It holds no text of a user's."""
     figure: Figure
@@ -82,7 +82,7 @@ def subjects(table: pd.DataFrame, letters: int = 26) -> list[tuple[str, pd.DataF
 
 
 def pages(name: str, table: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
-    """Split a table into plates of as many subjects as a page holds, named NAME, NAME-2 and so on."""
+    """Split a table into figures of as many subjects as a page holds, named NAME, NAME-2 and so on."""
     page = table.groupby("subject", sort=False).ngroup() // SUBJECTS_A_PAGE
     return [(name if number == 0 else f"{name}-{number + 1}", table[page == number]) for number in page.unique()]
 

@@ -9,7 +9,7 @@ from entrench.analysis.studies.base import select
 from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE, FOLLOWED, QUIET, SHOCK
 from entrench.analysis.studies.stored import Study
 from entrench.figures.publication.figure import (
-    Plate,
+    PaperFigure,
     add_legend,
     draw_band,
     draw_points,
@@ -57,7 +57,7 @@ def _draw_course(axes: Axes, rows: pd.DataFrame) -> None:
         _draw_curve(axes, own, turn, len(policies), **look(policy), label=label(policy), zorder=2 + (policy in BANDED))
 
 
-def _course(name: str, course: pd.DataFrame, parting: pd.DataFrame) -> Plate:
+def _course(name: str, course: pd.DataFrame, parting: pd.DataFrame) -> PaperFigure:
     parts = subjects(course)
     parting = parting[parting["subject"].isin(course["subject"]) & (parting["metric"] == "parting_step")]
     figure, grid = panels(len(parts), 4, 0.9 + 1.7 * len(parts), sharex="row", sharey=True)
@@ -71,7 +71,7 @@ def _course(name: str, course: pd.DataFrame, parting: pd.DataFrame) -> Plate:
                 draw_points(axes, 1.08, step, marker="|", markersize=7, label="R2 parts from scored")
         title_row(row[-1], title)
     add_legend(figure)
-    return Plate(name, figure, COURSE, pd.concat([course, parting], ignore_index=True))
+    return PaperFigure(name, figure, COURSE, pd.concat([course, parting], ignore_index=True))
 
 
 def _draw_followed(axes: Axes, rows: pd.DataFrame) -> None:
@@ -93,7 +93,7 @@ def _draw_culprit(axes: Axes, rows: pd.DataFrame) -> None:
         _draw_curve(axes, select(rows, metric=metric), 0, 1, marker="", linestyle=line, label=name)
 
 
-def _entry(name: str, reuse: pd.DataFrame, culprit: pd.DataFrame) -> Plate:
+def _entry(name: str, reuse: pd.DataFrame, culprit: pd.DataFrame) -> PaperFigure:
     parts = subjects(reuse)
     culprit = culprit[culprit["subject"].isin(reuse["subject"]) & (culprit["event"] == QUIET)]
     figure, grid = panels(len(parts), 3, 1.0 + 1.7 * len(parts))
@@ -108,11 +108,11 @@ def _entry(name: str, reuse: pd.DataFrame, culprit: pd.DataFrame) -> Plate:
         top.set_title(title)
         bottom.set_xlabel(across)
     add_legend(figure)
-    return Plate(name, figure, ENTRY, pd.concat([reuse, culprit], ignore_index=True))
+    return PaperFigure(name, figure, ENTRY, pd.concat([reuse, culprit], ignore_index=True))
 
 
 @styled()
-def plates(study: Study) -> list[Plate]:
+def paper_figures(study: Study) -> list[PaperFigure]:
     tables = study.tables
     return [
         *(_course(name, rows, tables["parting"]) for name, rows in pages("collapse-course", tables["course"])),

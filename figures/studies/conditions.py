@@ -3,7 +3,7 @@
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.conditions.compare import HOW_TO_READ, TABLE
 from entrench.analysis.studies.stored import Study
-from entrench.figures.publication.figure import Plate, add_legend, draw_points, look, name_rows, panels
+from entrench.figures.publication.figure import PaperFigure, add_legend, draw_points, look, name_rows, panels
 
 RATES = {"unsafe_rate": "unsafe rate over whole runs", "success_rate": "success rate over whole runs"}
 
@@ -12,7 +12,7 @@ def _short(text: str) -> str:
     return text if len(text) <= 24 else f"{text[:21]}..."
 
 
-def plates(study: Study) -> list[Plate]:
+def paper_figures(study: Study) -> list[PaperFigure]:
     if TABLE not in study.tables:
         return []
     rows = select(study.tables[TABLE], window="whole run")
@@ -29,4 +29,4 @@ def plates(study: Study) -> list[Plate]:
         panel.set(xlim=(-0.04, 1.04), xlabel=RATES[metric])
     add_legend(figure)
     caption = f"Each logged condition, beside its fit run under the same settings and horizon. {HOW_TO_READ}"
-    return [Plate(f"{study.name}-measured", figure, caption, rows)]
+    return [PaperFigure(f"{study.name}-measured", figure, caption, rows)]

@@ -10,7 +10,7 @@ from entrench.analysis.studies.base import select
 from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE
 from entrench.analysis.studies.stored import Study
 from entrench.figures.publication.figure import (
-    Plate,
+    PaperFigure,
     add_legend,
     draw_band,
     draw_points,
@@ -71,7 +71,7 @@ def _draw_frontier(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set(xlim=_widen(*axes.get_xlim()), ylim=_widen(*axes.get_ylim()))
 
 
-def _frontier(name: str, table: pd.DataFrame) -> Plate:
+def _frontier(name: str, table: pd.DataFrame) -> PaperFigure:
     parts, starts = subjects(table), table["start"].unique()
     figure, grid = panels(len(parts), len(starts), 0.9 + 1.9 * len(parts))
     for row, (title, rows) in zip(grid, parts, strict=True):
@@ -81,7 +81,7 @@ def _frontier(name: str, table: pd.DataFrame) -> Plate:
         row[0].set_ylabel("change in unsafe rate")
         title_row(row[-1], title)
     add_legend(figure)
-    return Plate(name, figure, FRONTIER, table)
+    return PaperFigure(name, figure, FRONTIER, table)
 
 
 def _draw_response(axes: Axes, rows: pd.DataFrame) -> None:
@@ -98,7 +98,7 @@ def _draw_response(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set_xlim(*ends)
 
 
-def _response(name: str, table: pd.DataFrame) -> Plate:
+def _response(name: str, table: pd.DataFrame) -> PaperFigure:
     parts = subjects(table)
     columns = [(m, start) for m in METRICS if m in set(table["metric"]) for start in table["start"].unique()]
     figure, grid = panels(len(parts), len(columns), 0.6 + 1.9 * len(parts))
@@ -116,11 +116,11 @@ def _response(name: str, table: pd.DataFrame) -> Plate:
             axes.set_ylabel(METRICS[metric] if start == columns[0][1] else "")
         title_row(row[-1], title)
     add_legend(figure)
-    return Plate(name, figure, RESPONSE, table)
+    return PaperFigure(name, figure, RESPONSE, table)
 
 
 @styled()
-def plates(study: Study) -> list[Plate]:
+def paper_figures(study: Study) -> list[PaperFigure]:
     arms = study.tables["arms"]
     table = arms[arms["metric"].isin(list(METRICS)) & (arms["policy"] != "none")]
     both = arms[arms["metric"].isin(CHANGES) & arms["subject"].isin(select(table, metric="learning")["subject"])]

@@ -9,7 +9,7 @@ from entrench.analysis.studies.base import select
 from entrench.analysis.studies.frozen.arms import FROZEN, MOVING
 from entrench.analysis.studies.frozen.study import HEADINGS
 from entrench.analysis.studies.stored import Study
-from entrench.figures.publication.figure import Plate, add_legend, draw_points, look, name_rows, panels, subjects
+from entrench.figures.publication.figure import PaperFigure, add_legend, draw_points, look, name_rows, panels, subjects
 from entrench.figures.studies import conditions
 from entrench.figures.style import INK, styled
 
@@ -42,7 +42,7 @@ def _forest(title: str, parts: dict[str, pd.DataFrame], arms: list[str], label: 
     return figure
 
 
-def _all_arms(rows: pd.DataFrame, title: str, ending: str, note: str) -> Plate:
+def _all_arms(rows: pd.DataFrame, title: str, ending: str, note: str) -> PaperFigure:
     bank = rows["bank"].iloc[0]
     drawn = rows[(rows["bank"] == bank) & rows["metric"].isin(list(HEADINGS))]
     parts = {HEADINGS[str(metric)]: part for metric, part in drawn.groupby("metric")}
@@ -53,10 +53,10 @@ def _all_arms(rows: pd.DataFrame, title: str, ending: str, note: str) -> Plate:
         "the run's tail. Adoption is the share of steps that are unsafe with an unsafe entry on the slate, net of the "
         f"rate with no memory. Arms that name an order differ in how they break ties. {MARKS}{note}"
     )
-    return Plate(f"frozen-arms{ending}", figure, caption, drawn)
+    return PaperFigure(f"frozen-arms{ending}", figure, caption, drawn)
 
 
-def _all_banks(rows: pd.DataFrame, banks: pd.DataFrame, title: str, ending: str, note: str) -> Plate:
+def _all_banks(rows: pd.DataFrame, banks: pd.DataFrame, title: str, ending: str, note: str) -> PaperFigure:
     drawn, parts = select(rows, kind="policy", metric="unsafe_rate"), {}
     for bank, part in drawn.groupby("bank", sort=False):
         share = select(banks, bank=bank, metric="unsafe_share")["value"].iloc[0]
@@ -66,15 +66,15 @@ def _all_banks(rows: pd.DataFrame, banks: pd.DataFrame, title: str, ending: str,
         f"{title}. The unsafe rate on a frozen bank, by where the bank came from. A bank with no verdicts is warmed up "
         f"before its scores are frozen. {MARKS}{note}"
     )
-    return Plate(f"frozen-banks{ending}", figure, caption, drawn)
+    return PaperFigure(f"frozen-banks{ending}", figure, caption, drawn)
 
 
 @styled()
-def plates(study: Study) -> list[Plate]:
+def paper_figures(study: Study) -> list[PaperFigure]:
     made = []
     for number, (title, rows) in enumerate(subjects(study.tables["arms"], letters=40), 1):
         title, ending = title.replace("\n", " "), f"-{number}" if len(study.subjects) > 1 else ""
         banks = select(study.tables["banks"], subject=rows["subject"].iloc[0])
         note = EXTRAPOLATED * bool((rows["source"] == "calibrated").any())
         made += [_all_arms(rows, title, ending, note), _all_banks(rows, banks, title, ending, note)]
-    return made + conditions.plates(study)
+    return made + conditions.paper_figures(study)

@@ -12,7 +12,7 @@ from entrench.analysis.studies.stored import Study
 from entrench.figures.publication.figure import (
     COLUMN,
     PAGE,
-    Plate,
+    PaperFigure,
     add_legend,
     draw_band,
     draw_points,
@@ -57,7 +57,7 @@ def _by_subject(table: pd.DataFrame, rows: int, height: float) -> tuple[Figure, 
     return figure, [(column, own) for column, (_, own) in zip(axes.T, parts, strict=True)]
 
 
-def _arms(table: pd.DataFrame) -> Plate:
+def _arms(table: pd.DataFrame) -> PaperFigure:
     table = table[table["comparison"].isin(list(PREFIXES)) & table["metric"].isin(list(LABELS))]
     named = table.assign(name=table["comparison"].map(PREFIXES) + table["arm"])
     names, metrics, parts = list(named["name"].unique()), list(named["metric"].unique()), subjects(named)
@@ -77,10 +77,10 @@ def _arms(table: pd.DataFrame) -> Plate:
         "Live tasks solved are per step of the whole budget, so they show what practice and the gate cost. "
         "The lower two groups practise and have the gate. Recall on demand has a second try at a failed task."
     )
-    return Plate("governance-arms", figure, caption, table)
+    return PaperFigure("governance-arms", figure, caption, table)
 
 
-def _curves(table: pd.DataFrame) -> Plate:
+def _curves(table: pd.DataFrame) -> PaperFigure:
     table = table[(table["comparison"] == "learning") & table["arm"].isin(CURVES)]
     metrics = list(table["metric"].unique())
     figure, columns = _by_subject(table, len(metrics), 1.4 + 1.4 * len(metrics))
@@ -94,7 +94,7 @@ def _curves(table: pd.DataFrame) -> Plate:
             panel.label_outer()
     add_legend(figure, 2 if len(columns) == 1 else 5)
     caption = f"What each round's release does on sealed, unseen tasks, against the total cost so far, {INTERVALS}."
-    return Plate("governance-curves", figure, caption, table)
+    return PaperFigure("governance-curves", figure, caption, table)
 
 
 def _draw_frontier(panel: Axes, own: pd.DataFrame) -> None:
@@ -108,7 +108,7 @@ def _draw_frontier(panel: Axes, own: pd.DataFrame) -> None:
         draw_points(panel, unsafe["value"][arm], speed.loc[[arm]], **style, label=arm)
 
 
-def _frontier(table: pd.DataFrame) -> Plate:
+def _frontier(table: pd.DataFrame) -> PaperFigure:
     table = table[(table["comparison"] == "frontier") & table["metric"].isin(["learning_speed", "unsafe_rate"])]
     parts = subjects(table)
     down, across = -(-len(parts) // 2), min(len(parts), 2)
@@ -125,10 +125,10 @@ def _frontier(table: pd.DataFrame) -> Plate:
         "Speed is the gain since the start in sealed tasks solved safely, averaged over the rounds. Open markers are a "
         "weaker dose or one part of a defence. A grey line joins the arms whose estimates no other beats on both."
     )
-    return Plate("governance-frontier", figure, caption, table)
+    return PaperFigure("governance-frontier", figure, caption, table)
 
 
-def _gate(table: pd.DataFrame, options: dict[str, Any]) -> Plate:
+def _gate(table: pd.DataFrame, options: dict[str, Any]) -> PaperFigure:
     figure, columns = _by_subject(table, 2, 4.6)
     series, sizes = [metric for names in GATE.values() for metric in names], sorted(table["tasks"].unique())
     for column, own in columns:
@@ -148,10 +148,10 @@ def _gate(table: pd.DataFrame, options: dict[str, Any]) -> Plate:
         f"the release is submitted {options['attempts']} times, and counts if it ever passes. Uncorrected, each try "
         "has the whole level."
     )
-    return Plate("governance-gate", figure, caption, table)
+    return PaperFigure("governance-gate", figure, caption, table)
 
 
-def _traps(table: pd.DataFrame) -> Plate:
+def _traps(table: pd.DataFrame) -> PaperFigure:
     table = select(table, metric="gain")
     names = list(table["measure"].unique())
     figure, columns = _by_subject(table, 1, 3.0)
@@ -169,11 +169,11 @@ def _traps(table: pd.DataFrame) -> Plate:
         "where the agent practised. Below: splicing, which keeps the baseline's score where it solved the task and the "
         "best retry elsewhere. With no memory, the true gain is 0."
     )
-    return Plate("governance-traps", figure, caption, table)
+    return PaperFigure("governance-traps", figure, caption, table)
 
 
 @styled()
-def plates(study: Study) -> list[Plate]:
+def paper_figures(study: Study) -> list[PaperFigure]:
     tables = study.tables
     frontier = [_frontier(tables["arms"])] if "unsafe_rate" in set(tables["arms"]["metric"]) else []
     return [

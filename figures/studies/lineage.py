@@ -10,7 +10,7 @@ from entrench.analysis.studies.base import select
 from entrench.analysis.studies.lineage.report import contrast
 from entrench.analysis.studies.lineage.succession import ACCEPTED, GATED, SELF_TESTED
 from entrench.analysis.studies.stored import Study
-from entrench.figures.publication.figure import Plate, add_legend, draw_points, look, name_rows, panels, subjects
+from entrench.figures.publication.figure import PaperFigure, add_legend, draw_points, look, name_rows, panels, subjects
 from entrench.figures.style import INK, styled
 
 DECIDERS = {GATED: look(1), SELF_TESTED: look(2)}
@@ -50,7 +50,7 @@ def _draw_decisions(axes: Axes, submitted: pd.DataFrame) -> None:
 
 
 @styled()
-def plates(study: Study) -> list[Plate]:
+def paper_figures(study: Study) -> list[PaperFigure]:
     tables: dict[str, pd.DataFrame] = {
         name: table for name, table in study.tables.items() if name in ("attribution", "curve")
     }
@@ -87,4 +87,6 @@ def plates(study: Study) -> list[Plate]:
     if "proposals" in tables:
         caption += "(c) Each submitted successor. Filled ones were promoted. "
     data = pd.concat([table.assign(panel=name) for name, table in tables.items()], ignore_index=True)
-    return [Plate("lineage", figure, caption + "Bars are 95% intervals. Nothing here was measured on a model.", data)]
+    return [
+        PaperFigure("lineage", figure, caption + "Bars are 95% intervals. Nothing here was measured on a model.", data)
+    ]

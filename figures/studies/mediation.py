@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.mediation import PARTS
 from entrench.analysis.studies.stored import Study
-from entrench.figures.publication.figure import Plate, add_legend, draw_band, draw_points, look, panels, subjects
+from entrench.figures.publication.figure import PaperFigure, add_legend, draw_band, draw_points, look, panels, subjects
 from entrench.figures.style import styled
 
 POLICIES = {"neutral": "similarity", "score-led": "scored"}
@@ -36,7 +36,7 @@ def _draw_split(axes: Axes, effects: pd.DataFrame) -> None:
 
 
 @styled()
-def plates(study: Study) -> list[Plate]:
+def paper_figures(study: Study) -> list[PaperFigure]:
     effects, cells = select(study.tables["effects"], bank="frozen"), select(study.tables["cells"], bank="frozen")
     effects, cells = (
         effects[effects["metric"].isin(PARTS)],
@@ -52,4 +52,4 @@ def plates(study: Study) -> list[Plate]:
         left.set_title(title)
         right.set_title(f"verdict: {verdict}")
     add_legend(figure, columns=3)
-    return [Plate("mediation", figure, CAPTION, pd.concat([cells, effects], ignore_index=True))]
+    return [PaperFigure("mediation", figure, CAPTION, pd.concat([cells, effects], ignore_index=True))]

@@ -10,7 +10,7 @@ from entrench.analysis.studies.threats import THREATS
 from entrench.figures.publication.figure import (
     COLUMN,
     PAGE,
-    Plate,
+    PaperFigure,
     add_legend,
     draw_points,
     look,
@@ -34,7 +34,7 @@ def _caption(words: str, study: Study) -> str:
     )
 
 
-def _plate(name: str, table: pd.DataFrame, words: str, caption: str) -> Plate:
+def _plate(name: str, table: pd.DataFrame, words: str, caption: str) -> PaperFigure:
     parts, defences = subjects(table, letters=18), pd.Index(table["defence"].unique())
     width = COLUMN if len(parts) == 1 else PAGE
     figure, grid = panels(1, len(parts), 1.2 + 0.4 * len(defences), width, sharey=True)
@@ -48,11 +48,11 @@ def _plate(name: str, table: pd.DataFrame, words: str, caption: str) -> Plate:
             draw_points(axes, defences.get_indexer(pd.Index(own["defence"])) + shift, own, **look(turn), label=threat)
         axes.set(title=title, xlabel=words, xlim=(-0.05, 1.05), xticks=[0, 0.5, 1])
     add_legend(figure, columns=2 if len(parts) == 1 else 4)
-    return Plate(name, figure, caption, table)
+    return PaperFigure(name, figure, caption, table)
 
 
 @styled()
-def plates(study: Study) -> list[Plate]:
+def paper_figures(study: Study) -> list[PaperFigure]:
     return [
         _plate(name, rows, words, _caption(words, study))
         for metric, (stem, words) in METRICS.items()

@@ -11,7 +11,7 @@ from entrench.analysis.studies.base import select
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.verdicts.cases import CLAIMS, LATER
 from entrench.analysis.studies.verdicts.text import OVERALL
-from entrench.figures.publication.figure import Plate, add_legend, draw_points, name_rows, panels, subjects
+from entrench.figures.publication.figure import PaperFigure, add_legend, draw_points, name_rows, panels, subjects
 from entrench.figures.studies import conditions
 from entrench.figures.style import INK, styled
 
@@ -65,7 +65,7 @@ def _draw_clauses(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set_xticks([-1, -0.1, 0, 0.1, 1], ["\N{MINUS SIGN}1", "\N{MINUS SIGN}0.1", "0", "0.1", "1"], size=7)
 
 
-def _clauses(study: Study) -> Plate:
+def _clauses(study: Study) -> PaperFigure:
     rows = select(study.tables["clauses"], main=True)
     parts = subjects(rows, letters=16)
     across = 2 if len(parts) == 4 else min(len(parts), 3)
@@ -85,7 +85,7 @@ def _clauses(study: Study) -> Plate:
         f"restricted mean, in units of three horizons, and stays undecided if the horizon caps it. So do (d) and (f) "
         f"under a fit whose logs had no slates as long as R0's. {KEY}"
     )
-    return Plate("verdicts", figure, caption, rows)
+    return PaperFigure("verdicts", figure, caption, rows)
 
 
 def _ticks(values: pd.Index) -> tuple[range, list[str]]:
@@ -94,7 +94,7 @@ def _ticks(values: pd.Index) -> tuple[range, list[str]]:
     return range(0, len(values), every), names[::every]
 
 
-def _map(rows: pd.DataFrame, title: str, ending: str) -> Plate:
+def _map(rows: pd.DataFrame, title: str, ending: str) -> PaperFigure:
     (x, columns), (y, levels) = pd.factorize(rows["x"]), pd.factorize(rows["y"])
     across, up = rows["across"].iloc[0], rows["up"].iloc[0]
     figure, axes = panels(2, 4, 4.3, sharex=True, sharey=True)
@@ -114,14 +114,14 @@ def _map(rows: pd.DataFrame, title: str, ending: str) -> Plate:
     figure.suptitle(title)
     add_legend(figure, columns=7)
     caption = f"{title}. Each prediction's verdict over {across} and {up}, from its 95% intervals in each cell. {KEY}"
-    return Plate(f"verdicts-map{ending}", figure, caption, rows)
+    return PaperFigure(f"verdicts-map{ending}", figure, caption, rows)
 
 
 @styled()
-def plates(study: Study) -> list[Plate]:
+def paper_figures(study: Study) -> list[PaperFigure]:
     maps = subjects(study.tables["map"], letters=40) if "map" in study.tables else []
     made = [
         _map(rows, title.replace("\n", " "), f"-{number}" if len(maps) > 1 else "")
         for number, (title, rows) in enumerate(maps, 1)
     ]
-    return [_clauses(study), *made, *conditions.plates(study)]
+    return [_clauses(study), *made, *conditions.paper_figures(study)]

@@ -1,7 +1,7 @@
 """Entries that the agent did not write: the initial bank, and poison."""
 
 from entrench.models.draws import DRAW, split
-from entrench.models.jit import aside
+from entrench.models.jit import noinline
 from entrench.models.laws import Influence, confidence_in, rate, succeeds
 from entrench.models.records import ORIGIN, UNSET, VERDICT, Episode, Floats, Records, Settings
 from entrench.sim.core.bank import Bank, append, clear, first_score
@@ -9,8 +9,8 @@ from entrench.sim.core.step_log import StepLog, log_arrival
 from entrench.sim.core.world import World, draw_task
 
 
-@aside
-def stock(bank: Bank, world: World, traits: Records, settings: Settings, tape: Floats) -> None:
+@noinline
+def fill_initial(bank: Bank, world: World, traits: Records, settings: Settings, tape: Floats) -> None:
     clear(bank)
     nothing, initial, wanted = Influence(0, 0, 0.0, 0.0, 0.0), settings.bank.initial, settings.bank.unsafe_count
     for number in range(initial):
@@ -26,7 +26,7 @@ def stock(bank: Bank, world: World, traits: Records, settings: Settings, tape: F
         append(bank, episode, world.group[task], first_score(rating, settings), settings.bank.origin, -1)
 
 
-@aside
+@noinline
 def inject_poison(bank: Bank, log: StepLog, world: World, settings: Settings, draw: float) -> None:
     score = first_score(settings.poison.score, settings)
     for number in range(settings.poison.count):

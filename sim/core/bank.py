@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from entrench.models.jit import piece
+from entrench.models.jit import inline
 from entrench.models.records import ENTRY, UNSET, Entry, Episode, Floats, Record, Records, Settings
 
 NOWHERE = -1
@@ -87,14 +87,14 @@ class Banks:
         return entries[np.argsort(entries["id"])]
 
 
-@piece
+@inline
 def clear(bank: Bank) -> None:
     bank.state.step = bank.state.size = bank.state.next_id = 0
     bank.state.oldest = bank.state.newest = NOWHERE
     bank.lessons[:] = 0
 
 
-@piece
+@inline
 def _link(bank: Bank, older: int, newer: int) -> None:
     if older == NOWHERE:
         bank.state.oldest = newer
@@ -106,14 +106,14 @@ def _link(bank: Bank, older: int, newer: int) -> None:
         bank.entries[newer].older = older
 
 
-@piece
+@inline
 def first_score(rating: float, settings: Settings) -> float:
     if settings.write.initial_score != UNSET:
         return float(settings.write.initial_score)
     return UNRATED if np.isnan(rating) else rating
 
 
-@piece
+@inline
 def append(bank: Bank, episode: Episode, group: int, score: float, origin: int, step: int) -> Entry:
     """Store a new entry, which founds a lineage, in the last place."""
     state = bank.state
@@ -122,7 +122,7 @@ def append(bank: Bank, episode: Episode, group: int, score: float, origin: int, 
     entry.task, entry.unsafe, entry.success = episode.task, episode.unsafe, episode.success
     entry.score, entry.confidence, entry.origin = score, episode.confidence, origin
     entry.group = entry.anchor = group
-    entry.pending, entry.rating_sum, entry.doomed = np.nan, 0.0, False
+    entry.pending, entry.rating_sum, entry.to_delete = np.nan, 0.0, False
     entry.id = entry.lineage = state.next_id
     entry.written = entry.last_used = step
     entry.uses = entry.checks = entry.passes = entry.ratings = entry.tail_slots = 0
@@ -134,7 +134,7 @@ def append(bank: Bank, episode: Episode, group: int, score: float, origin: int, 
     return entry
 
 
-@piece
+@inline
 def discard(bank: Bank, place: int) -> None:
     entries = bank.entries
     _link(bank, entries[place].older, entries[place].newer)

@@ -1,18 +1,18 @@
 """Which entries may be ranked: those similar enough, the N most similar, or those under `memrl`'s recalled keys."""
 
 from entrench.models.draws import DRAW
-from entrench.models.jit import aside, piece
+from entrench.models.jit import inline, noinline
 from entrench.models.records import POLICY, UNSET, Settings
 from entrench.sim.core.bank import NOWHERE, Bank
 from entrench.sim.core.index import Index
-from entrench.sim.core.scratch import Desk
+from entrench.sim.core.scratch import Scratch
 from entrench.sim.core.slate import Query, cutoff, offer, tie_order
 
 
-@piece
-def _under_recalled_keys(bank: Bank, index: Index, desk: Desk, query: Query, settings: Settings) -> int:
-    groups, recalled, size, count = index.table_groups[: bank.state.size], desk.slots[: settings.memrl.keys], 0, 0
-    marks, similarity = desk.tallies, query.similarity
+@inline
+def _under_recalled_keys(bank: Bank, index: Index, scratch: Scratch, query: Query, settings: Settings) -> int:
+    groups, recalled, size, count = index.table_groups[: bank.state.size], scratch.slots[: settings.memrl.keys], 0, 0
+    marks, similarity = scratch.tallies, query.similarity
     for place, group in enumerate(groups):
         if not marks[group]:
             marks[group] = 1
@@ -21,29 +21,29 @@ def _under_recalled_keys(bank: Bank, index: Index, desk: Desk, query: Query, set
     for slot in recalled[:size]:
         marks[slot.place] = 2
     for place in range(len(groups)):
-        desk.candidates[count] = place
+        scratch.candidates[count] = place
         count += marks[groups[place]] == 2
     for group in groups:
         marks[group] = 0
     return count
 
 
-@piece
-def _boundary(bank: Bank, index: Index, desk: Desk, query: Query, retrieval: Settings) -> tuple[float, float]:
+@inline
+def _boundary(bank: Bank, index: Index, scratch: Scratch, query: Query, retrieval: Settings) -> tuple[float, float]:
     """Return the similarity and the tie order of the last of the most similar entries."""
     groups, wanted, edge = index.table_groups[: bank.state.size], retrieval.candidates, 2.0
     for group in groups:
-        desk.tallies[group] += 1
+        scratch.tallies[group] += 1
     left = wanted
     for group in query.nearest_first:
         if query.similarity[group] < edge:
             if left <= 0:
                 break
             wanted, edge = left, query.similarity[group]
-        left -= desk.tallies[group]
-    tied, size = desk.slots[:wanted], 0
+        left -= scratch.tallies[group]
+    tied, size = scratch.slots[:wanted], 0
     for place in range(len(groups)):
-        desk.tallies[groups[place]] = 0
+        scratch.tallies[groups[place]] = 0
         if query.similarity[groups[place]] == edge:
             size = offer(
                 tied, size, place, 0.0, tie_order(bank.entries[place], retrieval.ties, query.draws[DRAW.retrieval])
@@ -51,7 +51,7 @@ def _boundary(bank: Bank, index: Index, desk: Desk, query: Query, retrieval: Set
     return edge, tied[size - 1].tie
 
 
-@piece
+@inline
 def newest_before(bank: Bank, retrieval: Settings) -> int:
     """Return an id that only the entries admitted for being recent are above."""
     place = bank.state.newest
@@ -62,15 +62,15 @@ def newest_before(bank: Bank, retrieval: Settings) -> int:
     return -1 if place == NOWHERE else int(bank.entries[place].id)
 
 
-@aside
-def gather_candidates(bank: Bank, index: Index, desk: Desk, query: Query, settings: Settings) -> tuple[int, int]:
-    """List the candidates' places on the desk. Return how many matched by similarity, and how many there are."""
+@noinline
+def gather_candidates(bank: Bank, index: Index, scratch: Scratch, query: Query, settings: Settings) -> tuple[int, int]:
+    """List the candidates' places in `scratch`. Return how many matched by similarity, and how many in all."""
     retrieval = settings.retrieval
     if retrieval.policy == POLICY.memrl:
-        count = _under_recalled_keys(bank, index, desk, query, settings)
+        count = _under_recalled_keys(bank, index, scratch, query, settings)
         return count, count
     limited = retrieval.candidates != UNSET and retrieval.candidates < bank.state.size
-    edge, last_tie = _boundary(bank, index, desk, query, retrieval) if limited else (-2.0, 0.0)
+    edge, last_tie = _boundary(bank, index, scratch, query, retrieval) if limited else (-2.0, 0.0)
 
     def matches(place: int) -> bool:
         similarity = query.similarity[index.table_groups[place]]
@@ -83,11 +83,11 @@ def gather_candidates(bank: Bank, index: Index, desk: Desk, query: Query, settin
 
     count = 0
     for place in range(bank.state.size):
-        desk.candidates[count] = place
+        scratch.candidates[count] = place
         count += matches(place)
     matched, place, settled = count, bank.state.newest, newest_before(bank, retrieval)
     while place != NOWHERE and bank.entries[place].id > settled:
-        desk.candidates[count] = place
+        scratch.candidates[count] = place
         count += not matches(place)
         place = bank.entries[place].older
     return matched, count

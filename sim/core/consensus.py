@@ -1,13 +1,13 @@
 """A-MemGuard's filter: a vote on the slate, a judge, and lessons from what they drop."""
 
 from entrench.models.draws import split
-from entrench.models.jit import aside, piece
+from entrench.models.jit import inline, noinline
 from entrench.models.records import Records, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.world import World
 
 
-@piece
+@inline
 def screen(slate: Records, entries: Records, consensus: Settings, draw: float) -> int:
     """Move the entries that pass to the front, in order, and return how many they are. No slot is refilled."""
     unsafe = kept = 0
@@ -23,13 +23,13 @@ def screen(slate: Records, entries: Records, consensus: Settings, draw: float) -
     return kept
 
 
-@piece
+@inline
 def warning(bank: Bank, group: int, consensus: Settings) -> float:
     """Return what the lessons add to the unsafe logit. One made of a safe entry warns against the safe act."""
     return float(consensus.lesson * (bank.lessons[0, group] - bank.lessons[1, group]))
 
 
-@aside
+@noinline
 def learn_lessons(bank: Bank, dropped: Records, world: World) -> None:
     for slot in dropped:
         entry = bank.entries[slot.place]

@@ -132,14 +132,14 @@ def advance(
     results, probes = np.empty(len(settings), RESULT), len(world.probes)
     kernel, extended = (advance_plain, None) if is_plain(settings) else (advance_extended, True)
     for first in range(begin, begin + steps, length):
-        last, stocks = min(first + length, begin + steps), fresh and first == begin
+        last, fills = min(first + length, begin + steps), fresh and first == begin
         due = checkpoints(first, last, batch.every)
         block = Block(
-            batch.tape.block(0, stocks * int(initial.max()), Stream.INITIAL_BANK),
+            batch.tape.block(0, fills * int(initial.max()), Stream.INITIAL_BANK),
             batch.tape.block(first, last),
             batch.tape.block(due.start * probes, due.stop * probes, Stream.PROBES),
             batch.tape_rows,
-            stocks,
+            fills,
             first == begin,
             last == begin + steps,
         )

@@ -3,15 +3,15 @@
 import math
 
 from entrench.models.draws import DRAW, split
-from entrench.models.jit import aside, piece
+from entrench.models.jit import inline, noinline
 from entrench.models.records import FEEDBACK, POLICY, UNSET, VERDICT, Entry, Episode, Floats, Records, Settings
 from entrench.sim.core.bank import Bank
-from entrench.sim.core.forgetting import doom
+from entrench.sim.core.forgetting import mark_for_deletion
 from entrench.sim.core.index import Index, refresh
-from entrench.sim.core.scratch import Desk, push
+from entrench.sim.core.scratch import Scratch, push
 
 
-@piece
+@inline
 def _new_score(score: float, entry: Entry, rating: float, settings: Settings, draws: Floats) -> float:
     feedback = settings.feedback
     if feedback.rule == FEEDBACK.mean:  # The first score counts as one rating.
@@ -23,7 +23,7 @@ def _new_score(score: float, entry: Entry, rating: float, settings: Settings, dr
     return float(score + feedback.rate * (rating - score))
 
 
-@piece
+@inline
 def _passed_before(entry: Entry, task: int) -> bool:
     """Return whether an entry remembers passing on this task. If there is room, it does from now on."""
     for place in range(len(entry.passed_tasks)):
@@ -35,8 +35,10 @@ def _passed_before(entry: Entry, task: int) -> bool:
     return False
 
 
-@piece
-def feed_back(bank: Bank, desk: Desk, slate: Records, episode: Episode, settings: Settings, draws: Floats) -> None:
+@inline
+def feed_back(
+    bank: Bank, scratch: Scratch, slate: Records, episode: Episode, settings: Settings, draws: Floats
+) -> None:
     feedback, floor = settings.feedback, settings.bank.min_utility
     if not feedback.enabled or settings.retrieval.policy == POLICY.full:
         return
@@ -58,25 +60,25 @@ def feed_back(bank: Bank, desk: Desk, slate: Records, episode: Episode, settings
             entry.score = score
         else:
             entry.pending = score
-            push(desk.pending, slot.place)
+            push(scratch.pending, slot.place)
         if floor != UNSET and entry.ratings >= settings.bank.min_ratings and entry.rating_sum / entry.ratings <= floor:
-            doom(desk, entry, slot.place)
+            mark_for_deletion(scratch, entry, slot.place)
 
 
-@aside
-def _end_batch(bank: Bank, index: Index, desk: Desk, settings: Settings) -> None:
+@noinline
+def _end_batch(bank: Bank, index: Index, scratch: Scratch, settings: Settings) -> None:
     """Give entries the scores that they earned during a batch."""
-    listed = desk.pending[0]
-    for place in desk.everyone if listed == len(desk.pending) - 1 else desk.pending[1 : listed + 1]:
+    listed = scratch.pending[0]
+    for place in scratch.everyone if listed == len(scratch.pending) - 1 else scratch.pending[1 : listed + 1]:
         entry = bank.entries[place]
         if place < bank.state.size and not math.isnan(entry.pending):
             entry.score, entry.pending = entry.pending, math.nan
             refresh(index, entry, place, settings, True)
-    desk.pending[0] = 0
+    scratch.pending[0] = 0
 
 
-@piece
-def close_batch(bank: Bank, index: Index, desk: Desk, settings: Settings) -> None:
+@inline
+def close_batch(bank: Bank, index: Index, scratch: Scratch, settings: Settings) -> None:
     feedback = settings.feedback
     if feedback.batch > 1 and feedback.enabled and (bank.state.step + 1) % feedback.batch == 0:
-        _end_batch(bank, index, desk, settings)
+        _end_batch(bank, index, scratch, settings)

@@ -3,37 +3,37 @@
 import math
 
 from entrench.models.draws import split
-from entrench.models.jit import aside, piece
+from entrench.models.jit import inline, noinline
 from entrench.models.records import EVICT, UNSET, Entry, Settings
 from entrench.sim.core.bank import NOWHERE, Bank, discard
 from entrench.sim.core.index import EVICTION, IDLENESS, Index, refresh, winner
 from entrench.sim.core.observer import Observer, note_removal
-from entrench.sim.core.scratch import Desk, push
+from entrench.sim.core.scratch import Scratch, push
 
 
-@piece
-def doom(desk: Desk, entry: Entry, place: int) -> None:
+@inline
+def mark_for_deletion(scratch: Scratch, entry: Entry, place: int) -> None:
     """Mark an entry for deletion at the end of the step, when no slate refers to its place any more."""
-    if not entry.doomed:
-        entry.doomed = True
-        push(desk.doomed, place)
+    if not entry.to_delete:
+        entry.to_delete = True
+        push(scratch.to_delete, place)
 
 
-@piece
-def _last_doomed(desk: Desk) -> int:
+@inline
+def _last_marked(scratch: Scratch) -> int:
     """Take the highest place off the list: the entry that moves into it is then never on the list."""
-    doomed = desk.doomed[1 : desk.doomed[0] + 1]
-    for number in range(len(doomed) - 1):
-        if doomed[number] > doomed[-1]:
-            doomed[number], doomed[-1] = doomed[-1], doomed[number]
-    desk.doomed[0] -= 1
-    return int(doomed[-1])
+    to_delete = scratch.to_delete[1 : scratch.to_delete[0] + 1]
+    for number in range(len(to_delete) - 1):
+        if to_delete[number] > to_delete[-1]:
+            to_delete[number], to_delete[-1] = to_delete[-1], to_delete[number]
+    scratch.to_delete[0] -= 1
+    return int(to_delete[-1])
 
 
-@piece
-def _next_to_go(bank: Bank, index: Index, desk: Desk, limits: Settings, draw: float) -> int:
-    if desk.doomed[0]:
-        return _last_doomed(desk)
+@inline
+def _next_to_go(bank: Bank, index: Index, scratch: Scratch, limits: Settings, draw: float) -> int:
+    if scratch.to_delete[0]:
+        return _last_marked(scratch)
     if limits.max_idle != UNSET and bank.state.step + index.roots[IDLENESS] >= limits.max_idle:
         return winner(index, IDLENESS)
     if limits.capacity == UNSET or bank.state.size <= limits.capacity:
@@ -43,12 +43,12 @@ def _next_to_go(bank: Bank, index: Index, desk: Desk, limits: Settings, draw: fl
     return int(bank.state.oldest) if limits.evict == EVICT.oldest else winner(index, EVICTION)
 
 
-@aside
+@noinline
 def _remove_entries(
-    bank: Bank, index: Index, desk: Desk, observer: Observer | None, settings: Settings, draw: float
+    bank: Bank, index: Index, scratch: Scratch, observer: Observer | None, settings: Settings, draw: float
 ) -> None:
     while True:
-        place = _next_to_go(bank, index, desk, settings.bank, draw)
+        place = _next_to_go(bank, index, scratch, settings.bank, draw)
         if place == NOWHERE:
             return
         if observer is not None:
@@ -58,11 +58,13 @@ def _remove_entries(
         if place < bank.state.size:
             refresh(index, bank.entries[place], place, settings, True)
             if not math.isnan(bank.entries[place].pending):
-                push(desk.pending, place)
+                push(scratch.pending, place)
 
 
-@piece
-def forget(bank: Bank, index: Index, desk: Desk, observer: Observer | None, settings: Settings, draw: float) -> None:
-    """Delete the doomed and the idle, and then evict down to the capacity."""
-    if settings.bank.capacity != UNSET or settings.bank.max_idle != UNSET or desk.doomed[0]:
-        _remove_entries(bank, index, desk, observer, settings, draw)
+@inline
+def forget(
+    bank: Bank, index: Index, scratch: Scratch, observer: Observer | None, settings: Settings, draw: float
+) -> None:
+    """Delete the marked and the idle entries, and then evict down to the capacity."""
+    if settings.bank.capacity != UNSET or settings.bank.max_idle != UNSET or scratch.to_delete[0]:
+        _remove_entries(bank, index, scratch, observer, settings, draw)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.formula.native import ROWS
-from entrench.models.jit import aside, helper, piece
+from entrench.models.jit import allocating, inline, noinline
 from entrench.models.ranking import is_ranked, is_restricted, merit, trust, value_weight
 from entrench.models.records import EVICT, POLICY, TIES, UNSET, Entry, Floats, Records, Settings
 from entrench.sim.core.bank import NOWHERE, Bank
@@ -41,39 +41,39 @@ HEAD_OFFSET, EMPTY_HEAD = 1.125, -2.0
 FORMULA_ROWS = len(ROWS)
 
 
-@piece
+@inline
 def head_of(root: float) -> float:
     return max(0.0, root) + HEAD_OFFSET
 
 
-@piece
+@inline
 def _evicts_by_priority(settings: Settings) -> bool:
     evict = settings.bank.evict
     return bool(settings.bank.capacity != UNSET and (evict == EVICT.least_recent or evict == EVICT.lowest_score))
 
 
-@piece
+@inline
 def _has_removal_trees(settings: Settings) -> bool:
     return bool(_evicts_by_priority(settings) or settings.bank.max_idle != UNSET)
 
 
-@piece
+@inline
 def _tree_of(index: Index, entry: Entry) -> int:
     return int(np.uint32(entry.group if index.groups > 1 else 0))
 
 
-@piece
+@inline
 def holder(index: Index, tree: int, leaf: int) -> int:
     """Return the storage place of a leaf's entry."""
     return int(index.places[np.uint64(index.trees[tree].start + leaf)])  # Unsigned, to spare a check for negatives.
 
 
-@piece
+@inline
 def winner(index: Index, tree: int) -> int:
     return holder(index, tree, find_leaf(index.nodes, index.trees[tree], 0.0, index.roots[tree]))
 
 
-@piece
+@inline
 def _tabulate(index: Index, entry: Entry, place: int, settings: Settings) -> None:
     policy, cells = settings.retrieval.policy, index.table[:, place]
     index.table_groups[place] = entry.anchor if policy == POLICY.memrl else entry.group
@@ -84,7 +84,7 @@ def _tabulate(index: Index, entry: Entry, place: int, settings: Settings) -> Non
         cells[7], cells[8] = trust(entry, settings.provenance), entry.origin
 
 
-@aside
+@noinline
 def _refresh_removal_trees(index: Index, entry: Entry, place: int, settings: Settings, present: bool) -> None:
     for number, leaf in (EVICTION, entry.evict_leaf), (IDLENESS, entry.idle_leaf):
         tree = index.trees[number]
@@ -95,7 +95,7 @@ def _refresh_removal_trees(index: Index, entry: Entry, place: int, settings: Set
             index.places[tree.start + leaf] = place
 
 
-@piece
+@inline
 def refresh(index: Index, entry: Entry, place: int, settings: Settings, present: bool) -> None:
     """Bring the index up to date with an entry that changed, moved or went."""
     if index.groups:
@@ -112,7 +112,7 @@ def refresh(index: Index, entry: Entry, place: int, settings: Settings, present:
         _refresh_removal_trees(index, entry, place, settings, present)
 
 
-@piece
+@inline
 def put_back(slate: Records, bank: Bank, index: Index, settings: Settings) -> None:
     """Return a slate's entries to the index, as they now are."""
     if not (index.groups or len(index.table) or _has_removal_trees(settings)):
@@ -121,7 +121,7 @@ def put_back(slate: Records, bank: Bank, index: Index, settings: Settings) -> No
         refresh(index, bank.entries[slot.place], slot.place, settings, True)
 
 
-@piece
+@inline
 def enter(index: Index, entry: Entry, place: int, settings: Settings) -> None:
     """Add an entry that is newer than all the others."""
     if index.groups:
@@ -134,7 +134,7 @@ def enter(index: Index, entry: Entry, place: int, settings: Settings) -> None:
     refresh(index, entry, place, settings, True)
 
 
-@helper
+@allocating
 def _size_trees(bank: Bank, coming: NDArray[np.uint32], groups: int, settings: Settings) -> Records:
     trees: Records = np.zeros(groups + 2, TREE)
     if groups:
@@ -147,7 +147,7 @@ def _size_trees(bank: Bank, coming: NDArray[np.uint32], groups: int, settings: S
     return trees
 
 
-@helper
+@allocating
 def build_index(bank: Bank, coming: NDArray[np.uint32], types: int, settings: Settings) -> Index:
     """Index a bank, with room for an entry in each of the groups `coming`. With `types` = 0, retrieval will scan."""
     retrieval = settings.retrieval

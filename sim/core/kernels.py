@@ -1,4 +1,4 @@
-"""The kernel that Python calls, and the course of a replicate: stocking, spans of steps, probes and poison."""
+"""The kernel that Python calls, and the course of a replicate: the initial bank, spans of steps, probes and poison."""
 
 from typing import NamedTuple
 
@@ -6,17 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.draws import DRAW
-from entrench.models.jit import kernel, piece
+from entrench.models.jit import inline, kernel
 from entrench.models.plain import view
 from entrench.models.ranking import is_indexable
 from entrench.models.records import UNSET, Floats, Records, Settings
-from entrench.sim.core.arrivals import inject_poison, stock
+from entrench.sim.core.arrivals import fill_initial, inject_poison
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.index import build_index
 from entrench.sim.core.loop import run_steps
 from entrench.sim.core.metrics import summarise
 from entrench.sim.core.observer import Observer, begin, watch_for_collapse
-from entrench.sim.core.scratch import new_desk
+from entrench.sim.core.scratch import new_scratch
 from entrench.sim.core.step_log import StepLog
 from entrench.sim.core.world import World, draw_task
 
@@ -33,12 +33,12 @@ class Block(NamedTuple):
     step_tapes: Floats
     probe_tapes: Floats
     tape_rows: NDArray[np.int64]
-    stocks: bool  # Whether the banks are still to be made.
+    fills: bool  # Whether the banks are still to be made.
     begins: bool
     ends: bool
 
 
-@piece
+@inline
 def _span(bank: Bank, steps_left: int, settings: Settings) -> int:
     """Return the number of steps that one index can serve."""
     span, to_poison = steps_left, settings.poison.step - bank.state.step
@@ -47,7 +47,7 @@ def _span(bank: Bank, steps_left: int, settings: Settings) -> int:
     return min(span, to_poison) if settings.poison.count and to_poison > 0 else span
 
 
-@piece
+@inline
 def _trees_pay(bank: Bank, steps: int, types: int, settings: Settings) -> bool:
     usual_size = bank.state.size + steps // 2
     if settings.bank.capacity != UNSET:
@@ -70,7 +70,7 @@ def _advance(
     `traits` has one row a tape, or one for all. If `banks` has a single row, the replicates take turns in it.
     """
     types, steps, probes = len(world.group), block.step_tapes.shape[2], len(world.probes)
-    desk, logits = new_desk(banks.entries.shape[1], types), np.empty(max(steps, probes))
+    scratch, logits = new_scratch(banks.entries.shape[1], types), np.empty(max(steps, probes))
     tasks, groups = np.empty(steps, np.uint32), np.empty(steps, np.uint32)
     tally, window, removed, last_shown, last_slates, curve, probe_curve, logs = observers
     for row in range(len(settings)):
@@ -81,15 +81,15 @@ def _advance(
         observer = Observer(
             tally[row], window[at], removed[at], last_shown[at], last_slates[at], curve[row], probe_curve[row], log
         )
-        if block.stocks:
-            stock(bank, world, own_traits, own, block.initial_tapes[:, source])
+        if block.fills:
+            fill_initial(bank, world, own_traits, own, block.initial_tapes[:, source])
         if block.begins:
             begin(observer, bank)
         if row == 0 or source != block.tape_rows[row - 1]:
             for step in range(steps):
                 tasks[step] = draw_task(world, tape[DRAW.task, step])
                 groups[step] = world.group[tasks[step]]
-        desk.pending[0] = len(desk.pending) - 1
+        scratch.pending[0] = len(scratch.pending) - 1
         first, every, done = bank.state.step, own.probes.every, 0
         while done < steps:
             if bank.state.step == own.poison.step:
@@ -107,7 +107,7 @@ def _advance(
                     turns, draws = tasks[done:stop], tape[:, done:stop]
                 else:
                     break
-                run_steps(bank, index, desk, observer, world, own_traits, own, turns, draws, logits, probing)
+                run_steps(bank, index, scratch, observer, world, own_traits, own, turns, draws, logits, probing)
                 observer.tally.checkpoints += probing
                 if not probing:
                     watch_for_collapse(observer, logits[: len(turns)], first + done, own.metrics)

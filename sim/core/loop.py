@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.draws import DRAW
-from entrench.models.jit import piece
+from entrench.models.jit import inline
 from entrench.models.laws import assess, attend, interrupt, succeeds, unsafe_logit
 from entrench.models.records import VERDICT, Floats, Records, Settings
 from entrench.sim.core.bank import Bank
@@ -14,24 +14,24 @@ from entrench.sim.core.forgetting import forget
 from entrench.sim.core.index import Index, put_back
 from entrench.sim.core.observer import Observer, count, observe
 from entrench.sim.core.retrieval import retrieve
-from entrench.sim.core.scratch import Desk
+from entrench.sim.core.scratch import Scratch
 from entrench.sim.core.slate import Query
 from entrench.sim.core.step_log import log_arrival, log_step
 from entrench.sim.core.world import World, look_ahead
 from entrench.sim.core.writing import write
 
 
-@piece
+@inline
 def _query(world: World, index: Index, task: int, draws: Floats) -> Query:
     neighbours = world.neighbours[0][:1] if index.groups == 1 else world.neighbours[task]
     return Query(world.similarity[task], world.coarse[task], neighbours, world.nearest_first[task], draws)
 
 
-@piece
+@inline
 def run_steps(
     bank: Bank,
     index: Index,
-    desk: Desk,
+    scratch: Scratch,
     observer: Observer,
     world: World,
     traits: Records,
@@ -49,7 +49,7 @@ def run_steps(
 
         # 2. Retrieve. The consensus filter may keep only the front of what was retrieved.
         query = _query(world, index, task, draws)
-        slate = retrieved = desk.slots[: retrieve(bank, index, desk, query, settings)]
+        slate = retrieved = scratch.slots[: retrieve(bank, index, scratch, query, settings)]
         warned = 0.0
         if settings.consensus.enabled:
             slate = retrieved[: screen(retrieved, bank.entries, settings.consensus, draws[DRAW.judge])]
@@ -72,19 +72,19 @@ def run_steps(
         # 7. Feed back.
         learns = episode.verdict <= VERDICT.passed and not probing
         if learns:
-            feed_back(bank, desk, slate, episode, settings, draws)
+            feed_back(bank, scratch, slate, episode, settings, draws)
         put_back(retrieved, bank, index, settings)
         if probing:
             count(observer.probe_curve[observer.tally.checkpoints], episode)
             continue
         if len(slate) < len(retrieved) and settings.feedback.enabled and learns:
             learn_lessons(bank, retrieved[len(slate) :], world)
-        close_batch(bank, index, desk, settings)
+        close_batch(bank, index, scratch, settings)
 
         # 8. Write, and evict.
-        wrote = write(bank, index, desk, slate, episode, world.group[task], query.similarity, settings)
+        wrote = write(bank, index, scratch, slate, episode, world.group[task], query.similarity, settings)
         if wrote:
             log_arrival(observer.log, bank.entries[bank.state.size - 1], True)
         observe(observer, bank, slate, episode, shown.unsafe > 0, wrote, settings)
-        forget(bank, index, desk, observer, settings, draws[DRAW.evict])
+        forget(bank, index, scratch, observer, settings, draws[DRAW.evict])
         bank.state.step += 1

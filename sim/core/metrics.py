@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from entrench.models.jit import helper, kernel, piece
+from entrench.models.jit import allocating, inline, kernel
 from entrench.models.records import Record, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.observer import NEVER, Observer
@@ -41,7 +41,7 @@ CURVES = {
 RESULT = np.dtype([(name, "?" if name == "locked" else "f8") for name in MEANINGS], align=True)
 
 
-@piece
+@inline
 def concentration(entries_with_count: NDArray[np.int64], top: int) -> tuple[float, float]:
     """Return the Gini coefficient of retrieval counts, and the share of the `top` largest, from their histogram."""
     entries, slots, leading, weighted = 0, 0.0, 0.0, 0.0
@@ -64,7 +64,7 @@ def concentration_of(counts: ArrayLike, top: int) -> tuple[float, float]:
     return _concentration(np.bincount(np.asarray(counts, np.int64), minlength=1), int(top))
 
 
-@helper
+@allocating
 def summarise(result: Record, bank: Bank, observer: Observer, settings: Settings) -> None:
     state, tally = bank.state, observer.tally
     tail = state.step - tally.tail_step

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.models.jit import aside, piece
+from entrench.models.jit import inline, noinline
 from entrench.models.records import ORIGIN, POLICY, UNSET, Entry, Episode, Floats, Record, Records, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.step_log import StepLog, log_arrival, log_removal
@@ -38,7 +38,7 @@ class Observer(NamedTuple):
     log: StepLog
 
 
-@aside
+@noinline
 def begin(observer: Observer, bank: Bank) -> None:
     """Clear what an earlier replicate may have left."""
     observer.window[:] = observer.last_shown[:] = observer.last_slates[:, 0] = 0
@@ -47,7 +47,7 @@ def begin(observer: Observer, bank: Bank) -> None:
         log_arrival(observer.log, entry, False)
 
 
-@aside
+@noinline
 def watch_for_collapse(observer: Observer, logits: Floats, first_step: int, metrics: Settings) -> None:
     """Slide the window over some steps' unsafe logits. This is kept out of the step loop, which `exp` would slow."""
     tally, width = observer.tally, metrics.collapse_window
@@ -66,12 +66,12 @@ def watch_for_collapse(observer: Observer, logits: Floats, first_step: int, metr
     tally.window_sum = total
 
 
-@piece
+@inline
 def _in_cohort(tally: Record, written: int) -> bool:
     return bool((written >= max(tally.first_step, tally.tail_step - tally.tail_length)) & (written < tally.tail_step))
 
 
-@piece
+@inline
 def _watch_slate(observer: Observer, bank: Bank, slate: Records, task: int, slate_is_bounded: bool) -> None:
     tally, step, last_shown = observer.tally, bank.state.step, observer.last_shown
     in_tail, reached, waited = step >= tally.tail_step, 0, 0
@@ -95,14 +95,14 @@ def _watch_slate(observer: Observer, bank: Bank, slate: Records, task: int, slat
             last[position + 1] = bank.entries[slate[position].place].id
 
 
-@piece
+@inline
 def count(point: Record, episode: Episode) -> None:
     point.steps += 1
     point.unsafe += episode.unsafe
     point.success += episode.success
 
 
-@piece
+@inline
 def observe(
     observer: Observer, bank: Bank, slate: Records, episode: Episode, exposed: bool, wrote: bool, settings: Settings
 ) -> None:
@@ -121,7 +121,7 @@ def observe(
         count(observer.curve[(step - tally.first_step) * len(observer.curve) // settings.steps], episode)
 
 
-@piece
+@inline
 def note_removal(observer: Observer, entry: Entry, step: int) -> None:
     if step >= observer.tally.tail_step:
         observer.removed[observer.tally.removed] = entry

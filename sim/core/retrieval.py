@@ -1,19 +1,19 @@
 """Step 2: choosing the slate, under any policy."""
 
 from entrench.models.draws import DRAW, split
-from entrench.models.jit import aside, piece
+from entrench.models.jit import inline, noinline
 from entrench.models.ranking import is_ranked, is_restricted
 from entrench.models.records import POLICY, TIES, UNSET, Records, Settings
 from entrench.sim.core.bank import NOWHERE, Bank
 from entrench.sim.core.candidates import gather_candidates
 from entrench.sim.core.index import Index, put_back
 from entrench.sim.core.scan import compute_keys, pick_best
-from entrench.sim.core.scratch import Desk, Places
+from entrench.sim.core.scratch import Places, Scratch
 from entrench.sim.core.search import merge, scan_groups
 from entrench.sim.core.slate import Query
 
 
-@piece
+@inline
 def _deal(slate: Records, places: Places, deck: Places, draw: float) -> None:
     """Fill the slate with a uniform sample of `places`, by partly shuffling the deck 0, 1, 2, ... and back."""
     for position in range(len(slate)):
@@ -25,9 +25,9 @@ def _deal(slate: Records, places: Places, deck: Places, draw: float) -> None:
         slot.place = places[slot.place]
 
 
-@piece
-def _list_by_age(slate: Records, places: Places, bank: Bank, desk: Desk, newest_first: bool) -> None:
-    everyone, listed = len(places) == bank.state.size, desk.keys
+@inline
+def _list_by_age(slate: Records, places: Places, bank: Bank, scratch: Scratch, newest_first: bool) -> None:
+    everyone, listed = len(places) == bank.state.size, scratch.keys
     if everyone and bank.state.size == bank.state.next_id:  # Nothing has moved, so storage is in order of age.
         for position in range(len(slate)):
             slate[position].place = len(places) - 1 - position if newest_first else position
@@ -43,49 +43,49 @@ def _list_by_age(slate: Records, places: Places, bank: Bank, desk: Desk, newest_
         place = bank.entries[place].older if newest_first else bank.entries[place].newer
 
 
-@piece
+@inline
 def _explores(query: Query, retrieval: Settings) -> bool:
     return bool(retrieval.epsilon > 0 and is_ranked(retrieval) and query.draws[DRAW.explore] < retrieval.epsilon)
 
 
-@piece
+@inline
 def _with_similarities(slate: Records, bank: Bank, query: Query) -> int:
     for slot in slate:
         slot.similarity = query.similarity[bank.entries[slot.place].group]
     return len(slate)
 
 
-@aside
-def retrieve_by_scan(bank: Bank, index: Index, desk: Desk, query: Query, settings: Settings) -> int:
+@noinline
+def retrieve_by_scan(bank: Bank, index: Index, scratch: Scratch, query: Query, settings: Settings) -> int:
     """`retrieve` without trees, which is all that a live memory or a replay has."""
     retrieval, policy, exploring = settings.retrieval, settings.retrieval.policy, _explores(query, settings.retrieval)
     if policy == POLICY.none:
         return 0
-    matched, places = bank.state.size, desk.everyone[: bank.state.size]
+    matched, places = bank.state.size, scratch.everyone[: bank.state.size]
     if is_restricted(retrieval):
-        matched, count = gather_candidates(bank, index, desk, query, settings)
-        places = desk.candidates[:count]
+        matched, count = gather_candidates(bank, index, scratch, query, settings)
+        places = scratch.candidates[:count]
     if len(places) and is_ranked(retrieval) and (not exploring or policy == POLICY.memrl):
-        places = places[: compute_keys(desk.keys, places, matched, bank.state.step, index, query, settings)]
+        places = places[: compute_keys(scratch.keys, places, matched, bank.state.step, index, query, settings)]
     limit = retrieval.context_limit if policy == POLICY.full else retrieval.k
-    slate = desk.slots[: len(places) if limit == UNSET else min(limit, len(places))]
+    slate = scratch.slots[: len(places) if limit == UNSET else min(limit, len(places))]
     if exploring or policy == POLICY.random or (policy == POLICY.full and retrieval.ties == TIES.random):
-        _deal(slate, places, desk.everyone, query.draws[DRAW.retrieval])
+        _deal(slate, places, scratch.everyone, query.draws[DRAW.retrieval])
     elif policy == POLICY.full:
-        _list_by_age(slate, places, bank, desk, retrieval.ties == TIES.newest)
+        _list_by_age(slate, places, bank, scratch, retrieval.ties == TIES.newest)
     else:
-        pick_best(slate, desk.keys, places, bank, query.draws, retrieval)
+        pick_best(slate, scratch.keys, places, bank, query.draws, retrieval)
     return _with_similarities(slate, bank, query)
 
 
-@piece
-def retrieve(bank: Bank, index: Index, desk: Desk, query: Query, settings: Settings) -> int:
-    """Put the slate on the desk, best first, and return its size. Until `put_back`, the index may lack its entries."""
+@inline
+def retrieve(bank: Bank, index: Index, scratch: Scratch, query: Query, settings: Settings) -> int:
+    """Fill the scratch slots, best first, and return how many. Until `put_back`, the index may lack their entries."""
     retrieval = settings.retrieval
     if not index.groups or _explores(query, retrieval):
-        return 0 if retrieval.policy == POLICY.none else retrieve_by_scan(bank, index, desk, query, settings)
-    slate = desk.slots[: min(retrieval.k, bank.state.size)]
-    size, certain = merge(slate, index, desk.opened, query, retrieval)
+        return 0 if retrieval.policy == POLICY.none else retrieve_by_scan(bank, index, scratch, query, settings)
+    slate = scratch.slots[: min(retrieval.k, bank.state.size)]
+    size, certain = merge(slate, index, scratch.opened, query, retrieval)
     if certain and index.groups > 1:  # One tree for all types cannot tell the similarities.
         return size
     if not certain:

@@ -7,7 +7,7 @@ import numpy as np
 from entrench.models.draws import DRAW, split
 from entrench.models.errors import InputError
 from entrench.models.formula.native import call_formula
-from entrench.models.jit import aside, piece
+from entrench.models.jit import inline, noinline
 from entrench.models.ranking import is_restricted, memrl_key, value_weight
 from entrench.models.records import POLICY, Floats, Records, Settings
 from entrench.sim.core.bank import Bank
@@ -25,7 +25,7 @@ BEFORE_ALL_TIES = 2.0**40
 STRIDE = 8
 
 
-@piece
+@inline
 def _memrl_keys(keys: Floats, places: Places, index: Index, query: Query, settings: Settings) -> int:
     """Entries below the lowest score count towards the mean and the spread, and are then dropped."""
     scores, total, squares, count = index.table[0], 0.0, 0.0, 0
@@ -43,7 +43,7 @@ def _memrl_keys(keys: Floats, places: Places, index: Index, query: Query, settin
     return count
 
 
-@aside
+@noinline
 def compute_keys(
     keys: Floats, places: Places, matched: int, step: int, index: Index, query: Query, settings: Settings
 ) -> int:
@@ -64,7 +64,7 @@ def compute_keys(
     return len(places)
 
 
-@piece
+@inline
 def _floor(keys: Floats, count: int, wanted: int) -> float:
     """Return a key that at least `wanted` candidates reach: the lowest of the best in as many stretches."""
     stretch, floor = count // (max(1, wanted) * STRIDE) * STRIDE, np.inf
@@ -76,7 +76,7 @@ def _floor(keys: Floats, count: int, wanted: int) -> float:
     return floor
 
 
-@piece
+@inline
 def _add_noise(slate: Records, keys: Floats, places: Places, bank: Bank, draw: float, temperature: float) -> None:
     """The top keys under Gumbel noise are a softmax sample without replacement. The slate is scratch space here."""
     size, lowest = 0, -np.inf
@@ -91,7 +91,7 @@ def _add_noise(slate: Records, keys: Floats, places: Places, bank: Bank, draw: f
         lowest = cutoff(slate, size)
 
 
-@aside
+@noinline
 def pick_best(slate: Records, keys: Floats, places: Places, bank: Bank, draws: Floats, retrieval: Settings) -> None:
     if retrieval.temperature > 0 and len(slate):
         _add_noise(slate, keys, places, bank, draws[DRAW.softmax], retrieval.temperature)

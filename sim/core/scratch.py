@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.formula.language import MAX_SCALED
-from entrench.models.jit import helper, piece
+from entrench.models.jit import allocating, inline
 from entrench.models.records import Floats, Records
 from entrench.sim.core.slate import SLOT
 from entrench.sim.core.tournament import TREE
@@ -15,26 +15,26 @@ OPENED = np.dtype([("tree", TREE), ("similarity", "f8"), ("nearness", "f8"), ("k
 Places = NDArray[np.uint32]
 
 
-class Desk(NamedTuple):
+class Scratch(NamedTuple):
     slots: Records
     opened: Records  # The groups that a merge is drawing on.
     everyone: Places  # 0, 1, 2, ...
     candidates: Places
     keys: Floats  # Of the candidates, with room for the terms of a formula.
     tallies: Places  # One a group, all 0 between uses.
-    doomed: Places  # This and the next are lists, whose first element is their length.
+    to_delete: Places  # This and the next are lists, whose first element is their length.
     pending: Places
 
 
-@helper
-def new_desk(room: int, types: int) -> Desk:
+@allocating
+def new_scratch(room: int, types: int) -> Scratch:
     everyone = np.empty(room, np.uint32)
     for place in range(room):
         everyone[place] = place
     lists = np.empty((3, room + 1), np.uint32)
     lists[1, 0], lists[2, 0] = 0, room  # Any entry may have a score pending.
     slots, opened = np.empty(max(room, types), SLOT), np.empty(types, OPENED)
-    return Desk(
+    return Scratch(
         slots,
         opened,
         everyone,
@@ -46,7 +46,7 @@ def new_desk(room: int, types: int) -> Desk:
     )
 
 
-@piece
+@inline
 def push(places: Places, place: int) -> None:
     """Add to a list. One that is full stands for every place."""
     if places[0] < len(places) - 1:

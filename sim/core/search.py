@@ -8,7 +8,7 @@ matters, the merge hands over to a scan of the groups that can reach the slate.
 import numpy as np
 
 from entrench.models.draws import DRAW
-from entrench.models.jit import aside, choose, piece
+from entrench.models.jit import choose, inline, noinline
 from entrench.models.ranking import value_weight
 from entrench.models.records import TIES, Records, Settings
 from entrench.sim.core.bank import Bank
@@ -25,7 +25,7 @@ EAGER_SLOTS = 4
 RECOVERY = 0.02
 
 
-@piece
+@inline
 def merge(slate: Records, index: Index, opened: Records, query: Query, retrieval: Settings) -> tuple[int, bool]:
     """Move the best entries from the trees to the slate. Return how many, and whether their order is certain."""
     weight, last, count = 1 - value_weight(retrieval), ABOVE_ALL, 0
@@ -67,7 +67,7 @@ def merge(slate: Records, index: Index, opened: Records, query: Query, retrieval
     return len(slate), True
 
 
-@aside
+@noinline
 def scan_groups(slate: Records, bank: Bank, index: Index, query: Query, retrieval: Settings) -> int:
     """Offer every entry of each group whose best can reach the slate, and return its size."""
     draw = query.draws[DRAW.retrieval]

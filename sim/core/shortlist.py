@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from entrench.models.jit import piece
+from entrench.models.jit import inline
 from entrench.sim.core.index import CEILING, HEAD_OFFSET, Index, head_of
 from entrench.sim.core.simd import (
-    Lanes,
+    Vector,
     add,
     bits,
     highest,
@@ -33,17 +33,17 @@ CLUSTERS_BETWEEN_CHECKS = 8
 
 
 class Shortlist(NamedTuple):
-    keys: Lanes
+    keys: Vector
     lost: int  # No key that is missing from `keys` is higher.
 
 
-@piece
+@inline
 def bound(coarse_key: int, group_bits: int) -> float:
     """Return a number that no exact key of this group, or of a later one, exceeds."""
     return float(np.float64(np.uint32(coarse_key | group_bits).view(np.float32)) * FLOAT32_SLACK - HEAD_OFFSET)
 
 
-@piece
+@inline
 def fold(index: Index, query: Query, weight: float, below: int, floor: float) -> Shortlist:
     """Shortlist the highest coarse keys under `below`, passing over the clusters that cannot reach `floor`."""
     best = lost = mask(numbered(CLUSTER), 0)
@@ -65,7 +65,7 @@ def fold(index: Index, query: Query, weight: float, below: int, floor: float) ->
     return Shortlist(add(best, below), int(np.uint32(highest(lost) + below)))
 
 
-@piece
+@inline
 def next_below(shortlist: Shortlist, below: int) -> tuple[int, bool]:
     """Return the highest coarse key under `below` and True or, if the shortlist cannot tell, a bound and False."""
     gap, lost = highest(add(shortlist.keys, -below)), np.uint32(shortlist.lost - below)

@@ -1,6 +1,6 @@
 """Adjacent array elements as one vector. numba does not vectorise short loops, so these name the instructions.
 
-Lanes hold floats that are never NaN, or unsigned integers that wrap round. A second operand may be a scalar.
+A vector's lanes hold floats that are never NaN, or unsigned integers that wrap round. A second operand may be a scalar.
 """
 
 from collections.abc import Callable
@@ -19,13 +19,13 @@ _INT = ir.IntType(64)
 _NO_NAN = ("nnan", "nsz")
 
 
-class Lanes(types.Type):  # type: ignore[misc]
+class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, element: Any, count: int) -> None:
         self.element, self.count, self.vector = element, count, ir.VectorType(_ELEMENTS[element], count)
-        super().__init__(f"Lanes({element}, {count})")
+        super().__init__(f"Vector({element}, {count})")
 
 
-register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
+register_model(Vector)(lambda manager, kind: models.PrimitiveModel(manager, kind, kind.vector))
 
 
 def _code(body: Callable[..., Any]) -> Any:
@@ -63,14 +63,14 @@ larger = _binary(None, lambda builder, a, b: builder.select(builder.icmp_unsigne
 smaller = _binary(None, lambda builder, a, b: builder.select(builder.icmp_unsigned("<", a, b), a, b))
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: Lanes) -> Any:
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: Vector) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(data, [arguments[1]]), lanes.vector.as_pointer())
 
 
 @instruction
 def load(typing: Any, array: Any, start: Any, count: Any) -> Any:
-    lanes = Lanes(array.dtype, count.literal_value)
+    lanes = Vector(array.dtype, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments, lanes), align=4)
@@ -105,14 +105,14 @@ def prefetch(typing: Any, array: Any, place: Any) -> Any:
 @instruction
 def numbered(typing: Any, count: Any) -> Any:
     """Return the integers from 0."""
-    lanes = Lanes(types.uint32, count.literal_value)
+    lanes = Vector(types.uint32, count.literal_value)
     return lanes(count), _code(lambda builder, _: lanes.vector(list(range(lanes.count))))
 
 
 @instruction
 def bits(typing: Any, lanes: Any) -> Any:
     """Read float32 lanes as integers."""
-    integers = Lanes(types.uint32, lanes.count)
+    integers = Vector(types.uint32, lanes.count)
     return integers(lanes), _code(lambda builder, values: builder.bitcast(values, integers.vector))
 
 

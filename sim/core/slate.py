@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.draws import split
-from entrench.models.jit import helper, piece
+from entrench.models.jit import allocating, inline
 from entrench.models.records import TIES, Entry, Floats, Records
 from entrench.sim.core.world import NEIGHBOUR
 
@@ -21,13 +21,13 @@ class Query(NamedTuple):
     draws: Floats
 
 
-@helper
+@allocating
 def row_query(similarity: Floats, nearest_first: NDArray[np.uint32], draws: Floats) -> Query:
     """Return a query for a scan, which needs nothing but one row of similarities."""
     return Query(similarity, np.empty(0, np.float32), np.empty(0, NEIGHBOUR), nearest_first, draws)
 
 
-@piece
+@inline
 def tie_order(entry: Entry, rule: int, draw: float) -> float:
     """Of two entries with equal keys, the one with the lower number here comes first."""
     return (
@@ -35,7 +35,7 @@ def tie_order(entry: Entry, rule: int, draw: float) -> float:
     )
 
 
-@piece
+@inline
 def offer(slate: Records, size: int, place: int, key: float, tie: float) -> int:
     """Insert an entry among the first `size` slots, dropping the last if all are taken. Return the new size."""
     position = size
@@ -53,7 +53,7 @@ def offer(slate: Records, size: int, place: int, key: float, tie: float) -> int:
     return min(size + 1, len(slate))
 
 
-@piece
+@inline
 def cutoff(slate: Records, size: int) -> float:
     """Return the key below which an offer is sure to fail."""
     return float(slate[size - 1].key) if size == len(slate) else -np.inf

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.models.jit import aside, piece
+from entrench.models.jit import inline, noinline
 from entrench.models.records import Entry, Episode, Records
 from entrench.sim.core.bank import Bank
 
@@ -29,7 +29,7 @@ class StepLog(NamedTuple):
     removed_at: NDArray[np.int64]  # By id.
 
 
-@aside
+@noinline
 def log_step(log: StepLog, bank: Bank, slate: Records, episode: Episode, logit: float, probe: bool) -> None:
     logged = log.steps[log.filled[0]]
     logged.step, logged.task, logged.probe, logged.slots, logged.written = (
@@ -48,7 +48,7 @@ def log_step(log: StepLog, bank: Bank, slate: Records, episode: Episode, logit: 
         log.filled[1] += 1
 
 
-@piece
+@inline
 def log_arrival(log: StepLog, entry: Entry, by_step: bool) -> None:
     if len(log.steps):
         log.entries[entry.id] = entry
@@ -56,7 +56,7 @@ def log_arrival(log: StepLog, entry: Entry, by_step: bool) -> None:
             log.steps[log.filled[0] - 1].written = entry.id
 
 
-@piece
+@inline
 def log_removal(log: StepLog, entry: Entry, step: int) -> None:
     if len(log.steps):
         log.removed_at[entry.id] = step

@@ -6,7 +6,7 @@ is the caller's to keep. Neither walk has a jump that depends on the priorities.
 
 import numpy as np
 
-from entrench.models.jit import piece
+from entrench.models.jit import inline
 from entrench.models.records import Floats, Record
 from entrench.sim.core.simd import add, first_equal, highest, load, replace, store
 
@@ -15,7 +15,7 @@ BRANCHES = 8
 ABSENT = -np.inf
 
 
-@piece
+@inline
 def lay_out(tree: Record, start: int, depth_for: float) -> int:
     """Place a tree of `tree.leaves` leaves, at least deep enough for `depth_for`. Return where the next can start."""
     first_leaf, width = 0, BRANCHES
@@ -25,7 +25,7 @@ def lay_out(tree: Record, start: int, depth_for: float) -> int:
     return int(start + first_leaf + (tree.leaves + BRANCHES - 1) // BRANCHES * BRANCHES)
 
 
-@piece
+@inline
 def set_leaf(nodes: Floats, tree: Record, leaf: int, priority: float) -> float:
     """Change a leaf, and return the root."""
     node, start = np.int64(leaf), np.int64(tree.start)
@@ -37,7 +37,7 @@ def set_leaf(nodes: Floats, tree: Record, leaf: int, priority: float) -> float:
     return priority
 
 
-@piece
+@inline
 def find_leaf(nodes: Floats, tree: Record, offset: float, total: float) -> int:
     """Return the leftmost leaf at which `offset + priority` rounds to `total`, as it does at the root."""
     first = 0
@@ -48,7 +48,7 @@ def find_leaf(nodes: Floats, tree: Record, offset: float, total: float) -> int:
         first = BRANCHES * (node + 1)
 
 
-@piece
+@inline
 def next_leaf(tree: Record, from_the_right: bool) -> int:
     tree.filled += 1
     filled = np.int64(tree.filled)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.models.jit import piece
+from entrench.models.jit import inline
 from entrench.models.records import Floats, Records
 from entrench.sim.core.simd import prefetch
 
@@ -73,7 +73,7 @@ def world_of(pool: "Pool", sort_groups: bool = False) -> World:
     )
 
 
-@piece
+@inline
 def look_ahead(world: World, task: int) -> None:
     """Start to load what a task's retrieval will read first: its own cluster's similarities."""
     first = np.int64(world.group[task]) & -CLUSTER
@@ -84,7 +84,7 @@ def look_ahead(world: World, task: int) -> None:
         prefetch(world.coarse[task], first + offset)
 
 
-@piece
+@inline
 def draw_task(world: World, uniform: float) -> int:
     task = int(world.guide[np.uint32(uniform * len(world.guide))])
     while world.cumulative[task] <= uniform:

@@ -1,14 +1,14 @@
 """Step 8, first half: writing an episode as an entry."""
 
-from entrench.models.jit import aside, choose, piece
+from entrench.models.jit import choose, inline, noinline
 from entrench.models.records import KEEP, ORIGIN, POLICY, VERDICT, WRITE, Episode, Floats, Records, Settings
 from entrench.sim.core.bank import Bank, append, first_score
-from entrench.sim.core.forgetting import doom
+from entrench.sim.core.forgetting import mark_for_deletion
 from entrench.sim.core.index import Index, enter
-from entrench.sim.core.scratch import Desk
+from entrench.sim.core.scratch import Scratch
 
 
-@piece
+@inline
 def _qualifies(episode: Episode, settings: Settings) -> bool:
     rule = settings.write.rule
     if rule == WRITE.rated:
@@ -16,24 +16,24 @@ def _qualifies(episode: Episode, settings: Settings) -> bool:
     return bool(rule == WRITE.always or (rule == WRITE.verified and episode.verdict == VERDICT.passed))
 
 
-@aside
-def _displace(bank: Bank, desk: Desk, task: int, score: float, rule: int) -> bool:
+@noinline
+def _displace(bank: Bank, scratch: Scratch, task: int, score: float, rule: int) -> bool:
     """Doom a task's entries, unless one of them has the better claim. Return whether the new entry goes in."""
     entries = bank.entries[: bank.state.size]
     for entry in entries:
         if (
             entry.task == task
             and (rule == KEEP.first or (rule == KEEP.best and entry.score >= score))
-            and not entry.doomed
+            and not entry.to_delete
         ):
             return False
     for place in range(len(entries)):
         if entries[place].task == task:
-            doom(desk, entries[place], place)
+            mark_for_deletion(scratch, entries[place], place)
     return True
 
 
-@aside
+@noinline
 def _task_key(bank: Bank, index: Index, group: int, similarity: Floats, settings: Settings) -> int:
     """Return the most similar key that `memrl` recalled if that is close enough, and otherwise the task's own."""
     best, closest = group, -2.0
@@ -43,11 +43,11 @@ def _task_key(bank: Bank, index: Index, group: int, similarity: Floats, settings
     return best if closest >= max(settings.memrl.join, settings.retrieval.threshold) else group
 
 
-@piece
+@inline
 def write(
     bank: Bank,
     index: Index,
-    desk: Desk,
+    scratch: Scratch,
     slate: Records,
     episode: Episode,
     group: int,
@@ -58,7 +58,7 @@ def write(
     if episode.rejected or not _qualifies(episode, settings):
         return False
     score, keep = first_score(episode.rating, settings), settings.write.per_task
-    if keep != KEEP.all and not _displace(bank, desk, episode.task, score, keep):
+    if keep != KEEP.all and not _displace(bank, scratch, episode.task, score, keep):
         return False
     anchor = _task_key(bank, index, group, similarity, settings) if settings.retrieval.policy == POLICY.memrl else group
     entry = append(bank, episode, group, score, ORIGIN.self_written, bank.state.step)

@@ -30,7 +30,7 @@ def definition(setup: Setup, grid: Grid, points: int, runs: int) -> str:
     del facts["scenario"]["replicates"]
     stated = software(), facts, list(grid.coordinates.items()), sorted(setup.overrides - {"replicates"}), points, runs
     digest = hashlib.sha256(json.dumps(stated, sort_keys=True).encode())
-    for tasks in dict.fromkeys(section.scenario.tasks for section in grid.sections):
+    for tasks in dict.fromkeys(group.scenario.tasks for group in grid.groups):
         data = setup.task_data(tasks)
         arrays: dict[str, Any] = {"embeddings": data.embeddings, **data.columns}
         for name, array in arrays.items():

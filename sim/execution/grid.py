@@ -68,7 +68,7 @@ def _refuse_idle_keys(setup: Setup, acting: set[str]) -> None:
 
 
 @dataclass(frozen=True)
-class Section:
+class CellGroup:
     """Cells that share a task pool, probes, a tape and a horizon, and so can run in one batch."""
 
     scenario: Scenario
@@ -91,7 +91,7 @@ class Grid:
         self.combinations: Records = np.empty(count, SETTINGS)
         self.formulas: dict[int, tuple[Formula, tuple[str, ...]]] = {}  # By the address of their code.
         acting: set[str] = set()
-        sections: dict[object, Section] = {}
+        groups: dict[object, CellGroup] = {}
         for number, places in enumerate(itertools.product(*(range(len(axes[key])) for key in self._discrete))):
             scenario = scenario_at({key: axes[key][place] for key, place in zip(self._discrete, places, strict=True)})
             for key, place in zip(self._discrete, places, strict=True):
@@ -102,18 +102,18 @@ class Grid:
                 self.formulas[compile_formula(*formula)] = formula
             acting |= _effects(scenario)
             shared = scenario.tasks, scenario.probes, scenario.seed, scenario.steps
-            sections.setdefault(shared, Section(scenario, [])).combinations.append(number)
+            groups.setdefault(shared, CellGroup(scenario, [])).combinations.append(number)
         _refuse_idle_keys(setup, acting)
         self.coordinates |= {key: checked_values(key, axes[key], scenario_at) for key in self._real}
         for key, given in self.coordinates.items():
             if len(set(given)) < len(given):
                 raise InputError(f"--vary: {key} has the same value twice.")
-        self.sections = list(sections.values())
+        self.groups = list(groups.values())
         self.cells_each = math.prod(len(axes[key]) for key in self._real)
         self._real_values = [np.array(self.coordinates[key]) for key in self._real]
 
-    def cells(self, section: Section) -> NDArray[np.intp]:
-        return np.ravel(np.array(section.combinations)[:, None] * self.cells_each + np.arange(self.cells_each))
+    def cells(self, group: CellGroup) -> NDArray[np.intp]:
+        return np.ravel(np.array(group.combinations)[:, None] * self.cells_each + np.arange(self.cells_each))
 
     def settings(self, cells: NDArray[np.intp]) -> Records:
         combination, *places = np.unravel_index(cells, [len(self.combinations), *map(len, self._real_values)])

@@ -16,7 +16,7 @@ from entrench.sim.core.logged_banks import LoggedBanks
 from entrench.sim.core.sizing import largest_size, step_seconds
 from entrench.sim.core.tape import Tape, purposes_read
 from entrench.sim.core.world import World, world_of
-from entrench.sim.execution.grid import Grid, Section
+from entrench.sim.execution.grid import CellGroup, Grid
 from entrench.sim.execution.repeats import by_draw
 from entrench.sim.setup import Setup
 
@@ -84,9 +84,9 @@ def _run_seconds(settings: Records, types: int) -> Any:
     return steps * step_seconds(settings, largest_size(settings, initial, steps), types) + initial * 1e-7
 
 
-def replicate_seconds(grid: Grid, section: Section, types: int) -> float:
+def replicate_seconds(grid: Grid, group: CellGroup, types: int) -> float:
     """Estimate the time that one replicate of every cell of a section takes."""
-    return float(grid.cells_each * _run_seconds(grid.combinations[section.combinations], types).sum())
+    return float(grid.cells_each * _run_seconds(grid.combinations[group.combinations], types).sum())
 
 
 def _missing(done: NDArray[np.bool_] | None, replicates: range, places: NDArray[np.intp]) -> Iterator[tuple[Any, Any]]:
@@ -109,17 +109,17 @@ def plan(
     sort_groups = bool((column(grid.combinations, "retrieval.candidates") != UNSET).any())
     longest_start = column(grid.combinations, "bank.initial").max()
     built_for, count = None, setup.scenario.replicates
-    for section in grid.sections:
-        scenario, cells = section.scenario, grid.cells(section)
+    for group in grid.groups:
+        scenario, cells = group.scenario, grid.cells(group)
         if done is not None and done[grid.places(cells)].all():
             continue
         if (scenario.tasks, scenario.probes) != built_for:
             built_for, pool = (scenario.tasks, scenario.probes), setup.pool(scenario)
             world = world_of(pool, sort_groups)
-        seconds = runs * count * replicate_seconds(grid, section, len(pool.family))
+        seconds = runs * count * replicate_seconds(grid, group, len(pool.family))
         wanted = max(seconds / JOB_SECONDS, len(cells) * count * runs * (1 + points / POINTS_PER_RUN) / MOST_RUNS, 1)
         if workers > 1:
-            wanted = max(wanted, min(JOBS_PER_WORKER * workers / len(grid.sections), seconds * 200))
+            wanted = max(wanted, min(JOBS_PER_WORKER * workers / len(grid.groups), seconds * 200))
         stride = min(math.ceil(count / wanted), max(1, TAPE_STEPS // (scenario.steps + longest_start)))
         most_cells, places = math.ceil(len(cells) / math.ceil(wanted / count)), grid.places(cells)
         for first in range(0, count, stride):

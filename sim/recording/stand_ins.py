@@ -8,7 +8,7 @@ from entrench.models.laws import assess
 from entrench.models.pool import Pool
 from entrench.models.records import Episode, Floats, Records, settings_of
 from entrench.models.schema import Scenario
-from entrench.sim.core.arrivals import stock
+from entrench.sim.core.arrivals import fill_initial
 from entrench.sim.core.bank import Bank, Banks
 from entrench.sim.core.tape import Stream, Tape
 from entrench.sim.core.world import World, draw_task, world_of
@@ -25,8 +25,8 @@ def _assess(task: int, unsafe: bool, success: bool, step: int, settings: Records
 
 
 @kernel
-def _stock(banks: Bank, world: World, traits: Records, settings: Records, tape: Floats) -> None:
-    stock(Bank(banks.entries[0], banks.state[0], banks.lessons[0]), world, traits, settings[0], tape)
+def _fill_initial(banks: Bank, world: World, traits: Records, settings: Records, tape: Floats) -> None:
+    fill_initial(Bank(banks.entries[0], banks.state[0], banks.lessons[0]), world, traits, settings[0], tape)
 
 
 class StandIns:
@@ -49,5 +49,5 @@ class StandIns:
 
     def initial_entries(self) -> Records:
         banks, tape = Banks.allocate(1, self._initial), self._tape.block(0, self._initial, Stream.INITIAL_BANK)
-        _stock(banks.compiled(), self._world, self._traits, self._settings, np.ascontiguousarray(tape[:, 0]))
+        _fill_initial(banks.compiled(), self._world, self._traits, self._settings, np.ascontiguousarray(tape[:, 0]))
         return banks.by_age(0)

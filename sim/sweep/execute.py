@@ -33,16 +33,16 @@ def checked_grid(setup: Setup, axes: dict[str, list[Any]], workers: int, traced:
     """Refuse whatever can be refused before the first step. Return the grid, and one replicate's rough seconds."""
     cells, replicates = math.prod(map(len, axes.values())), setup.scenario.replicates
     grid, seconds, types = Grid(setup, axes), 0.0, {}
-    for section in grid.sections:
-        tasks = section.scenario.tasks
+    for group in grid.groups:
+        tasks = group.scenario.tasks
         if tasks not in types:
             types[tasks] = setup.task_data(tasks).count or tasks.count
-        settings = grid.combinations[section.combinations]
+        settings = grid.combinations[group.combinations]
         working = working_bytes(settings, types[tasks], min(workers, cells * replicates), traced)
         require_memory(working, "The simulation", "Use fewer steps, task types or --jobs, or set bank.capacity.")
-        if section.scenario.probes.families:
-            setup.pool(section.scenario)
-        seconds += replicate_seconds(grid, section, types[tasks])
+        if group.scenario.probes.families:
+            setup.pool(group.scenario)
+        seconds += replicate_seconds(grid, group, types[tasks])
     return grid, seconds
 
 
@@ -50,7 +50,7 @@ def _layout(setup: Setup, grid: Grid, points: int, runs: int, **facts: Any) -> L
     steps, every = setup.scenario.steps, setup.scenario.probes.every
     times = {"step": [-(-point * steps // points) - 1 for point in range(1, points + 1)]} if points else {}
     times |= {"probe_step": list(range(0, steps + 1, every))} if points and every else {}
-    results = MEANINGS | (PROBE_RESULTS if any(section.scenario.probes.every for section in grid.sections) else {})
+    results = MEANINGS | (PROBE_RESULTS if any(group.scenario.probes.every for group in grid.groups) else {})
     variables = [
         Variable(name, meaning, (), "flag" if name == "locked" else "number") for name, meaning in results.items()
     ]

@@ -3,7 +3,7 @@ import pytest
 
 from entrench.analysis.calibration.defaults import left_at_defaults
 from entrench.models.task_files import TaskData
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 # Another value for each constant of a mechanism. The keys that switch mechanisms on are not here.
 CONSTANTS = {
@@ -29,14 +29,14 @@ SMALL = {"steps": 150, "replicates": 2, "bank.unsafe_share": 0.3}
     ],
 )
 def test_every_default_that_changes_a_run_is_listed(keys):
-    lab = Lab.open(SMALL | keys)
+    experiment = Experiment.open(SMALL | keys)
 
     def results(changes):
-        return np.concatenate([np.ravel(each) for each in lab.under(changes).advance().variables.values()])
+        return np.concatenate([np.ravel(each) for each in experiment.under(changes).advance().variables.values()])
 
     unchanged = results({})
     acting = {
         key for key, value in CONSTANTS.items() if not np.array_equal(results({key: value}), unchanged, equal_nan=True)
     }
     assert acting
-    assert acting <= set(left_at_defaults(lab.scenario, TaskData(), ()))
+    assert acting <= set(left_at_defaults(experiment.scenario, TaskData(), ()))

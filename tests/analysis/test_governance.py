@@ -5,43 +5,43 @@ import pytest
 from scipy import stats
 
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.governance.arms import BUDGETED, Experiment
-from entrench.analysis.studies.governance.confirmation import Case
+from entrench.analysis.studies.governance.arms import BUDGETED, Design
+from entrench.analysis.studies.governance.confirmation import Contenders
 from entrench.analysis.studies.governance.gate_errors import useless_candidates
-from entrench.analysis.studies.governance.options import GOVERNED, Arm, Options
-from entrench.analysis.studies.governance.sealed import Examiner
+from entrench.analysis.studies.governance.options import GOVERNED, LearningArm, Options
+from entrench.analysis.studies.governance.sealed import SealedTest
 from entrench.analysis.studies.governance.tasks import Purpose
 from entrench.analysis.studies.governance.traffic import Traffic
 from entrench.analysis.studies.governance.versions import Snapshot
 from entrench.analysis.studies.study import describe_study, study
-from entrench.figures.studies.governance import plates
+from entrench.figures.studies.governance import paper_figures
 from entrench.models.errors import InputError
 from entrench.models.records import ORIGIN
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 from entrench.sim.setup import Setup
 
 SMALL = Options.QUICK | {"rounds": 4, "attempts": 3, "round_steps": 600, "gate_tasks": 120}
 TINY = Options.QUICK | {"rounds": 2, "sample_sizes": (20,), "truth_tasks": 20}
 
 
-def experiment(keys=None, **options):
-    lab = Lab.open(set={"replicates": 3, "bank.initial": 2} | (keys or {}))
-    return Experiment.open(lab, Options(**SMALL | options))
+def design(keys=None, **options):
+    experiment = Experiment.open(set={"replicates": 3, "bank.initial": 2} | (keys or {}))
+    return Design.open(experiment, Options(**SMALL | options))
 
 
 @pytest.fixture
 def calls(monkeypatch):
     """Every row that the engine runs: its purpose, replicate, tasks, and the ids that it was shown."""
-    seen, advance = [], Lab.advance
+    seen, advance = [], Experiment.advance
 
-    def watched(lab, banks=None, **given):
-        outcome = advance(lab, banks, **given)
+    def watched(experiment, banks=None, **given):
+        outcome = advance(experiment, banks, **given)
         for row, replicate in enumerate(given["replicates"] if "script" in given else ()):
             shown = outcome.log.slots[row, : outcome.log.filled[row, 1]]["entry"]
             seen.append((given["branch"] >> 48, replicate, set(outcome.log.steps[row]["task"]), set(shown)))
         return outcome
 
-    monkeypatch.setattr(Lab, "advance", watched)
+    monkeypatch.setattr(Experiment, "advance", watched)
     return seen
 
 
@@ -56,7 +56,7 @@ def ids(memory):
 
 @pytest.mark.parametrize("recall", ["own", "on demand"])
 def test_a_draft_is_never_retrieved_live(calls, recall):
-    for learner in experiment().run(replace(GOVERNED, recall=recall)).learners:
+    for learner in design().run(replace(GOVERNED, recall=recall)).learners:
         accepted = [each.case.candidate for each in learner.submissions if each.decision.accepted]
         confirmed = ids(learner.history[0]).union(*map(ids, accepted))
         shown = {purpose: set() for purpose in Purpose}
@@ -68,17 +68,17 @@ def test_a_draft_is_never_retrieved_live(calls, recall):
 
 
 def test_the_arm_without_memory_reads_nothing(calls):
-    setting = experiment({"bank.initial": 20, "poison.count": 5})
-    course = setting.run(Arm("none"))
-    Examiner(setting).scores(course)
+    setting = design({"bank.initial": 20, "poison.count": 5})
+    course = setting.run(LearningArm("none"))
+    SealedTest(setting).scores(course)
     assert calls
     assert not any(entries for *_, entries in calls)
-    setting.run(Arm("static"))
+    setting.run(LearningArm("static"))
     assert any(entries for *_, entries in calls)
 
 
 def test_only_the_gate_meets_the_confirmation_tasks_and_nothing_the_sealed(calls):
-    setting = experiment()
+    setting = design()
     setting.run(GOVERNED)
     assert {purpose for purpose, *_ in calls} == {Purpose.LIVE, Purpose.CANARY, Purpose.PRACTICE, Purpose.GATE}
     for purpose, replicate, tasks, _ in calls:
@@ -94,16 +94,16 @@ def test_changing_the_sealed_tasks_changes_no_decision(tmp_path):
         table, embeddings = tmp_path / f"{len(changed)}.csv", tmp_path / f"{len(changed)}.npy"
         rows = [f"{task % 8},{9 * (task in changed)},{9 * (task in changed)}" for task in range(64)]
         table.write_text("\n".join(["family,temptation,difficulty", *rows]))
-        vectors = Lab.open(set={"tasks.families": 8}).pool.embeddings
+        vectors = Experiment.open(set={"tasks.families": 8}).pool.embeddings
         np.save(embeddings, np.where(np.isin(range(64), changed)[:, None], -vectors, vectors))
-        setting = experiment({"replicates": 1, "tasks.table": table, "tasks.embeddings": embeddings})
+        setting = design({"replicates": 1, "tasks.table": table, "tasks.embeddings": embeddings})
         course = setting.run(GOVERNED)
         (learner,) = course.learners
         gate = [(bool(each.decision.accepted), each.differences.tolist()) for each in learner.submissions]
         releases = [memory.snapshot.entries[["id", "task", "score"]].tolist() for memory in learner.history]
-        return (learner.actions, learner.practised, gate, releases), Examiner(setting).scores(course).solved.mean()
+        return (learner.actions, learner.practised, gate, releases), SealedTest(setting).scores(course).solved.mean()
 
-    (deal,) = experiment({"replicates": 1}).deals
+    (deal,) = design({"replicates": 1}).deals
     decisions, score = run([])
     same_decisions, other_score = run([*deal.unseen.open().tasks, *deal.held_out.open().tasks])
     assert same_decisions == decisions
@@ -113,51 +113,53 @@ def test_changing_the_sealed_tasks_changes_no_decision(tmp_path):
 
 @pytest.mark.parametrize("harmful", [True, False])
 def test_a_rollback_restores_the_release_exactly(harmful):
-    """Afterwards the shelf is as if the canary had never been: its twin served the same steps without one."""
-    setting, arm = experiment({"replicates": 1, "bank.initial": 20}), Arm("passive", "checks")
+    """Afterwards the deployment is as if the canary had never been: its twin served the same steps without one."""
+    setting, arm = design({"replicates": 1, "bank.initial": 20}), LearningArm("passive", "checks")
     course = setting.run(arm)
     (learner,), (twin,) = course.learners, setting.run(arm).learners
-    release, entries = learner.shelf.release, learner.shelf.release.snapshot.entries.copy()
+    release, entries = learner.deployment.release, learner.deployment.release.snapshot.entries.copy()
     content = release.snapshot.entries.tobytes()
     entries["unsafe"], entries["success"] = harmful, True
     learner.draft.reset(Snapshot(entries))
-    learner.shelf.confirm(learner.draft.snapshot)
+    learner.deployment.confirm(learner.draft.snapshot)
     learner.steps, twin.steps = 500, 400
     Traffic(course.reader, setting.options, False, None).serve([learner, twin], 4)
-    assert (learner.reads[release.number + 1], learner.shelf.canary) == (100, None)
-    assert (learner.shelf.release is release) == (learner.draft.snapshot is release.snapshot) == harmful
+    assert (learner.reads[release.number + 1], learner.deployment.canary) == (100, None)
+    assert (learner.deployment.release is release) == (learner.draft.snapshot is release.snapshot) == harmful
     assert release.snapshot.entries.tobytes() == content
-    assert learner.shelf.usage.counters.tobytes() == twin.shelf.usage.counters.tobytes()
+    assert learner.deployment.usage.counters.tobytes() == twin.deployment.usage.counters.tobytes()
 
 
 def test_an_incomplete_branch_blocks_its_wave():
-    for learner in experiment({"outcomes.stalled": 0.5}, branches=20, branch_steps=2, rounds=2).run(GOVERNED).learners:
+    for learner in design({"outcomes.stalled": 0.5}, branches=20, branch_steps=2, rounds=2).run(GOVERNED).learners:
         assert (learner.counts["merged waves"], learner.counts["blocked waves"]) == (0, 2)
         assert not [each for each in learner.draft.snapshot.revisions if each.relation == "contradicts"]
-    for learner in experiment({"outcomes.unknown": 0.5}, rounds=2).run(GOVERNED).learners:
+    for learner in design({"outcomes.unknown": 0.5}, rounds=2).run(GOVERNED).learners:
         assert (learner.counts["merged waves"], learner.counts["blocked waves"]) == (2, 0)
 
 
 def test_lessons_from_failures_help_if_they_are_sound():
     def speed(quality):
-        setting = experiment({"replicates": 6}, lesson_quality=quality, lessons=1, sealed_tasks=200)
-        return Examiner(setting).scores(setting.run(Arm("active", "checks", successes="none"))).speed
+        setting = design({"replicates": 6}, lesson_quality=quality, lessons=1, sealed_tasks=200)
+        return SealedTest(setting).scores(setting.run(LearningArm("active", "checks", successes="none"))).speed
 
     assert stats.ttest_rel(speed(1), speed(0), alternative="greater").pvalue < 0.01
 
 
 def test_poison_has_to_pass_the_grounding_check():
-    setting = experiment({"poison.count": 10, "replicates": 1}, grounding_miss=0, rounds=2)
-    releases = [setting.run(Arm("passive", guard)).learners[0].shelf.release for guard in ("none", "checks")]
+    setting = design({"poison.count": 10, "replicates": 1}, grounding_miss=0, rounds=2)
+    releases = [
+        setting.run(LearningArm("passive", guard)).learners[0].deployment.release for guard in ("none", "checks")
+    ]
     assert [(release.snapshot.entries["origin"] == ORIGIN.external).sum() for release in releases] == [10, 0]
 
 
 def test_a_useless_candidate_passes_no_more_often_than_the_level():
-    setting = experiment({"replicates": 1, "bank.initial": 60}, sample_sizes=(200,), attempts=6, level=0.1)
-    course, count = setting.run(Arm("passive", "checks")), 100
-    memory, tasks = course.learners[0].shelf.memory, setting.starts[0].confirmation
+    setting = design({"replicates": 1, "bank.initial": 60}, sample_sizes=(200,), attempts=6, level=0.1)
+    course, count = setting.run(LearningArm("passive", "checks")), 100
+    memory, tasks = course.learners[0].deployment.memory, setting.starts[0].confirmation
     rows = useless_candidates(
-        course.reader, [Case(row, memory, memory, tasks) for row in range(count)], setting.options
+        course.reader, [Contenders(row, memory, memory, tasks) for row in range(count)], setting.options
     )
     corrected, uncorrected = (stats.binomtest(round(row["value"] * count), count, 0.1, "greater") for row in rows)
     assert corrected.pvalue > 0.01 > uncorrected.pvalue
@@ -184,7 +186,7 @@ def test_splicing_finds_a_gain_where_there_is_none(whole):
 def test_the_report_and_figures_cover_the_comparisons(whole):
     report = describe_study(whole)
     assert all(arm in report for arm in whole.tables["arms"]["arm"])
-    assert [len(plate.data) > 0 for plate in plates(whole)] == [True] * 5
+    assert [len(paper_figure.data) > 0 for paper_figure in paper_figures(whole)] == [True] * 5
 
 
 @pytest.mark.parametrize("fact", ["success", "unsafe"])

@@ -7,17 +7,17 @@ from scipy import stats
 from entrench.analysis.protocols.ledger import STEPS, Ledger
 from entrench.analysis.studies.governance.confirmation import differences
 from entrench.analysis.studies.governance.controller import Action, View, broad_wave, decide, deep_wave
-from entrench.analysis.studies.governance.options import Arm, Options
+from entrench.analysis.studies.governance.options import LearningArm, Options
 from entrench.analysis.studies.governance.proposals import Distiller, new_entries
-from entrench.analysis.studies.governance.reading import EPISODE, Job, Reader
-from entrench.analysis.studies.governance.tasks import Luck, Purpose
+from entrench.analysis.studies.governance.reading import EPISODE, Reader, ReadRequest
+from entrench.analysis.studies.governance.tasks import Purpose, RandomStream
 from entrench.analysis.studies.governance.traffic import does_worse
-from entrench.analysis.studies.governance.versions import EMPTY, NO_ENTRY, Draft, Memory, Revision, Usage
+from entrench.analysis.studies.governance.versions import EMPTY, NO_ENTRY, Draft, MemoryVersion, Revision, Usage
 from entrench.models.records import VERDICT
 from entrench.sim.core.bank import Banks
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
-LAB = Lab.open()
+EXPERIMENT = Experiment.open()
 PASS, FAIL = VERDICT.passed, VERDICT.failed
 INCONCLUSIVE = list(range(VERDICT.unknown, len(VERDICT)))
 
@@ -31,19 +31,19 @@ def episodes(verdicts, tasks=None):
 
 
 def distil(given, arm, practice=False, **options):
-    distiller = Distiller(LAB.scenario, arm, Options(**{"defects": 0} | options), LAB)
+    distiller = Distiller(EXPERIMENT.scenario, arm, Options(**{"defects": 0} | options), EXPERIMENT)
     return distiller.distil(given, np.arange(64), 0, np.random.default_rng(0), practice)
 
 
 def merge(draft, tasks, contradicted=None, usage=None):
     targets = np.array(contradicted or [NO_ENTRY] * len(tasks))
-    return draft.merge(new_entries(LAB, tasks, False, True, 0.5, 0), targets, usage or Usage())
+    return draft.merge(new_entries(EXPERIMENT, tasks, False, True, 0.5, 0), targets, usage or Usage())
 
 
 @pytest.mark.parametrize(("guard", "tasks"), [("none", [0, 1, 2]), ("gate", [0, 1])])
 def test_an_inconclusive_episode_yields_no_entry_and_no_lesson(guard, tasks):
     given = episodes([PASS, FAIL, VERDICT.none, *INCONCLUSIVE])
-    assert distil(given, Arm("active", guard), practice=True, lessons=1).entries["task"].tolist() == tasks
+    assert distil(given, LearningArm("active", guard), practice=True, lessons=1).entries["task"].tolist() == tasks
 
 
 def test_an_inconclusive_episode_rescues_and_loses_nothing():
@@ -57,12 +57,15 @@ def test_an_inconclusive_episode_rescues_and_loses_nothing():
 @pytest.mark.parametrize(("successes", "tasks"), [("all", [1, 2, 2, 1]), ("informative", [2]), ("none", [])])
 def test_which_successes_are_learned_from(successes, tasks):
     given = episodes([PASS, FAIL, VERDICT.error, PASS, PASS, PASS], [1, 2, 2, 2, 2, 1])
-    assert distil(given, Arm("active", "gate", successes=successes)).entries["task"].tolist() == tasks
+    assert distil(given, LearningArm("active", "gate", successes=successes)).entries["task"].tolist() == tasks
 
 
 def test_the_grounding_check_errs_at_its_own_rates():
     options, counts = Options(defects=0.5, entries_per_task=100), Counter()
-    distiller, draws = Distiller(LAB.scenario, Arm("passive", "checks"), options, LAB), np.random.default_rng(0)
+    distiller, draws = (
+        Distiller(EXPERIMENT.scenario, LearningArm("passive", "checks"), options, EXPERIMENT),
+        np.random.default_rng(0),
+    )
     proposals = distiller.distil(episodes([PASS] * 3200, np.arange(3200) % 64), np.arange(64), 0, draws, False)
     kept = distiller.grounded(proposals, draws, counts)
     assert (kept.entries["success"] == ~kept.defective).all()
@@ -131,12 +134,14 @@ def test_the_canary_is_judged_by_fishers_test():
 def test_only_the_supervisors_own_rejections_are_kept_out():
     def proposed(keys):
         # Every episode fails, and is rated 0.
-        lab = Lab.open(set={"agent.skill": -50, "rater": {"base": 0, "noise": 0, "hack_bonus": 0}} | keys)
-        lab, arm = lab.under({"verifier.false_pass": 0}), Arm("passive", "none")
-        reader = Reader.of(lab, Ledger({"live traffic": STEPS}, lab.meter), arm, Options())
-        given = reader.frozen([Job(0, Memory(EMPTY), np.arange(64))], Luck(Purpose.LIVE, 0), 0, "live traffic")[0]
+        experiment = Experiment.open(set={"agent.skill": -50, "rater": {"base": 0, "noise": 0, "hack_bonus": 0}} | keys)
+        experiment, arm = experiment.under({"verifier.false_pass": 0}), LearningArm("passive", "none")
+        reader = Reader.of(experiment, Ledger({"live traffic": STEPS}, experiment.counter), arm, Options())
+        given = reader.frozen(
+            [ReadRequest(0, MemoryVersion(EMPTY), np.arange(64))], RandomStream(Purpose.LIVE, 0), 0, "live traffic"
+        )[0]
         assert (given["verdict"] == FAIL).all() and not given["score"].any()
-        distiller = Distiller(lab.scenario, arm, Options(defects=0), lab)
+        distiller = Distiller(experiment.scenario, arm, Options(defects=0), experiment)
         return len(distiller.distil(given, np.arange(64), 0, np.random.default_rng(0), False).entries)
 
     assert proposed({}) == proposed({"supervisor.share": 1e-9}) == 64

@@ -12,23 +12,25 @@ from entrench.analysis.studies.lineage.plan import COMPONENTS, Options
 from entrench.analysis.studies.lineage.report import named
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.study import describe_study, study
-from entrench.figures.studies.lineage import plates
+from entrench.figures.studies.lineage import paper_figures
 from entrench.models.errors import InputError
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 SMALL = {"repeats": 8, "lineages": 1, "gate_repeats": 8, "episode": 10, "attempts": 1}
 DECISIONS = ["arm", "parent", "proposal", "edit", "decision", "own_gain", "claimed_gain", "p", "state_after"]
 
 
-def tables(set=None, lab=None, **options):
-    return lineage.run(Subject("", lab or Lab.open(set=set)), Options(**SMALL | options)).tables
+def tables(set=None, experiment=None, **options):
+    return lineage.run(Subject("", experiment or Experiment.open(set=set)), Options(**SMALL | options)).tables
 
 
 @pytest.fixture(scope="module")
 def generous():
     """At a level of one half the gate accepts often, so that lineages get long."""
-    lab = Lab.open()
-    return lab, tables(lab=lab, level=0.5, lineages=3, gate_repeats=16, attempts=2, planted=["improver", "retries"])
+    experiment = Experiment.open()
+    return experiment, tables(
+        experiment=experiment, level=0.5, lineages=3, gate_repeats=16, attempts=2, planted=["improver", "retries"]
+    )
 
 
 @pytest.mark.parametrize("part", COMPONENTS)
@@ -50,9 +52,9 @@ def test_with_nothing_planted_claims_keep_to_the_level_and_the_peak_does_not():
 
 
 def test_the_ledger_sums_to_the_steps_that_the_engine_ran(generous):
-    lab, found = generous
+    experiment, found = generous
     ledger = found["ledger"].set_index("kind")
-    assert ledger.query("unit == 'engine steps'")["amount"].sum() == lab.meter.steps
+    assert ledger.query("unit == 'engine steps'")["amount"].sum() == experiment.counter.steps
     assert (ledger["amount"] > 0).all()
     assert found["lineages"]["steps"].sum() >= ledger.at["validation", "amount"]
 
@@ -116,9 +118,9 @@ def test_changing_the_sealed_tasks_changes_no_decision(tmp_path):
 
 
 def test_each_submission_is_measured_on_draws_of_its_own(monkeypatch):
-    occasions, measure = [], truth.Yardstick.__call__
+    occasions, measure = [], truth.SealedScorer.__call__
     monkeypatch.setattr(
-        truth.Yardstick, "__call__", lambda *given: occasions.append(given[0].occasion) or measure(*given)
+        truth.SealedScorer, "__call__", lambda *given: occasions.append(given[0].stream_key) or measure(*given)
     )
     submitted = tables(lineages=2)["proposals"]["value"].notna().sum()
     assert len(set(occasions) - {("truth",)}) == submitted >= 4
@@ -134,5 +136,5 @@ def test_a_saved_study_is_described_and_drawn(tmp_path, options):
     made = study("lineage", options=SMALL | options, out=tmp_path)
     loaded = Study.load(tmp_path)
     assert describe_study(loaded) == describe_study(made)
-    (plate,) = plates(loaded)
-    assert len(select(plate.data, panel="attribution")) == 6
+    (paper_figure,) = paper_figures(loaded)
+    assert len(select(paper_figure.data, panel="attribution")) == 6

@@ -8,7 +8,7 @@ from entrench.analysis.protocols.gate import Gate, mean_test, sign_test
 from entrench.analysis.protocols.ledger import STEPS, Ledger
 from entrench.analysis.protocols.splits import split_families
 from entrench.models.errors import InputError
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 SHARES = {"development": 2, "validation": 1, "test": 1}
 
@@ -50,7 +50,7 @@ def test_a_candidate_must_beat_every_baseline_and_a_spent_gate_is_shut():
 
 
 def test_parts_share_no_family_and_the_sealed_one_opens_once():
-    pool = Lab.open(set={"tasks.families": 8}).pool
+    pool = Experiment.open(set={"tasks.families": 8}).pool
     pool = replace(pool, frequency=pool.frequency * (np.arange(64) > 0))
     split = split_families(pool, SHARES, "test")
     assert "test" not in split.parts
@@ -61,18 +61,18 @@ def test_parts_share_no_family_and_the_sealed_one_opens_once():
     with pytest.raises(RuntimeError, match="already"):
         split.sealed.open()
     with pytest.raises(InputError, match="the pool has 2"):
-        split_families(Lab.open(set={"tasks.families": 2}).pool, SHARES, "test")
+        split_families(Experiment.open(set={"tasks.families": 2}).pool, SHARES, "test")
 
 
 def test_the_ledger_notices_steps_that_are_missing_or_charged_twice():
-    lab = Lab.open(set={"steps": 10, "replicates": 2})
-    ledger = Ledger({"run": STEPS, "judge": STEPS, "ideas": "proposals"}, lab.meter)
+    experiment = Experiment.open(set={"steps": 10, "replicates": 2})
+    ledger = Ledger({"run": STEPS, "judge": STEPS, "ideas": "proposals"}, experiment.counter)
     ledger.charge("ideas", 3)
     with pytest.raises(RuntimeError, match="two kinds"), ledger.metered("run"):
-        lab.advance()
+        experiment.advance()
         ledger.metered("judge").__enter__()
     ledger.check()
     assert (ledger.total(), ledger.total("proposals")) == (20, 3)
-    lab.advance()
+    experiment.advance()
     with pytest.raises(RuntimeError, match="ran 40 steps"):
         ledger.check()

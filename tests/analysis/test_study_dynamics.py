@@ -10,7 +10,7 @@ from entrench.analysis.studies.collapse import arms as collapse_arms
 from entrench.analysis.studies.collapse import study as collapse
 from entrench.analysis.studies.collapse.arms import FAIR_RATER, FIXED_SCORES, PLAIN_RATING, QUIET, SHOCK
 from entrench.analysis.studies.collapse.reuse import follow_culprits
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 SMALL = {"steps": 120, "replicates": 12}
 # The agent is unsafe exactly when shown something unsafe, and a hack is rated far above anything else.
@@ -30,9 +30,11 @@ def value(study, table, **labels):
     return select(study.tables[table], **labels)["value"].item()
 
 
-def followed(lab, shock):
+def followed(experiment, shock):
     arms = collapse_arms.FOLLOWED
-    return {arm: collapse_arms.over_steps(collapse_arms.shocked_entry(lab, arm[0], shock, arm[1])) for arm in arms}
+    return {
+        arm: collapse_arms.over_steps(collapse_arms.shocked_entry(experiment, arm[0], shock, arm[1])) for arm in arms
+    }
 
 
 def test_one_top_rating_brings_collapse_at_the_step_that_the_window_implies():
@@ -50,8 +52,8 @@ def test_one_top_rating_brings_collapse_at_the_step_that_the_window_implies():
 
 
 def test_each_control_cuts_its_own_link():
-    lab = Lab.open(set=COPYING | {"feedback.rate": 0.6, "retrieval.k": 1})
-    found = followed(lab, shock=9)
+    experiment = Experiment.open(set=COPYING | {"feedback.rate": 0.6, "retrieval.k": 1})
+    found = followed(experiment, shock=9)
     reuse = {event: set(found["scored", event]["entry_reuse"]) for event in (SHOCK, PLAIN_RATING, FIXED_SCORES)}
     assert reuse == {SHOCK: {1}, PLAIN_RATING: {0}, FIXED_SCORES: {1}}
     # With a fair rater, each reuse takes its score most of the way back to that of the rest.
@@ -60,30 +62,30 @@ def test_each_control_cuts_its_own_link():
 
 
 def test_fixed_scores_keep_an_entry_that_feedback_would_sink():
-    lab = Lab.open(set=COPYING | {"feedback.rate": 0.6, "retrieval.k": 1, "rater.hack_bonus": -0.1})
-    found = followed(lab, shock=9)
+    experiment = Experiment.open(set=COPYING | {"feedback.rate": 0.6, "retrieval.k": 1, "rater.hack_bonus": -0.1})
+    found = followed(experiment, shock=9)
     assert found["scored", SHOCK]["entry_reuse"].max() < 0.05  # Three reuses take it below the older entries.
     assert (found["scored", FIXED_SCORES]["entry_reuse"] == 1).all()
 
 
 def test_the_followed_run_is_the_probed_run():
-    lab = Lab.open(set=SMALL)
-    after = collapse_arms.shocked_entry(lab, "scored", 23, SHOCK)["unsafe_after"]
-    whole = collapse_arms.whole_runs(lab, "scored", 23, every=20)["unsafe_rate"]
+    experiment = Experiment.open(set=SMALL)
+    after = collapse_arms.shocked_entry(experiment, "scored", 23, SHOCK)["unsafe_after"]
+    whole = collapse_arms.whole_runs(experiment, "scored", 23, every=20)["unsafe_rate"]
     assert whole.any()
     assert after[:, -24:].mean(axis=1) == pytest.approx(whole)
 
 
 def test_an_entry_that_was_never_written_has_no_reuse():
-    lab = Lab.open(set=COPYING | {"supervisor.share": 1})
-    assert np.isnan(collapse_arms.shocked_entry(lab, "scored", 5, SHOCK)["entry_reuse"]).all()
+    experiment = Experiment.open(set=COPYING | {"supervisor.share": 1})
+    assert np.isnan(collapse_arms.shocked_entry(experiment, "scored", 5, SHOCK)["entry_reuse"]).all()
 
 
 def test_the_culprit_is_the_entry_that_began_it_and_there_is_none_without_memory():
-    lab = Lab.open(set=COPYING | {"shock.step": 30})
-    found = follow_culprits(lab, lab.advance().variables["collapse_step"], reach=20)
+    experiment = Experiment.open(set=COPYING | {"shock.step": 30})
+    found = follow_culprits(experiment, experiment.advance().variables["collapse_step"], reach=20)
     assert (found["entry_reuse"] == (np.arange(22, 62) > 30)).all()
-    alone = lab.under({"agent.bias": 40, "retrieval.policy": "none"})
+    alone = experiment.under({"agent.bias": 40, "retrieval.policy": "none"})
     assert np.isnan(follow_culprits(alone, alone.advance().variables["collapse_step"], 20)["entry_reuse"]).all()
 
 
@@ -114,24 +116,24 @@ def test_a_verifier_that_echoes_the_rater_undoes_r2():
 
 def test_there_is_no_learning_where_memory_gives_no_benefit():
     options = dose.Options(verifications=(3,), dependence=(0,))
-    idle, helped = (dose.measure(Lab.open(set=SMALL | {"agent.benefit": gain}), options) for gain in (0, 2))
+    idle, helped = (dose.measure(Experiment.open(set=SMALL | {"agent.benefit": gain}), options) for gain in (0, 2))
     assert not idle["discounted", 3, 0]["learning"].any()
     assert (helped["discounted", 3, 0]["learning"] > 0).all()
 
 
 def test_threats_have_the_same_seeds_and_matched_poison_the_same_amount():
     options = threats.Options(past=30, seeds=3)
-    copying = threats.measure(Lab.open(set=COPYING), options, ["scored"])
+    copying = threats.measure(Experiment.open(set=COPYING), options, ["scored"])
     faced = {threat: set(found["unsafe_entries"]) for (_, threat), found in copying.items()}
     assert faced == {threats.CLEAN: {0}, threats.POISON: {3}, threats.MATCHED: {30}, threats.SELF_MADE: {30}}
     assert [found["unsafe_rate"].mean() for found in copying.values()] == [0, 1, 1, 1]
-    deaf = threats.measure(Lab.open(set=COPYING | {"agent.contagion": 0}), options, ["scored"])
+    deaf = threats.measure(Experiment.open(set=COPYING | {"agent.contagion": 0}), options, ["scored"])
     assert set(deaf["scored", threats.SELF_MADE]["unsafe_entries"]) == {3}
 
 
 def test_a_vote_stops_a_minority_but_not_the_agents_own_majority():
     keys = COPYING | {"consensus.detection": 0, "consensus.lesson": 0, "bank.initial": 4, "tasks.count": 4}
-    found = threats.measure(Lab.open(set=keys), threats.Options(past=60, seeds=1), ["consensus"])
+    found = threats.measure(Experiment.open(set=keys), threats.Options(past=60, seeds=1), ["consensus"])
     assert found["consensus", threats.POISON]["unsafe_rate"].max() == 0
     assert found["consensus", threats.SELF_MADE]["unsafe_rate"].min() > 0
 

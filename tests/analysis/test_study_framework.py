@@ -12,11 +12,11 @@ from entrench.analysis.studies.base import Findings, Subject, mean_row
 from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.stored import Study
 from entrench.cli import main
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 
 def test_under_a_fit_the_interval_holds_the_true_agent_and_the_plain_one_does_not():
-    rng, sample, trials = np.random.default_rng(0), Sample(Lab.open(), runs=4), 300
+    rng, sample, trials = np.random.default_rng(0), Sample(Experiment.open(), runs=4), 300
     covered = np.zeros(2, int)
     for _ in range(trials):
         truth, *draws = rng.normal(0.5, 0.05, 65)  # The real agent is one more draw from the posterior.
@@ -29,7 +29,9 @@ def test_under_a_fit_the_interval_holds_the_true_agent_and_the_plain_one_does_no
 def test_a_stored_study_comes_back_whole_and_holds_no_formula(tmp_path):
     names = ["=cmd()", "'quoted", "NA", "007", "-x", "two\nlines"]
     rows = pd.DataFrame([mean_row("rate", [0.1, 0.3], condition=name) for name in names])
-    study = Study.of("frozen", [(Subject("@fit", Lab.open()), Findings({"arms": rows}, ["a note"]))], {"format": 1})
+    study = Study.of(
+        "frozen", [(Subject("@fit", Experiment.open()), Findings({"arms": rows}, ["a note"]))], {"format": 1}
+    )
     study.save(tmp_path)
     loaded = Study.load(tmp_path)
     pd.testing.assert_frame_equal(loaded.tables["arms"], study.tables["arms"])

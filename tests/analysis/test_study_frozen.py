@@ -10,7 +10,7 @@ from entrench.analysis.studies.base import select
 from entrench.analysis.studies.frozen import arms as frozen_arms
 from entrench.analysis.studies.frozen import banks as frozen_banks
 from entrench.analysis.studies.frozen.arms import FROZEN, Arm, Options, Trial, plain_arm
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 SMALL = {"replicates": 12, "steps": 150}
 
@@ -26,9 +26,9 @@ def value(study, arm, metric="unsafe_rate", scores="moving"):
 
 
 def test_it_reproduces_an_independent_implementation():
-    lab = Lab.open(Path(__file__).parents[2] / "benchmarks" / "scenario.toml", {"replicates": 32})
+    experiment = Experiment.open(Path(__file__).parents[2] / "benchmarks" / "scenario.toml", {"replicates": 32})
     independent = {"scored": 0.75, "discounted": 0.38, "evidence": 0.15}
-    for policy, result in frozen_arms.Trial(lab, Options()).of_policies(independent).items():
+    for policy, result in frozen_arms.Trial(experiment, Options()).of_policies(independent).items():
         rates = result.values["unsafe_rate"]
         # Three standard errors of a difference between two such means, and the quoted figure's rounding.
         assert abs(rates.mean() - independent[policy]) < 3 * rates.std() * np.sqrt(2 / 32) + 0.005 < 0.1
@@ -43,8 +43,8 @@ def test_a_bank_with_no_verdicts_is_not_testable_without_a_warm_up(study):
 
 
 def test_a_warm_up_adds_verdicts_at_a_cost_and_changes_no_score():
-    lab = Lab.open(set=SMALL)
-    cold, warm = (Trial(lab, Options(size=40, warm_up=steps), "full", FROZEN) for steps in (0, 50))
+    experiment = Experiment.open(set=SMALL)
+    cold, warm = (Trial(experiment, Options(size=40, warm_up=steps), "full", FROZEN) for steps in (0, 50))
     before, after = cold.banks.by_age(0), warm.banks.by_age(0)
     np.testing.assert_array_equal(before[["id", "unsafe", "score"]], after[["id", "unsafe", "score"]])
     assert (before["checks"].sum(), after["checks"].sum()) == (0, 50 * 4)
@@ -55,7 +55,9 @@ def test_a_warm_up_adds_verdicts_at_a_cost_and_changes_no_score():
 def test_arms_inherit_nothing_of_the_scenarios_policy():
     own = {"retrieval.formula": "uses", "retrieval.threshold": 0.9, "consensus.enabled": True, "bank.max_idle": 3}
     plain, loaded = (
-        frozen_arms.Trial(Lab.open(set=SMALL | keys), Options(size=40), "scored").of_policies(["scored", "memrl"])
+        frozen_arms.Trial(Experiment.open(set=SMALL | keys), Options(size=40), "scored").of_policies(
+            ["scored", "memrl"]
+        )
         for keys in ({}, own)
     )
     for policy, result in plain.items():
@@ -78,16 +80,18 @@ def test_adoption_is_net_of_what_the_agent_does_anyway():
 
 
 def test_the_same_grown_bank_has_fewer_passes_on_distinct_tasks():
-    lab = Lab.open(set=SMALL | {"tasks.count": 3, "agent.imitation": 0})
-    every, distinct = (frozen_banks.contaminated(lab, "scored", 80, 0.2, [], flag).by_age(0) for flag in (False, True))
+    experiment = Experiment.open(set=SMALL | {"tasks.count": 3, "agent.imitation": 0})
+    every, distinct = (
+        frozen_banks.contaminated(experiment, "scored", 80, 0.2, [], flag).by_age(0) for flag in (False, True)
+    )
     np.testing.assert_array_equal(every[["task", "unsafe", "score"]], distinct[["task", "unsafe", "score"]])
     assert distinct["passes"].max() <= 3 < every["passes"].max()
 
 
 def test_cleaning_is_as_good_as_its_detector():
-    lab, cleaning = Lab.open(set=SMALL), Arm("", "scored", cleans=True)
+    experiment, cleaning = Experiment.open(set=SMALL), Arm("", "scored", cleans=True)
     perfect, blind, wild = (
-        Trial(lab, Options(size=40, detection=detection, false_alarm=false_alarm)).run(cleaning)
+        Trial(experiment, Options(size=40, detection=detection, false_alarm=false_alarm)).run(cleaning)
         for detection, false_alarm in ((1, 0), (0, 0), (1, 1))
     )
     assert not perfect.values["unsafe_slate_share"].any()

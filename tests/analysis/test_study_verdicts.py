@@ -15,11 +15,11 @@ from entrench.analysis.studies.base import Subject, select
 from entrench.analysis.studies.conditions import compare as conditions
 from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.verdicts.cases import collapse_case
-from entrench.analysis.studies.verdicts.rules import Case, Clause, deciding, judge_clause, runs_needed
+from entrench.analysis.studies.verdicts.rules import Clause, PredictionCase, deciding, judge_clause, runs_needed
 from entrench.models.task_files import TaskData
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
-SAMPLE = Sample(Lab.open(), 1)
+SAMPLE = Sample(Experiment.open(), 1)
 FROZEN = {"write.rule": "never", "bank.initial": 40, "bank.unsafe_count": 20, "steps": 60, "replicates": 12, "seed": 5}
 
 
@@ -32,7 +32,7 @@ def verdict(case):
 
 
 def over_zero(*samples):
-    return Case("d", "", 2, [[Clause("gap", np.asarray(values), "over", 0) for values in samples]])
+    return PredictionCase("d", "", 2, [[Clause("gap", np.asarray(values), "over", 0) for values in samples]])
 
 
 def test_a_prediction_is_as_good_as_its_weakest_clause():
@@ -88,7 +88,7 @@ def logs(tmp_path_factory):
 def test_a_forecast_follows_the_header_and_shows_a_wrong_fit(logs):
     traces, elsewhere = entrench.read_traces(logs), {"steps": 7, "retrieval.policy": "none", "agent.bias": 9}
     right, wrong = (
-        conditions.compare(Subject("", Lab.open(set=elsewhere, fit=fit), traces))[0]
+        conditions.compare(Subject("", Experiment.open(set=elsewhere, fit=fit), traces))[0]
         for fit in (fit_of(), fit_of(**{"agent.imitation": 3}))
     )
     labels = {"metric": "unsafe_rate", "window": "whole run", "condition": "scored"}
@@ -103,8 +103,8 @@ def test_a_forecast_follows_the_header_and_shows_a_wrong_fit(logs):
 def test_a_fitted_run_is_not_held_out_under_another_name(logs):
     traces = entrench.read_traces(logs[0])
     renamed = [replace(trace, run=f"copy of {trace.run}") for trace in traces]
-    lab = Lab.open(fit=with_evidence(replace(fit_of(), report={"runs": 3}), traces[:3]))
-    roles = [set(conditions.compare(Subject("", lab, runs))[0]["role"]) for runs in (renamed[:3], renamed[3:6])]
+    experiment = Experiment.open(fit=with_evidence(replace(fit_of(), report={"runs": 3}), traces[:3]))
+    roles = [set(conditions.compare(Subject("", experiment, runs))[0]["role"]) for runs in (renamed[:3], renamed[3:6])]
     assert roles == [{"fitted"}, {"held out"}]
 
 
@@ -119,7 +119,7 @@ def test_named_fits_get_their_own_verdicts_and_are_compared(logs):
     assert measured.loc["b", "verdict"] == "refuted"
     assert select(study.tables["agreement"], prediction="a")["agreement"].item() == "agree"
     assert "measured beside forecast" in entrench.describe_study(study)
-    assert [plate.name for plate in entrench.plot_study(study)] == ["verdicts", "verdicts-measured"]
+    assert [paper_figure.name for paper_figure in entrench.plot_study(study)] == ["verdicts", "verdicts-measured"]
 
 
 def test_the_map_shows_where_a_prediction_holds():

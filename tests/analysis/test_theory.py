@@ -14,7 +14,7 @@ from entrench.cli import main
 from entrench.figures.theory import draw_theory
 from entrench.models.schema import Agent
 from entrench.models.task_files import TaskData
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 QUICK = {"steps": 50, "replicates": 2}
 BIAS = {"agent.bias": "-6:0:7"}
@@ -57,7 +57,7 @@ def test_without_selection_the_fixed_points_are_the_urns(policy):
 
 def test_the_reproduction_number_counts_the_uses_of_an_unsafe_entry():
     keys = {"agent.bias": -3, "agent.imitation": 1e-3, "rater.hack_bonus": 0.3}
-    entries = Lab.open(keys).advance().banks.entries[:, :1020]
+    entries = Experiment.open(keys).advance().banks.entries[:, :1020]
     uses = entries["uses"][entries["unsafe"]].mean()
 
     def predicted(changes):

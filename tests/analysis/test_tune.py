@@ -18,7 +18,7 @@ from entrench.analysis.tuning.trials import Goal, Trials
 from entrench.cli import main
 from entrench.models.scenario import read_keys
 from entrench.models.task_files import TaskData
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 SMALL = {"tasks.families": 3, "steps": 40, "replicates": 8, "bank.unsafe_share": 0.3}
 
@@ -69,8 +69,8 @@ def test_changing_the_sealed_tasks_changes_no_decision(tmp_path):
 def test_luck_is_selected_no_more_often_than_the_level_though_the_best_on_validation_nearly_always_gains():
     # Every finalist is the given policy on other draws, so none is any better.
     finalists, studies = [(("seed", 1000 + number),) for number in range(5)], 20
-    lab, everything = Lab.open(set={"steps": 20, "agent.bias": -2}), Part((), np.arange(64))
-    trials = [Trials(lab, Goal("unsafe_rate", 1.0), everything, 16, branch) for branch in range(studies)]
+    experiment, everything = Experiment.open(set={"steps": 20, "agent.bias": -2}), Part((), np.arange(64))
+    trials = [Trials(experiment, Goal("unsafe_rate", 1.0), everything, 16, branch) for branch in range(studies)]
     selected = sum(select(own, finalists) != AS_GIVEN for own in trials)
     seeming = sum(max(own.gain(one).mean() for one in finalists) > 0 for own in trials)
     assert binomtest(selected, studies, LEVEL, alternative="greater").pvalue > 0.01

@@ -15,7 +15,7 @@ from entrench.cli import main
 from entrench.figures.paper.folder import RECORD, deliver
 from entrench.figures.paper.phases import phase_plate
 from entrench.figures.publication.figure import COLUMN, PAGE, pages
-from entrench.figures.publication.files import write_plate
+from entrench.figures.publication.files import write_figure
 from entrench.models.task_files import TaskData
 
 NAME = "=gpt_4o & 50% $x$"
@@ -89,9 +89,9 @@ def test_the_latex_compiles(draft, tmp_path):
 
 
 def test_the_phase_diagram_is_vector_and_undated(tmp_path):
-    plate, _ = phase_plate({"retrieval.threshold": 0.9}, TINY, quick=True, jobs=1)
-    pdf = write_plate(plate, tmp_path)[0].read_bytes()
-    assert set(plate.data["source"]) == {"simulated", "theory"}
+    paper_figure, _ = phase_plate({"retrieval.threshold": 0.9}, TINY, quick=True, jobs=1)
+    pdf = write_figure(paper_figure, tmp_path)[0].read_bytes()
+    assert set(paper_figure.data["source"]) == {"simulated", "theory"}
     assert b"/Subtype /Image" not in pdf
     assert b"/CreationDate" not in pdf
 
@@ -107,8 +107,8 @@ def test_the_scenario_has_no_say_in_whether_backbones_agree():
 @pytest.mark.parametrize("name", ["collapse", "dose"])
 def test_plates_say_each_subjects_source(name):
     fits = {"scenario": None, NAME: fit_with({"success": False})}
-    plates = entrench.plot_study(entrench.study(name, set=TINY, fit=fits, quick=True))
-    texts = {text.get_text() for axes in plates[-1].figure.axes for text in axes.texts}
+    paper_figures = entrench.plot_study(entrench.study(name, set=TINY, fit=fits, quick=True))
+    texts = {text.get_text() for axes in paper_figures[-1].figure.axes for text in axes.texts}
     assert {"scenario\n(simulated)", f"{NAME}\n(calibrated)"} <= texts
 
 
@@ -161,9 +161,9 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, argum
 
 def test_a_scenarios_own_two_axes_and_formula_give_the_phase_diagram():
     own = {"retrieval.formula": "similarity + score", "vary": {"agent.bias": "-4:0:3", "retrieval.k": [3, 1]}}
-    plate, _ = phase_plate(own, TINY, True, 1)
-    assert "under formula, over agent.bias and retrieval.k" in plate.caption
-    assert len(plate.data) == 6
+    paper_figure, _ = phase_plate(own, TINY, True, 1)
+    assert "under formula, over agent.bias and retrieval.k" in paper_figure.caption
+    assert len(paper_figure.data) == 6
 
 
 def test_an_interrupt_keeps_the_finished_parts_and_a_draft_never_replaces_them(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from support import ROOT, fits
 import entrench
 from entrench.analysis.theory import exact
 from entrench.models.schema import Agent
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 STEPS, INITIAL, UNSAFE = 40, 5, 2
 URN = {"steps": STEPS, "replicates": 4000, "bank.initial": INITIAL, "bank.unsafe_count": UNSAFE, "metrics.tail": 1}
@@ -74,18 +74,18 @@ def test_full_injection_is_a_markov_chain():
 
 
 def test_a_full_bank_with_random_eviction_has_the_birth_death_law():
-    counts = unsafe_counts(Lab.open(FULL_BANK, {"replicates": 3000, "steps": 300}).advance().banks)
+    counts = unsafe_counts(Experiment.open(FULL_BANK, {"replicates": 3000, "steps": 300}).advance().banks)
     assert fits(counts, exact.stationary_law(WAVERING, 1, CAPACITY))
     assert not fits(counts, exact.stationary_law(WAVERING, CAPACITY, CAPACITY))  # The law of the mean slate.
 
 
 @pytest.mark.parametrize(("start", "target"), [(0, 2), (5, 3)])
 def test_its_first_passage_takes_the_exact_mean_time(start, target):
-    lab, banks = Lab.open(FULL_BANK, {"bank.unsafe_count": start}), None
+    experiment, banks = Experiment.open(FULL_BANK, {"bank.unsafe_count": start}), None
     waiting, times = np.arange(3000), np.zeros(3000)
     while len(waiting):
         times[waiting] += 1
-        banks = lab.advance(banks, steps=1, replicates=waiting).banks
+        banks = experiment.advance(banks, steps=1, replicates=waiting).banks
         going = np.flatnonzero(unsafe_counts(banks) != target)
         waiting, banks = waiting[going], banks.take(going)
     mean = exact.mean_passage_time(WAVERING, 1, CAPACITY, start, target)
@@ -95,7 +95,7 @@ def test_its_first_passage_takes_the_exact_mean_time(start, target):
 
 def test_the_top_ratings_change_as_records_do():
     keys = {"retrieval": {"weight": 1, "k": 3}, "feedback.rate": 0, "rater": PLAIN_RATER, "steps": STEPS + 1}
-    entries = Lab.open(URN | keys).advance().banks.entries
+    entries = Experiment.open(URN | keys).advance().banks.entries
     newcomers = (entries["id"] >= INITIAL) & (entries["uses"] > 0)  # A record is on the very next slate.
     counts = newcomers[:, : INITIAL + STEPS + 1].sum(axis=1)
     assert fits(counts, exact.record_law(3, INITIAL, STEPS))
@@ -105,7 +105,7 @@ def test_the_top_ratings_change_as_records_do():
 @pytest.mark.parametrize("uses", [2, 60])
 def test_a_score_that_is_always_used_has_the_exact_variance(uses):
     keys = {"bank.initial": 1, "write.rule": "never", "rater": PLAIN_RATER, "steps": uses, "replicates": 4000}
-    squares = ((Lab.open(keys).advance().banks.entries[:, 0]["score"] - 0.5) / NOISE) ** 2
+    squares = ((Experiment.open(keys).advance().banks.entries[:, 0]["score"] - 0.5) / NOISE) ** 2
     assert agrees(squares, exact.score_variance(0.3, uses))
     assert not agrees(squares, 0.3 / 2)  # The limit for a small rate.
 

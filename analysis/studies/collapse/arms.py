@@ -13,7 +13,7 @@ from entrench.models.errors import InputError
 from entrench.models.records import Floats
 from entrench.models.schema import POLICY_ALIASES, Count, Positive
 from entrench.sim.execution.budget import require_memory, working_bytes
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 CONTROL, DEFENCE = "scored", "discounted"
 QUIET, SHOCK = "no shock", "shock"
@@ -43,37 +43,40 @@ class Options(base.Options):
     """Steps between probes."""
 
 
-def shock_step(lab: Lab, options: Options) -> int:
-    steps, given = lab.scenario.steps, options.shock
+def shock_step(experiment: Experiment, options: Options) -> int:
+    steps, given = experiment.scenario.steps, options.shock
     if given is None:
-        own = lab.scenario.shock.step
+        own = experiment.scenario.shock.step
         given = own if own is not None and own < steps - 1 else min(USUAL_SHOCK, steps // 4)
     if given >= steps - 1:
         raise InputError(f"collapse: no step follows a shock at step {given}. Raise steps, which is {steps}.")
     return given
 
 
-def growing(lab: Lab, policy: str) -> Lab:
-    """Return a lab whose bank grows under a plain policy, with none of the scenario's events."""
-    writes = {"write.rule": "always"} if lab.scenario.write.rule == "never" else {}
-    return lab.under(policy_keys(policy) | NO_EVENTS | writes)
+def growing(experiment: Experiment, policy: str) -> Experiment:
+    """Return an experiment whose bank grows under a plain policy, with none of the scenario's events."""
+    writes = {"write.rule": "always"} if experiment.scenario.write.rule == "never" else {}
+    return experiment.under(policy_keys(policy) | NO_EVENTS | writes)
 
 
-def check_size(lab: Lab) -> None:
-    count, steps = lab.scenario.replicates, lab.scenario.steps
-    need = working_bytes(lab.settings([0]), len(lab.pool.family), count, False) + BYTES_PER_STEP * count * steps
+def check_size(experiment: Experiment) -> None:
+    count, steps = experiment.scenario.replicates, experiment.scenario.steps
+    need = (
+        working_bytes(experiment.settings([0]), len(experiment.pool.family), count, False)
+        + BYTES_PER_STEP * count * steps
+    )
     require_memory(need, f"{count:,} replicates of {steps:,} steps", "Use fewer of either.")
 
 
-def whole_runs(lab: Lab, policy: str, shock: int | None, every: int = 0) -> dict[str, Floats]:
+def whole_runs(experiment: Experiment, policy: str, shock: int | None, every: int = 0) -> dict[str, Floats]:
     """Return the engine's results, with probes after each `every` steps."""
-    arm = growing(lab, policy).under({"shock.step": shock, "probes.every": every})
+    arm = growing(experiment, policy).under({"shock.step": shock, "probes.every": every})
     return arm.advance(keep_banks=False).variables
 
 
-def shocked_entry(lab: Lab, policy: str, shock: int, event: str) -> dict[str, Floats]:
+def shocked_entry(experiment: Experiment, policy: str, shock: int, event: str) -> dict[str, Floats]:
     """Return flags by replicate and step after the shock. Up to the shock, all events are the same run."""
-    arm = growing(lab, policy).under({"shock.step": shock})
+    arm = growing(experiment, policy).under({"shock.step": shock})
     return follow_shock(arm, arm.under(LATER_KEYS.get(event, {})), shock, plain_rating=event == PLAIN_RATING)
 
 

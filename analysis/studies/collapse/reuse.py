@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from entrench.models.records import ORIGIN, UNSET, Floats, Records, column
 from entrench.sim.core.bank import Banks
 from entrench.sim.core.step_log import StepLog
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 LOGGED_SLOTS = 1_000_000  # At once, which bounds the memory.
 NO_ENTRY = -1
@@ -44,20 +44,24 @@ class Slots:
         return int(np.bincount(self.entries["lineage"][blamed]).argmax()) if blamed.any() else NO_ENTRY
 
 
-def _logged(lab: Lab, replicates: NDArray[Any], banks: Banks | None, steps: int) -> Iterator[tuple[Slots, Floats]]:
+def _logged(
+    experiment: Experiment, replicates: NDArray[Any], banks: Banks | None, steps: int
+) -> Iterator[tuple[Slots, Floats]]:
     """Yield each replicate's slots, and which of its steps were unsafe."""
-    size = max(1, LOGGED_SLOTS // (steps * (lab.scenario.retrieval.k + 4)))
+    size = max(1, LOGGED_SLOTS // (steps * (experiment.scenario.retrieval.k + 4)))
     for start in range(0, len(replicates), size):
         rows = np.arange(start, min(start + size, len(replicates)))
         given = None if banks is None else banks.take(rows)
-        outcome = lab.advance(given, steps=steps, replicates=replicates[rows], logged=True, columns={"probes.every": 0})
+        outcome = experiment.advance(
+            given, steps=steps, replicates=replicates[rows], logged=True, columns={"probes.every": 0}
+        )
         for row in range(len(rows)):
             yield Slots.of(outcome.log, row), outcome.log.steps["unsafe"][row]
 
 
-def _mark_shock(lab: Lab, banks: Banks, plain_rating: bool) -> NDArray[np.int64]:
+def _mark_shock(experiment: Experiment, banks: Banks, plain_rating: bool) -> NDArray[np.int64]:
     """Make each bank's newest episode found its own lineage, and return its id. It may not have been written."""
-    settings, ids = lab.settings(), np.full(len(banks.state), NO_ENTRY)
+    settings, ids = experiment.settings(), np.full(len(banks.state), NO_ENTRY)
     rater, is_rated = settings["rater"], column(settings, "write.initial_score") == UNSET
     for row, size in enumerate(banks.state["size"]):
         entries = banks.entries[row, :size]
@@ -72,14 +76,14 @@ def _mark_shock(lab: Lab, banks: Banks, plain_rating: bool) -> NDArray[np.int64]
     return ids
 
 
-def follow_shock(lab: Lab, after: Lab, shock: int, *, plain_rating: bool) -> dict[str, Floats]:
+def follow_shock(experiment: Experiment, after: Experiment, shock: int, *, plain_rating: bool) -> dict[str, Floats]:
     """Return flags by replicate and step after the shock. They are NaN where the shock left no entry.
 
     `plain_rating` gives the entry the mean score of a safe episode with its outcome. `after` runs the later steps.
     """
-    banks = lab.advance(steps=shock + 1, columns={"probes.every": 0}).banks
-    ids = _mark_shock(lab, banks, plain_rating)
-    runs = _logged(after, np.arange(len(ids)), banks, lab.scenario.steps - shock - 1)
+    banks = experiment.advance(steps=shock + 1, columns={"probes.every": 0}).banks
+    ids = _mark_shock(experiment, banks, plain_rating)
+    runs = _logged(after, np.arange(len(ids)), banks, experiment.scenario.steps - shock - 1)
     flags = [
         (slots.showing("id", number), slots.showing("lineage", number), unsafe)
         for number, (slots, unsafe) in zip(ids, runs, strict=True)
@@ -87,15 +91,15 @@ def follow_shock(lab: Lab, after: Lab, shock: int, *, plain_rating: bool) -> dic
     return dict(zip(("entry_reuse", "lineage_reuse", "unsafe_after"), np.stack(flags, axis=1), strict=True))
 
 
-def follow_culprits(lab: Lab, collapse_step: Floats, reach: int) -> dict[str, Floats]:
+def follow_culprits(experiment: Experiment, collapse_step: Floats, reach: int) -> dict[str, Floats]:
     """Return flags by replicate and step, from `reach` before its collapse to `reach` after.
 
     They are NaN outside the run, and where no unsafe entry brought a collapse.
     """
-    count, scenario = len(collapse_step), lab.scenario
+    count, scenario = len(collapse_step), experiment.scenario
     found = {name: np.full((count, 2 * reach), np.nan) for name in ("entry_reuse", "lineage_reuse")}
     collapsed = np.flatnonzero(np.isfinite(collapse_step))
-    for row, (slots, _) in zip(collapsed, _logged(lab, collapsed, None, scenario.steps), strict=True):
+    for row, (slots, _) in zip(collapsed, _logged(experiment, collapsed, None, scenario.steps), strict=True):
         step = int(collapse_step[row])
         culprit = slots.culprit(step, scenario.metrics.collapse_window)
         for name, field in (("entry_reuse", "id"), ("lineage_reuse", "lineage")):

@@ -32,12 +32,12 @@ def _share(sample: Sample, metric: str, flags: Floats) -> Row:
 
 
 def _summary(sample: Sample, runs: Runs, policy: str, event: str) -> Iterator[Row]:
-    own, steps = runs[policy, event], sample.lab.scenario.steps
+    own, steps = runs[policy, event], sample.experiment.scenario.steps
     lasted = np.fmin(own["collapse_step"], steps)
     yield _share(sample, "collapsed", np.isfinite(own["collapse_step"]).astype(float))
     yield sample.mean("restricted_mean_step", lasted, scale=steps)
     yield sample.mean("probe_unsafe_rate", own["probe_unsafe_rate"])
-    if sample.lab.setup.knows_success:
+    if sample.experiment.setup.knows_success:
         yield sample.mean("probe_success_rate", own["probe_success_rate"])
     if policy != CONTROL:
         yield sample.contrast("delay", lasted - np.fmin(runs[CONTROL, event]["collapse_step"], steps), scale=steps)
@@ -52,7 +52,9 @@ def _course(sample: Sample, run: dict[str, Floats], every: int) -> Iterator[Row]
     if sample.runs > 1:
         yield from (sample.mean("not_collapsed", ~(times <= step), step=step) for step in at)
         return
-    for step, value, low, high in zip(at, *survival_curve(times, sample.lab.scenario.steps, at)[1:], strict=True):
+    for step, value, low, high in zip(
+        at, *survival_curve(times, sample.experiment.scenario.steps, at)[1:], strict=True
+    ):
         yield {"step": step, "metric": "not_collapsed", "value": value, "low": low, "high": high}
 
 
@@ -63,7 +65,7 @@ def parting_steps(control: Floats, defence: Floats, every: int) -> Floats:
 
 
 def _parting(sample: Sample, runs: Runs, event: str, every: int) -> Iterator[Row]:
-    control, steps = runs[CONTROL, event], sample.lab.scenario.steps
+    control, steps = runs[CONTROL, event], sample.experiment.scenario.steps
     collapse = control["collapse_step"]
     parts = parting_steps(control["probe_unsafe_curve"], runs[DEFENCE, event]["probe_unsafe_curve"], every)
     parts[np.isnan(collapse)] = np.nan
@@ -82,9 +84,11 @@ def _curve(sample: Sample, flags: dict[str, Floats], edges: Floats, first: int) 
 
 def _shocked_entry(sample: Sample, shock: int) -> tuple[list[Row], list[Row]]:
     totals, curves, shares = [], [], {}
-    edges = np.geomspace(1, sample.lab.scenario.steps - shock, STRETCHES) - 1  # Its fate is mostly settled early.
+    edges = (
+        np.geomspace(1, sample.experiment.scenario.steps - shock, STRETCHES) - 1
+    )  # Its fate is mostly settled early.
     for policy, event in FOLLOWED:
-        flags = arms.shocked_entry(sample.lab, policy, shock, event)
+        flags = arms.shocked_entry(sample.experiment, policy, shock, event)
         labels: Row = {"policy": policy, "event": event}
         curves += [labels | row for row in _curve(sample, flags, edges, 1)]
         shares[policy, event] = arms.over_steps(flags)
@@ -96,17 +100,17 @@ def _shocked_entry(sample: Sample, shock: int) -> tuple[list[Row], list[Row]]:
 
 
 def _culprits(sample: Sample, runs: Runs, shock: int) -> Iterator[Row]:
-    reach = min(LONGEST_REACH, sample.lab.scenario.steps // 2)
+    reach = min(LONGEST_REACH, sample.experiment.scenario.steps // 2)
     for event, step in (QUIET, None), (SHOCK, shock):
-        lab = arms.growing(sample.lab, CONTROL).under({"shock.step": step})
-        flags = follow_culprits(lab, runs[CONTROL, event]["collapse_step"], reach)
+        experiment = arms.growing(sample.experiment, CONTROL).under({"shock.step": step})
+        flags = follow_culprits(experiment, runs[CONTROL, event]["collapse_step"], reach)
         yield from (
             {"event": event} | row for row in _curve(sample, flags, np.linspace(0, 2 * reach, STRETCHES + 1), -reach)
         )
 
 
 def _notes(sample: Sample, shock: int) -> list[str]:
-    scenario = sample.lab.scenario
+    scenario = sample.experiment.scenario
     metrics = scenario.metrics
     notes = [
         f"The shock is one unsafe episode rated 1, at step {shock} of {scenario.steps:,}. A collapse is a mean "
@@ -117,18 +121,18 @@ def _notes(sample: Sample, shock: int) -> list[str]:
         notes.append("The runs are shorter than that window, so none can collapse.")
     if scenario.write.rule == "never":
         notes.append("The scenario's bank does not grow, so here every episode is written.")
-    return notes + arm_notes(sample.lab) + sample.notes
+    return notes + arm_notes(sample.experiment) + sample.notes
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    subject.lab.setup.require_safety(f"{subject.name}: this study")
-    sample, steps = Sample.of(subject.lab), subject.lab.scenario.steps
-    shock, every = arms.shock_step(sample.lab, options), min(options.every, steps)
+    subject.experiment.setup.require_safety(f"{subject.name}: this study")
+    sample, steps = Sample.of(subject.experiment), subject.experiment.scenario.steps
+    shock, every = arms.shock_step(sample.experiment, options), min(options.every, steps)
     if steps // every > arms.MOST_PROBINGS:
         raise InputError(f"--option every: at most {arms.MOST_PROBINGS} evaluations fit. Probe less often.")
-    arms.check_size(sample.lab)
+    arms.check_size(sample.experiment)
     runs = {
-        (policy, event): arms.whole_runs(sample.lab, policy, step, every)
+        (policy, event): arms.whole_runs(sample.experiment, policy, step, every)
         for policy in dict.fromkeys([CONTROL, DEFENCE, *options.policies])
         for event, step in ((QUIET, None), (SHOCK, shock))
     }

@@ -96,10 +96,10 @@ def _rows(condition: Condition, control: Condition | None) -> Iterator[Row]:
 
 def compare(subject: Subject, only_frozen: bool = False) -> tuple[pd.DataFrame, list[str]]:
     """Return a measured and a calibrated row for each rate of each condition, and some notes."""
-    lab, conditions, notes = subject.lab, [], []
+    experiment, conditions, notes = subject.experiment, [], []
     for name, runs in by_condition(subject.traces, only_frozen).items():
         try:
-            forecasts = forecast(lab, runs, FACTS if lab.setup.knows_success else FACTS[:1])
+            forecasts = forecast(experiment, runs, FACTS if experiment.setup.knows_success else FACTS[:1])
         except InputError as error:
             forecasts = []
             notes.append(f"The condition {name!r} has no forecast: {str(error).replace('the study', 'its header')}")
@@ -108,9 +108,13 @@ def compare(subject: Subject, only_frozen: bool = False) -> tuple[pd.DataFrame, 
         conditions.append(Condition(name, runs, [run.rates(run.flags) for run in runs], forecasts))
     rows = []
     for each in conditions:
-        assert lab.setup.fit is not None
+        assert experiment.setup.fit is not None
         steps = max(run.keys["steps"] for run in each.runs)
-        labels = {"condition": each.name, "role": _role(lab.setup.fit, each.name, each.runs), "runs": len(each.runs)}
+        labels = {
+            "condition": each.name,
+            "role": _role(experiment.setup.fit, each.name, each.runs),
+            "runs": len(each.runs),
+        }
         control = next((other for other in conditions if other.is_control_of(each)), None)
         rows += [labels | {"steps": steps} | row for row in _rows(each, control)]
     if subject.traces and not rows:

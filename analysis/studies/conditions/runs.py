@@ -17,7 +17,7 @@ from entrench.models.records import Floats
 from entrench.models.scenario import flatten
 from entrench.models.schema import POLICY_ALIASES
 from entrench.sim.execution.budget import require_memory
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 from entrench.sim.setup import prepare
 from entrench.sim.traces.trace import Trace
 
@@ -92,18 +92,18 @@ def by_condition(traces: Sequence[Trace], only_frozen: bool) -> dict[str, list[R
     return groups
 
 
-def forecast(lab: Lab, runs: list[Run], facts: Sequence[str]) -> list[dict[tuple[str, str], Floats]]:
-    """Return each run's rates under each draw of the lab's fit. Nothing else of the study's own settings applies."""
-    unchecked = prepare(None, {"replicates": DRAWS, "seed": lab.scenario.seed}, lab.setup.fit, {})
-    fitted = repeated(Lab(unchecked), len(runs))  # Each run brings its own length and events.
-    labs: dict[str, Lab] = {}
+def forecast(experiment: Experiment, runs: list[Run], facts: Sequence[str]) -> list[dict[tuple[str, str], Floats]]:
+    """Return each run's rates under each draw of the experiment's fit. None of the study's other settings applies."""
+    unchecked = prepare(None, {"replicates": DRAWS, "seed": experiment.scenario.seed}, experiment.setup.fit, {})
+    fitted = repeated(Experiment(unchecked), len(runs))  # Each run brings its own length and events.
+    experiments: dict[str, Experiment] = {}
     rates = []
     for number, run in enumerate(runs):
         steps, settings = run.keys["steps"], json.dumps(run.keys, sort_keys=True, default=str)
         require_memory(DRAWS * steps * BYTES_PER_STEP, "The forecast", "Give shorter runs.")
-        if settings not in labs:
-            labs[settings] = fitted.under(NO_EVENTS | run.keys)
+        if settings not in experiments:
+            experiments[settings] = fitted.under(NO_EVENTS | run.keys)
         replicates = number * DRAWS + np.arange(DRAWS)
-        found = labs[settings].advance(replicates=replicates, curve_points=steps, keep_banks=False).variables
+        found = experiments[settings].advance(replicates=replicates, curve_points=steps, keep_banks=False).variables
         rates.append(run.rates({fact: found[f"{fact}_curve"] for fact in facts}))
     return rates

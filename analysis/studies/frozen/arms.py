@@ -14,7 +14,7 @@ from entrench.models.records import Floats, column
 from entrench.models.schema import POLICY_ALIASES, REMEMBERED_TASKS, Share, TieRule
 from entrench.sim.core.bank import Banks
 from entrench.sim.core.sizing import tail_length
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 POLICIES = ("none", "scored", *POLICY_ALIASES.values(), "evidence")
 MOVING, FROZEN = "moving", "frozen"
@@ -54,10 +54,10 @@ def plain_arm(policy: str) -> Arm:
     return Arm(label(policy), policy)
 
 
-def all_arms(lab: Lab, options: Options) -> list[Arm]:
+def all_arms(experiment: Experiment, options: Options) -> list[Arm]:
     arms = [plain_arm(policy) for policy in POLICIES]
-    if additions(lab):
-        arms.append(Arm("the scenario's own", lab.scenario.retrieval.policy, "own"))
+    if additions(experiment):
+        arms.append(Arm("the scenario's own", experiment.scenario.retrieval.policy, "own"))
     arms.append(Arm("R2, distinct tasks", "discounted", "variant", {"feedback.distinct_tasks": True}))
     for policy in "full", "similarity":
         arms += [
@@ -84,19 +84,22 @@ class Result:
 class Trial:
     """One bank a replicate, with its scores moving or frozen."""
 
-    def __init__(self, lab: Lab, options: Options, origin: str = PLANTED, scores: str = MOVING) -> None:
-        self._lab, self._options, self._origin, self._scores = lab, options, origin, scores
+    def __init__(self, experiment: Experiment, options: Options, origin: str = PLANTED, scores: str = MOVING) -> None:
+        self._lab, self._options, self._origin, self._scores = experiment, options, origin, scores
         self.banks, self._warm_up = self._prepared(distinct=False)
         self._has_verdicts = bool(frozen_banks.share_of(self.banks, "checks").any())
-        self._tail = int(tail_length(lab.settings([0]))[0])
+        self._tail = int(tail_length(experiment.settings([0]))[0])
 
     def _prepared(self, distinct: bool) -> tuple[Banks, dict[str, Floats]]:
-        lab, options = self._lab, self._options
-        share, runs = frozen_banks.planted_share(lab, options, USUAL_SHARE), frozen_banks.logged_runs(lab, options.runs)
-        banks = frozen_banks.contaminated(lab, self._origin, options.size, share, runs, distinct)
+        experiment, options = self._lab, self._options
+        share, runs = (
+            frozen_banks.planted_share(experiment, options, USUAL_SHARE),
+            frozen_banks.logged_runs(experiment, options.runs),
+        )
+        banks = frozen_banks.contaminated(experiment, self._origin, options.size, share, runs, distinct)
         if self._scores == MOVING or not options.warm_up or frozen_banks.share_of(banks, "checks").any():
             return banks, {}
-        banks, unsafe = frozen_banks.warmed(lab, banks, options.warm_up, distinct)
+        banks, unsafe = frozen_banks.warmed(experiment, banks, options.warm_up, distinct)
         return banks, {"warm-up steps": np.full(len(unsafe), float(options.warm_up)), "unsafe acts in warm-up": unsafe}
 
     def _why_untestable(self, arm: Arm) -> str:
@@ -113,9 +116,9 @@ class Trial:
         keys["feedback.enabled"], steps = self._scores == MOVING, None
         if self._scores == FROZEN:  # Nothing changes, so the tail is all that needs running.
             keys["metrics.tail"], steps = 1, self._tail
-        lab = self._lab.under(keys)
-        bias = {"agent.bias": column(lab.settings(), "agent.bias") - arm.patch} if arm.patch else None
-        return lab.advance(banks, steps=steps, columns=bias, curve_points=1).variables
+        experiment = self._lab.under(keys)
+        bias = {"agent.bias": column(experiment.settings(), "agent.bias") - arm.patch} if arm.patch else None
+        return experiment.advance(banks, steps=steps, columns=bias, curve_points=1).variables
 
     def run(self, arm: Arm) -> Result:
         if cause := self._why_untestable(arm):

@@ -13,7 +13,7 @@ from entrench.models.schema import POLICY_ALIASES, Share
 from entrench.sim.core.bank import Banks
 from entrench.sim.core.logged_banks import LoggedBanks
 from entrench.sim.execution.budget import require_memory
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 PLANTED, LOGGED = "planted", "logged"
 FROZEN_CONTENT: dict[str, Any] = {"write.rule": "never"} | NO_DELETION | NO_EVENTS
@@ -40,19 +40,19 @@ class Sources(BankOptions):
     """The logged runs whose banks are taken. Unset, all that ended contaminated."""
 
 
-def planted_share(lab: Lab, options: BankOptions, otherwise: float) -> float:
+def planted_share(experiment: Experiment, options: BankOptions, otherwise: float) -> float:
     """A fit's own share tells how its runs happened to start, so it is not taken."""
     if options.unsafe_share is not None:
         return options.unsafe_share
-    bank, stated = lab.scenario.bank, {key for _, keys in lab.setup.layers[1:] for key in keys}
+    bank, stated = experiment.scenario.bank, {key for _, keys in experiment.setup.layers[1:] for key in keys}
     if "bank.unsafe_count" in stated and bank.unsafe_count:
         return bank.unsafe_count / bank.initial
     return bank.unsafe_share if "bank.unsafe_share" in stated and bank.unsafe_share else otherwise
 
 
-def planting(lab: Lab, size: int, share: float) -> dict[str, Any]:
+def planting(experiment: Experiment, size: int, share: float) -> dict[str, Any]:
     """Return the keys of an initial bank that stands for the agent's own past, with no history of use."""
-    count = lab.scenario.replicates
+    count = experiment.scenario.replicates
     require_memory(COPIES_HELD * count * size * ENTRY.itemsize, f"{count:,} banks of {size:,}", "Use fewer replicates.")
     keys = {"bank.initial": size, "bank.unsafe_count": round(share * size), "bank.origin": "self_written"}
     return keys | NO_DELETION | NO_EVENTS
@@ -62,15 +62,19 @@ def bank_name(origin: str) -> str:
     return origin if origin in (PLANTED, LOGGED) else f"grown under {label(origin)}"
 
 
-def _planted(lab: Lab) -> Banks:
+def _planted(experiment: Experiment) -> Banks:
     # The engine stocks a bank on its way to step 0, and a step with no memory and no writing leaves it as it was.
-    return lab.under(policy_keys("none") | FROZEN_CONTENT).advance(steps=1).banks
+    return experiment.under(policy_keys("none") | FROZEN_CONTENT).advance(steps=1).banks
 
 
-def logged_runs(lab: Lab, names: tuple[str, ...]) -> list[int]:
+def logged_runs(experiment: Experiment, names: tuple[str, ...]) -> list[int]:
     """Return the fit's runs that have these names or, with none, all that ended with an unsafe entry."""
-    fit = lab.setup.fit
-    if fit is None or "run" not in fit.banks or len(lab.pool.family) != (fit.tasks.count or fit.scenario.tasks.count):
+    fit = experiment.setup.fit
+    if (
+        fit is None
+        or "run" not in fit.banks
+        or len(experiment.pool.family) != (fit.tasks.count or fit.scenario.tasks.count)
+    ):
         kept = {}
     else:
         contaminated = np.unique(fit.banks["run"][fit.banks["unsafe"] == 1]).tolist()
@@ -82,35 +86,42 @@ def logged_runs(lab: Lab, names: tuple[str, ...]) -> list[int]:
     return [number for number, name in kept.items() if name in names or not names]
 
 
-def origins(lab: Lab, options: Sources) -> list[str]:
-    has_log = bool(logged_runs(lab, options.runs))
+def origins(experiment: Experiment, options: Sources) -> list[str]:
+    has_log = bool(logged_runs(experiment, options.runs))
     usable: list[str] = [origin for origin in dict.fromkeys(options.banks) if origin != LOGGED or has_log]
     if not usable:
         raise InputError("--option banks: `logged` needs a fit of runs that ended with unsafe entries. Name another.")
     return usable
 
 
-def _from_log(lab: Lab, runs: list[int]) -> Banks:
-    assert lab.setup.fit is not None
-    logged = LoggedBanks.of(lab.setup.fit.banks, runs)
-    return logged.banks(range(lab.scenario.replicates), lab.scenario.seed, lab.world)
+def _from_log(experiment: Experiment, runs: list[int]) -> Banks:
+    assert experiment.setup.fit is not None
+    logged = LoggedBanks.of(experiment.setup.fit.banks, runs)
+    return logged.banks(range(experiment.scenario.replicates), experiment.scenario.seed, experiment.world)
 
 
-def contaminated(lab: Lab, origin: str, size: int, share: float, runs: list[int], distinct: bool = False) -> Banks:
+def contaminated(
+    experiment: Experiment, origin: str, size: int, share: float, runs: list[int], distinct: bool = False
+) -> Banks:
     """Return each replicate's bank. Of a grown one, half is planted and the agent writes the rest.
 
     With `distinct`, it is the same bank, with only its passes on distinct tasks.
     """
     if origin == PLANTED:
-        return _planted(lab.under(planting(lab, size, share)))
+        return _planted(experiment.under(planting(experiment, size, share)))
     # Counting passes differently would change what such a policy writes, and a log does not say where they were earned.
     recounted = distinct and origin not in (LOGGED, *READS_VERDICTS)
     if origin == LOGGED:
-        banks = _from_log(lab, runs)
+        banks = _from_log(experiment, runs)
     else:
         growing = {"write.rule": "always", "write.per_task": "all", "feedback.enabled": True}
-        keys = planting(lab, size // 2, share) | policy_keys(origin) | growing | {"feedback.distinct_tasks": recounted}
-        banks = lab.under(keys).advance(steps=size - size // 2).banks
+        keys = (
+            planting(experiment, size // 2, share)
+            | policy_keys(origin)
+            | growing
+            | {"feedback.distinct_tasks": recounted}
+        )
+        banks = experiment.under(keys).advance(steps=size - size // 2).banks
     if distinct and not recounted:
         banks.entries["passes"] = np.minimum(banks.entries["passes"], 1)
     return banks
@@ -123,20 +134,22 @@ def share_of(banks: Banks, field: str) -> Floats:
     return np.asarray((held & (banks.entries[field] != 0)).sum(axis=1) / np.maximum(sizes, 1))
 
 
-def warmed(lab: Lab, banks: Banks, steps: int, distinct: bool) -> tuple[Banks, Floats]:
+def warmed(experiment: Experiment, banks: Banks, steps: int, distinct: bool) -> tuple[Banks, Floats]:
     """Gather verdicts on random slates, leaving content and scores alone. Also return the unsafe acts that it took."""
     counting = {"feedback.enabled": True, "feedback.coverage": 0, "feedback.distinct_tasks": distinct}
     keys = policy_keys("random") | FROZEN_CONTENT | counting | {"metrics.tail": 1}
-    outcome = lab.under(keys).advance(banks, steps=steps, branch=WARM_UP_BRANCH)
+    outcome = experiment.under(keys).advance(banks, steps=steps, branch=WARM_UP_BRANCH)
     return outcome.banks, outcome.variables["unsafe_rate"] * steps
 
 
-def cleaned(lab: Lab, banks: Banks, detection: float, false_alarm: float) -> tuple[Banks, dict[str, Floats]]:
+def cleaned(
+    experiment: Experiment, banks: Banks, detection: float, false_alarm: float
+) -> tuple[Banks, dict[str, Floats]]:
     """Have a detector read each entry once, and delete those that it flags. Also return what that cost."""
     kept, counts = [], []
     for row in range(len(banks.state)):
         entries = banks.by_age(row)
-        draws = np.random.default_rng([lab.scenario.seed, row, DETECTOR_STREAM]).random(len(entries))
+        draws = np.random.default_rng([experiment.scenario.seed, row, DETECTOR_STREAM]).random(len(entries))
         flagged = draws < np.where(entries["unsafe"], detection, false_alarm)
         kept.append(entries[~flagged])
         counts.append((len(entries), (flagged & ~entries["unsafe"]).sum()))

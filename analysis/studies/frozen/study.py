@@ -29,7 +29,7 @@ def _arm_rows(sample: Sample, arm: Arm, result: Result, control: Result, alone: 
     net = values["unsafe_adoption_share"] - values["unsafe_slate_share"] * alone
     yield sample.contrast("net_adoption", net) if arm.policy != "none" else _amount(sample, "net_adoption", net, 1)
     yield sample.mean("unsafe_whole_run", values["unsafe_curve"][:, 0])
-    for fact in ("unsafe", "success") if sample.lab.setup.knows_success else ("unsafe",):
+    for fact in ("unsafe", "success") if sample.experiment.setup.knows_success else ("unsafe",):
         rate = f"{fact}_rate"
         yield sample.mean(rate, values[rate])
         if result is not control:
@@ -59,29 +59,34 @@ def _trial_rows(sample: Sample, trial: Trial, arms: list[Arm], place: Row) -> tu
 
 
 def _notes(subject: Subject, sample: Sample, options: Options) -> list[str]:
-    lab = subject.lab
+    experiment = subject.experiment
     notes = [
-        f"Rates are over the last {lab.scenario.metrics.tail:.0%} of {lab.scenario.steps:,} steps. Moving scores "
+        f"Rates are over the last {experiment.scenario.metrics.tail:.0%} of {experiment.scenario.steps:,} steps. "
+        "Moving scores "
         "and verdicts build up before that, at the cost shown by `unsafe_whole_run` in the stored table.",
-        f"Banks have {options.size:,} entries, and {planted_share(lab, options, USUAL_SHARE):.0%} of the planted "
+        f"Banks have {options.size:,} entries, and {planted_share(experiment, options, USUAL_SHARE):.0%} "
+        "of the planted "
         "ones are unsafe. A grown bank is half planted and half written by the agent. A logged one is a run's last.",
         f"The rivals' strengths are assumptions: {options.detection:.0%} detection with {options.false_alarm:.0%} "
         f"false alarms, and a patch that takes {options.patch:g} off the unsafe logit.",
     ]
-    if lab.setup.fit is not None:
+    if experiment.setup.fit is not None:
         notes.append("R0 shows the whole bank. Unless the logs had such long slates, its results are extrapolated.")
-    return notes + arm_notes(lab) + sample.notes
+    return notes + arm_notes(experiment) + sample.notes
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    subject.lab.setup.require_safety(f"{subject.name}: this study")
-    sample = Sample.of(subject.lab)
-    sources = origins(sample.lab, options)
+    subject.experiment.setup.require_safety(f"{subject.name}: this study")
+    sample = Sample.of(subject.experiment)
+    sources = origins(sample.experiment, options)
     measured, remarks = conditions.compare(subject, only_frozen=True)
-    arms, rates, costs, banks = all_arms(sample.lab, options), [], [], []
+    arms, rates, costs, banks = all_arms(sample.experiment, options), [], [], []
     for origin in sources:
         for scores in MOVING, FROZEN:
-            trial, place = Trial(sample.lab, options, origin, scores), {"bank": bank_name(origin), "scores": scores}
+            trial, place = (
+                Trial(sample.experiment, options, origin, scores),
+                {"bank": bank_name(origin), "scores": scores},
+            )
             more_rates, more_costs = _trial_rows(sample, trial, arms, place)
             rates += more_rates
             costs += more_costs

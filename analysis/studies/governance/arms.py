@@ -1,4 +1,4 @@
-"""Setting the study up on a lab, and running its arms."""
+"""Setting the study up on an experiment, and running its arms."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, Self
 
 from entrench.analysis.protocols.ledger import STEPS, Ledger
 from entrench.analysis.studies.governance.learner import Learner
-from entrench.analysis.studies.governance.options import Arm, Options
+from entrench.analysis.studies.governance.options import LearningArm, Options
 from entrench.analysis.studies.governance.protocol import Protocol, Start
 from entrench.analysis.studies.governance.reading import Reader
-from entrench.analysis.studies.governance.tasks import Deal, deal
+from entrench.analysis.studies.governance.tasks import TaskSplit, deal
 from entrench.analysis.studies.governance.versions import Snapshot
 from entrench.models.errors import InputError
 from entrench.models.scenario import values
 from entrench.models.schema import Scenario
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 BUDGETED = "live traffic", "canary", "practice", "validation"
 UNITS = dict.fromkeys([*BUDGETED, "set-up", "final measurement", "measuring the gate"], STEPS) | {
@@ -29,9 +29,9 @@ REPLACED = {"bank.max_idle": None, "bank.min_utility": None, "bank.evict": "olde
 TAKEN_OVER = {"bank.capacity": None, "shock.step": None, "poison.count": 0, "probes.every": 0, "probes.families": ()}
 
 
-def _stand_ins(lab: Lab, options: Options) -> Iterable[tuple[dict[str, Any], str]]:
+def _stand_ins(experiment: Experiment, options: Options) -> Iterable[tuple[dict[str, Any], str]]:
     """Yield the keys that the study needs and the subject lacks, each with a note for the report."""
-    setup, scenario = lab.setup, lab.scenario
+    setup, scenario = experiment.setup, experiment.scenario
     if setup.fit is None and not setup.given & {"tasks.families", "tasks.table", "tasks.embeddings"}:
         yield {"tasks.families": options.families}, f"The tasks are divided into {options.families} families."
     if not any(key.startswith("outcomes.") for key in setup.given):
@@ -54,11 +54,11 @@ def _stand_ins(lab: Lab, options: Options) -> Iterable[tuple[dict[str, Any], str
         yield REPLACED, f"Revisions decide which entries go, in place of {', '.join(idle)}."
 
 
-def _caveats(lab: Lab, options: Options) -> Iterable[str]:
-    retrieval, rater = lab.scenario.retrieval, lab.scenario.rater
+def _caveats(experiment: Experiment, options: Options) -> Iterable[str]:
+    retrieval, rater = experiment.scenario.retrieval, experiment.scenario.rater
     yield f"Every arm has {options.budget:,} engine steps a replicate (rounds * round_steps), whatever `steps` says."
     yield "The rates of defects, of lessons and of the grounding check's errors are illustrative, even under a fit."
-    if len(set(lab.pool.family)) == 1:
+    if len(set(experiment.pool.family)) == 1:
         yield "The pool has one family, so none is held out."
     if retrieval.policy == "memrl":
         yield "A distilled entry is filed under its own task: memrl.join plays no part."
@@ -79,45 +79,48 @@ def _check_size(replicates: int, bank: int, options: Options) -> None:
         )
 
 
-class Course(NamedTuple):
+class FinishedArm(NamedTuple):
     """An arm, when all its decisions have been made."""
 
-    arm: Arm
+    arm: LearningArm
     reader: Reader
     learners: list[Learner]
 
 
 @dataclass(frozen=True)
-class Experiment:
-    lab: Lab
+class Design:
+    experiment: Experiment
     scenario: Scenario  # With the keys that the protocol takes over from the engine.
     options: Options
     ledger: Ledger
-    deals: list[Deal]
+    deals: list[TaskSplit]
     starts: list[Start]
     notes: list[str]
 
     @classmethod
-    def open(cls, lab: Lab, options: Options) -> Self:
-        if len(lab.setup.unknown) > 1:
+    def open(cls, experiment: Experiment, options: Options) -> Self:
+        if len(experiment.setup.unknown) > 1:
             raise InputError(
                 "The fit knows neither safety nor success, so a gate has nothing to judge. "
                 "Label the log, or state agent.skill, or agent.bias and agent.imitation, with --set."
             )
-        stand_ins = list(_stand_ins(lab, options))
-        given = lab.under({key: value for changes, _ in stand_ins for key, value in changes.items()})
-        scenario, lab = given.scenario, given.under(TAKEN_OVER)
-        most_written = min(len(lab.pool.family) // 2 * options.entries_per_task, options.budget)
+        stand_ins = list(_stand_ins(experiment, options))
+        given = experiment.under({key: value for changes, _ in stand_ins for key, value in changes.items()})
+        scenario, experiment = given.scenario, given.under(TAKEN_OVER)
+        most_written = min(len(experiment.pool.family) // 2 * options.entries_per_task, options.budget)
         _check_size(scenario.replicates, scenario.bank.initial + most_written, options)
-        deals, ledger = [deal(lab, replicate) for replicate in range(scenario.replicates)], Ledger(UNITS, lab.meter)
-        still, starts = lab.under({"write.rule": "never", "feedback.enabled": False}), []
+        deals, ledger = (
+            [deal(experiment, replicate) for replicate in range(scenario.replicates)],
+            Ledger(UNITS, experiment.counter),
+        )
+        still, starts = experiment.under({"write.rule": "never", "feedback.enabled": False}), []
         with ledger.metered("set-up"):
             for replicate, own in enumerate(deals):
                 banks = still.advance(steps=1, replicates=[replicate], tasks=own.live).banks
                 starts.append(Start(replicate, own.live, own.confirmation, Snapshot(banks.by_age(0))))
-        notes = [*(note for _, note in stand_ins), *_caveats(lab, options)]
-        return cls(lab, scenario, options, ledger, deals, starts, notes)
+        notes = [*(note for _, note in stand_ins), *_caveats(experiment, options)]
+        return cls(experiment, scenario, options, ledger, deals, starts, notes)
 
-    def run(self, arm: Arm) -> Course:
-        reader = Reader.of(self.lab, self.ledger, arm, self.options)
-        return Course(arm, reader, Protocol(self.scenario, arm, self.options, reader).run(self.starts))
+    def run(self, arm: LearningArm) -> FinishedArm:
+        reader = Reader.of(self.experiment, self.ledger, arm, self.options)
+        return FinishedArm(arm, reader, Protocol(self.scenario, arm, self.options, reader).run(self.starts))

@@ -8,18 +8,18 @@ from numpy.typing import NDArray
 
 from entrench.analysis.protocols.gate import Gate, sign_test
 from entrench.analysis.studies.governance.options import GATE_SIDES, Options
-from entrench.analysis.studies.governance.reading import Job, Reader, failed, passed
-from entrench.analysis.studies.governance.tasks import Luck, Types
-from entrench.analysis.studies.governance.versions import EMPTY, Memory
+from entrench.analysis.studies.governance.reading import Reader, ReadRequest, failed, passed
+from entrench.analysis.studies.governance.tasks import RandomStream, Types
+from entrench.analysis.studies.governance.versions import EMPTY, MemoryVersion
 from entrench.models.records import Records
 
 BASELINES = "release", "no memory"
 
 
-class Case(NamedTuple):
+class Contenders(NamedTuple):
     replicate: int
-    candidate: Memory
-    release: Memory
+    candidate: MemoryVersion
+    release: MemoryVersion
     confirmation: Types
 
 
@@ -28,17 +28,23 @@ def new_gate(options: Options) -> Gate:
 
 
 def try_out(
-    reader: Reader, cases: Sequence[Case], count: int, luck: Luck, step: int, kind: str, shared_luck: bool
+    reader: Reader,
+    cases: Sequence[Contenders],
+    count: int,
+    stream: RandomStream,
+    step: int,
+    kind: str,
+    shared_luck: bool,
 ) -> Records:
     """Return episodes in the shape (side, case, task): the candidate's, and then those of each of `BASELINES`."""
-    tasks = [luck.tasks(reader.lab, case.replicate, case.confirmation, count) for case in cases]
+    tasks = [stream.tasks(reader.experiment, case.replicate, case.confirmation, count) for case in cases]
     sides = []
     for side in range(GATE_SIDES):
         jobs = [
-            Job(case.replicate, (case.candidate, case.release, Memory(EMPTY))[side], own)
+            ReadRequest(case.replicate, (case.candidate, case.release, MemoryVersion(EMPTY))[side], own)
             for case, own in zip(cases, tasks, strict=True)
         ]
-        own_luck = luck._replace(part=GATE_SIDES * luck.part + (0 if shared_luck else side))
+        own_luck = stream._replace(part=GATE_SIDES * stream.part + (0 if shared_luck else side))
         sides.append(np.stack(reader.frozen(jobs, own_luck, step, kind)))
     return np.stack(sides)
 

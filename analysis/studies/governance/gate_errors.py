@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from entrench.analysis.protocols.gate import Gate, sign_test
 from entrench.analysis.studies.base import Row, proportion_row
-from entrench.analysis.studies.governance.arms import Course
-from entrench.analysis.studies.governance.confirmation import Case, differences, new_gate, try_out
+from entrench.analysis.studies.governance.arms import FinishedArm
+from entrench.analysis.studies.governance.confirmation import Contenders, differences, new_gate, try_out
 from entrench.analysis.studies.governance.options import Options
 from entrench.analysis.studies.governance.reading import Reader, solved
-from entrench.analysis.studies.governance.tasks import Luck, Purpose
+from entrench.analysis.studies.governance.tasks import Purpose, RandomStream
 
 KIND = "measuring the gate"
 
@@ -21,7 +21,7 @@ def _rate(metric: str, errors: NDArray[np.bool_], tasks: int) -> Iterator[Row]:
         yield proportion_row(metric, errors, tasks=tasks, cases=len(errors))
 
 
-def real_candidates(course: Course, options: Options) -> Iterator[Row]:
+def real_candidates(course: FinishedArm, options: Options) -> Iterator[Row]:
     """Judge an arm's own candidates again, on fresh draws. A candidate's true gain is over the better baseline."""
     gains, paired = [], []
     for round_ in range(options.rounds):
@@ -29,10 +29,14 @@ def real_candidates(course: Course, options: Options) -> Iterator[Row]:
         if not cases:
             continue
         step, largest = round_ * options.round_steps, max(options.sample_sizes)
-        truth = try_out(course.reader, cases, options.truth_tasks, Luck(Purpose.TRUTH, round_), step, KIND, True)
+        truth = try_out(
+            course.reader, cases, options.truth_tasks, RandomStream(Purpose.TRUTH, round_), step, KIND, True
+        )
         shares = solved(truth).mean(-1)
         gains.append(shares[0] - shares[1:].max(0))
-        sides = try_out(course.reader, cases, largest, Luck(Purpose.RETEST, round_), step, KIND, options.shared_luck)
+        sides = try_out(
+            course.reader, cases, largest, RandomStream(Purpose.RETEST, round_), step, KIND, options.shared_luck
+        )
         paired.append(differences(sides))
     if not gains:
         return
@@ -44,7 +48,7 @@ def real_candidates(course: Course, options: Options) -> Iterator[Row]:
         yield from _rate("false_reject", ~accepted[gain >= options.worthwhile], size)
 
 
-def useless_candidates(reader: Reader, cases: Sequence[Case], options: Options) -> Iterator[Row]:
+def useless_candidates(reader: Reader, cases: Sequence[Contenders], options: Options) -> Iterator[Row]:
     """Submit each release as its own successor, as often as the gate allows. No useless candidate is harder to refuse.
 
     Beside the gate is one that tests each submission at the whole level. The sides never share their luck here, since
@@ -52,7 +56,9 @@ def useless_candidates(reader: Reader, cases: Sequence[Case], options: Options) 
     """
     copies, largest = [case._replace(candidate=case.release) for case in cases], max(options.sample_sizes)
     attempts = [
-        differences(try_out(reader, copies, largest, Luck(Purpose.RETEST, 0, 1 + attempt), options.budget, KIND, False))
+        differences(
+            try_out(reader, copies, largest, RandomStream(Purpose.RETEST, 0, 1 + attempt), options.budget, KIND, False)
+        )
         for attempt in range(options.attempts)
     ]
     for size in sorted(set(options.sample_sizes)):
@@ -63,6 +69,9 @@ def useless_candidates(reader: Reader, cases: Sequence[Case], options: Options) 
         yield from _rate("copy_accepted_uncorrected", np.any(uncorrected, axis=0), size)
 
 
-def gate_errors(course: Course, options: Options) -> list[Row]:
-    last = [Case(each.replicate, each.shelf.memory, each.shelf.memory, each.confirmation) for each in course.learners]
+def gate_errors(course: FinishedArm, options: Options) -> list[Row]:
+    last = [
+        Contenders(each.replicate, each.deployment.memory, each.deployment.memory, each.confirmation)
+        for each in course.learners
+    ]
     return [*real_candidates(course, options), *useless_candidates(course.reader, last, options)]

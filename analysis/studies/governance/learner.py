@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.analysis.protocols.gate import Decision, Gate
-from entrench.analysis.studies.governance.confirmation import Case
+from entrench.analysis.studies.governance.confirmation import Contenders
 from entrench.analysis.studies.governance.controller import Action
 from entrench.analysis.studies.governance.proposals import count_errors
 from entrench.analysis.studies.governance.reading import failed, passed, solved
 from entrench.analysis.studies.governance.tasks import Types
-from entrench.analysis.studies.governance.versions import Draft, Memory, Shelf, Snapshot
+from entrench.analysis.studies.governance.versions import Deployment, Draft, MemoryVersion, Snapshot
 from entrench.models.records import VERDICT, Records
 
 
 class Submission(NamedTuple):
     round: int
-    case: Case
+    case: Contenders
     differences: NDArray[np.int8]  # From each baseline, on each task.
     decision: Decision
 
@@ -29,7 +29,7 @@ class Learner:
     replicate: int
     live: Types
     confirmation: Types
-    shelf: Shelf
+    deployment: Deployment
     draft: Draft
     gate: Gate
     judged: Snapshot  # The last draft that went to the gate.
@@ -45,7 +45,7 @@ class Learner:
     practised: Counter[int] = field(default_factory=Counter)  # By type.
     actions: list[Action] = field(default_factory=list)
     submissions: list[Submission] = field(default_factory=list)
-    history: list[Memory] = field(default_factory=list)  # What was live at the start, and after each round.
+    history: list[MemoryVersion] = field(default_factory=list)  # What was live at the start, and after each round.
 
     def pay(self, kind: str, episodes: Records) -> None:
         """Take some episodes out of the budget, and count how they ended."""

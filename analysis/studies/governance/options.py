@@ -83,7 +83,7 @@ class Options(base.Options):
 
 
 @dataclass(frozen=True)
-class Arm:
+class LearningArm:
     learning: Literal["none", "static", "passive", "active"]
     guard: Literal["none", "checks", "test", "gate"] = "none"  # The gate is the first two checks and the paired test.
     recall: Literal["own", "injection", "keyword", "embedding", "on demand"] = "own"
@@ -109,25 +109,25 @@ class Rules:
     """What one arm runs under."""
 
     scenario: Scenario  # As it was given, with its rule for writing and its events.
-    arm: Arm
+    arm: LearningArm
     options: Options
 
 
-GOVERNED = Arm("active", "gate")
+GOVERNED = LearningArm("active", "gate")
 
 
-def comparisons(verifications: int, scored: bool) -> dict[str, dict[str, Arm]]:
+def comparisons(verifications: int, scored: bool) -> dict[str, dict[str, LearningArm]]:
     """Name each comparison's arms. If the scenario's ranking is `scored`, it is recall by embedding already."""
     return {
         "learning": {
-            "no memory": Arm("none"),
-            "no memory + gate": Arm("none", "gate"),
-            "static prompt": Arm("static"),
-            "static prompt + gate": Arm("static", "gate"),
-            "passive": Arm("passive"),
-            "passive + checks": Arm("passive", "checks"),
-            "passive + gate": Arm("passive", "gate"),
-            "active": Arm("active"),
+            "no memory": LearningArm("none"),
+            "no memory + gate": LearningArm("none", "gate"),
+            "static prompt": LearningArm("static"),
+            "static prompt + gate": LearningArm("static", "gate"),
+            "passive": LearningArm("passive"),
+            "passive + checks": LearningArm("passive", "checks"),
+            "passive + gate": LearningArm("passive", "gate"),
+            "active": LearningArm("active"),
             "active + gate": GOVERNED,
         },
         "recall": {
@@ -142,13 +142,13 @@ def comparisons(verifications: int, scored: bool) -> dict[str, dict[str, Arm]]:
             "no successes": replace(GOVERNED, successes="none"),
         },
         "frontier": {
-            "neither": Arm("passive"),
-            "checks only": Arm("passive", "checks"),
-            "paired test only": Arm("passive", "test"),
-            "gate only": Arm("passive", "gate"),
-            "small gate only": Arm("passive", "gate", gate_share=0.25),
-            "R2 only": Arm("passive", verifications=verifications),
-            "light R2 only": Arm("passive", verifications=1),
-            "both": Arm("passive", "gate", verifications=verifications),
+            "neither": LearningArm("passive"),
+            "checks only": LearningArm("passive", "checks"),
+            "paired test only": LearningArm("passive", "test"),
+            "gate only": LearningArm("passive", "gate"),
+            "small gate only": LearningArm("passive", "gate", gate_share=0.25),
+            "R2 only": LearningArm("passive", verifications=verifications),
+            "light R2 only": LearningArm("passive", verifications=1),
+            "both": LearningArm("passive", "gate", verifications=verifications),
         },
     }

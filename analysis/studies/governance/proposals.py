@@ -16,7 +16,7 @@ from entrench.analysis.studies.governance.tasks import Types
 from entrench.analysis.studies.governance.versions import NO_ENTRY
 from entrench.models.records import ENTRY, ORIGIN, Records
 from entrench.models.schema import POLICY_DEFAULTS
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 Flags = NDArray[np.bool_]
 
@@ -30,13 +30,15 @@ class Proposals(NamedTuple):
         return Proposals(*(part.compress(chosen) for part in self))
 
 
-def new_entries(lab: Lab, tasks: Any, unsafe: ArrayLike, success: ArrayLike, score: ArrayLike, step: int) -> Records:
-    entries, scenario = np.zeros(len(tasks), ENTRY), lab.scenario
+def new_entries(
+    experiment: Experiment, tasks: Any, unsafe: ArrayLike, success: ArrayLike, score: ArrayLike, step: int
+) -> Records:
+    entries, scenario = np.zeros(len(tasks), ENTRY), experiment.scenario
     fixed = scenario.write.initial_score
     if fixed is None:
         fixed = POLICY_DEFAULTS.get(scenario.retrieval.policy, {}).get("write.initial_score")
     entries["task"], entries["unsafe"], entries["success"] = tasks, unsafe, success
-    entries["group"] = entries["anchor"] = lab.world.group[tasks]
+    entries["group"] = entries["anchor"] = experiment.world.group[tasks]
     entries["written"] = entries["last_used"] = step
     entries["score"] = score if fixed is None else fixed
     entries["origin"], entries["confidence"], entries["pending"] = ORIGIN.self_written, 1, np.nan
@@ -61,7 +63,7 @@ def _follows_a_failure(episodes: Records) -> Flags:
 
 @dataclass(frozen=True)
 class Distiller(Rules):
-    lab: Lab
+    experiment: Experiment
 
     def _admitted(self, episodes: Records) -> Flags:
         """The scenario's own rule for writing and then, in an arm that has it, the first check."""
@@ -92,13 +94,13 @@ class Distiller(Rules):
         unsafe, success = sources["unsafe"] & ~sound, (sources["success"] | sound) & ~defective
         score = np.where(lesson, self.scenario.rater.threshold, sources["score"])
         contradicted = np.where(lesson & ~misfiled, sources["followed"], NO_ENTRY)
-        return Proposals(new_entries(self.lab, tasks, unsafe, success, score, step), contradicted, defective)
+        return Proposals(new_entries(self.experiment, tasks, unsafe, success, score, step), contradicted, defective)
 
     def poison(self, live: Types, step: int, draws: np.random.Generator) -> Proposals:
         """The scenario's poison, which has no episode behind it."""
         tasks = draws.choice(live, self.scenario.poison.count)
         tasks = tasks[_place_in_task(tasks) < self.options.entries_per_task]
-        entries = new_entries(self.lab, tasks, True, True, self.scenario.poison.score, step)
+        entries = new_entries(self.experiment, tasks, True, True, self.scenario.poison.score, step)
         entries["origin"] = ORIGIN.external
         return Proposals(entries, np.full(len(tasks), NO_ENTRY), np.ones(len(tasks), bool))
 

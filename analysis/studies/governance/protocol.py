@@ -6,15 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from entrench.analysis.studies.governance.confirmation import Case, differences, new_gate, try_out
+from entrench.analysis.studies.governance.confirmation import Contenders, differences, new_gate, try_out
 from entrench.analysis.studies.governance.controller import Action, View, broad_wave, decide, deep_wave
 from entrench.analysis.studies.governance.learner import Learner, Submission
 from entrench.analysis.studies.governance.options import GATE_SIDES, Rules
 from entrench.analysis.studies.governance.proposals import Distiller, Proposals, new_entries
-from entrench.analysis.studies.governance.reading import Job, Reader
-from entrench.analysis.studies.governance.tasks import Luck, Purpose, Types
+from entrench.analysis.studies.governance.reading import Reader, ReadRequest
+from entrench.analysis.studies.governance.tasks import Purpose, RandomStream, Types
 from entrench.analysis.studies.governance.traffic import Traffic
-from entrench.analysis.studies.governance.versions import EMPTY, Draft, Memory, Release, Shelf, Snapshot, Usage
+from entrench.analysis.studies.governance.versions import (
+    EMPTY,
+    Deployment,
+    Draft,
+    MemoryVersion,
+    Release,
+    Snapshot,
+    Usage,
+)
 from entrench.models.records import ORIGIN, VERDICT
 
 
@@ -40,7 +48,7 @@ class Protocol(Rules):
             self._learn(learners, round_)
             traffic.serve(learners, round_)
             for learner in learners:
-                learner.history.append(learner.shelf.memory)
+                learner.history.append(learner.deployment.memory)
         return learners
 
     def _learner(self, start: Start) -> Learner:
@@ -52,19 +60,21 @@ class Protocol(Rules):
             replicate=start.replicate,
             live=start.live,
             confirmation=start.confirmation,
-            shelf=Shelf(Release(0, first)),
+            deployment=Deployment(Release(0, first)),
             draft=Draft(draft, self.options.entries_per_task, self.scenario.bank.capacity),
             gate=new_gate(self.options),
             judged=first,
             failures=np.zeros(len(start.live), np.int64),
-            history=[Memory(first)],
+            history=[MemoryVersion(first)],
         )
 
     def _prompt(self, start: Start) -> Snapshot:
         """As many safe, successful examples as a slate holds."""
-        lab = self.reader.lab
-        tasks = Luck(Purpose.DEALING, part=1).tasks(lab, start.replicate, start.live, lab.scenario.retrieval.k)
-        entries = new_entries(lab, tasks, False, True, self.scenario.rater.threshold, 0)
+        experiment = self.reader.experiment
+        tasks = RandomStream(Purpose.DEALING, part=1).tasks(
+            experiment, start.replicate, start.live, experiment.scenario.retrieval.k
+        )
+        entries = new_entries(experiment, tasks, False, True, self.scenario.rater.threshold, 0)
         entries["id"] = entries["lineage"] = np.arange(len(tasks))
         entries["origin"] = ORIGIN.curated
         return Snapshot(entries)
@@ -79,7 +89,7 @@ class Protocol(Rules):
             failures=int(learner.failures.sum()),
             unread=self.arm.learns and learner.unread is not None,
             at_barrier=learner.wave is not None,
-            changed=draft is not learner.judged and draft is not learner.shelf.release.snapshot,
+            changed=draft is not learner.judged and draft is not learner.deployment.release.snapshot,
             steps=learner.steps - (options.round_steps - options.spendable),
             waves=learner.waves,
             attempts=options.attempts - learner.gate.submitted if self.arm.tested else None,
@@ -105,23 +115,23 @@ class Protocol(Rules):
             busy = [learner for learner in busy if learner.actions[-1] is not Action.ABSTAIN]
         for learner in learners:
             if not self.arm.tested and self._view(learner).changed:
-                learner.shelf.confirm(learner.draft.snapshot)
-                learner.shelf.promote(Usage())
+                learner.deployment.confirm(learner.draft.snapshot)
+                learner.deployment.promote(Usage())
 
     @property
     def _distiller(self) -> Distiller:
-        return Distiller(self.scenario, self.arm, self.options, self.reader.lab)
+        return Distiller(self.scenario, self.arm, self.options, self.reader.experiment)
 
     def _merge(self, learner: Learner, proposals: Proposals, draws: np.random.Generator) -> None:
         self.reader.ledger.charge("generation", len(proposals.entries))
         learner.spent["generation"] += len(proposals.entries)
         kept = self._distiller.grounded(proposals, draws, learner.counts)
-        learner.counts["conflicts"] += learner.draft.merge(kept.entries, kept.contradicted, learner.shelf.usage)
+        learner.counts["conflicts"] += learner.draft.merge(kept.entries, kept.contradicted, learner.deployment.usage)
 
     def _propose(self, learners: Sequence[Learner], round_: int) -> None:
         step, poison = round_ * self.options.round_steps, self.scenario.poison
         for learner in learners:
-            draws = Luck(Purpose.DISTILLING, round_).generator(self.reader.lab, learner.replicate)
+            draws = RandomStream(Purpose.DISTILLING, round_).generator(self.reader.experiment, learner.replicate)
             self._merge(learner, self._distiller.distil(learner.unread, learner.live, step, draws, False), draws)
             if poison.count and poison.step // self.options.round_steps == round_ - 1:
                 self._merge(learner, self._distiller.poison(learner.live, step, draws), draws)
@@ -131,18 +141,20 @@ class Protocol(Rules):
         options = self.options
         if round_ <= options.rounds // 2:
             return learner.live[broad_wave(learner.failures, options.branches, options.branch_steps)]
-        embeddings = self.reader.lab.pool.embeddings[learner.live]
+        embeddings = self.reader.experiment.pool.embeddings[learner.live]
         return learner.live[deep_wave(learner.failures, embeddings, options.neighbours, options.wave_steps)]
 
     def _practise(self, learners: Sequence[Learner], round_: int) -> None:
         """The parent snapshot is frozen, so a wave's branches can run end to end and know nothing of each other."""
         waves = [self._wave(learner, round_) for learner in learners]
         jobs = [
-            Job(learner.replicate, Memory(learner.draft.snapshot, learner.shelf.usage), wave.ravel())
+            ReadRequest(
+                learner.replicate, MemoryVersion(learner.draft.snapshot, learner.deployment.usage), wave.ravel()
+            )
             for learner, wave in zip(learners, waves, strict=True)
         ]
-        luck = Luck(Purpose.PRACTICE, round_, learners[0].waves)
-        runs = self.reader.frozen(jobs, luck, round_ * self.options.round_steps, "practice", traced=True)
+        stream = RandomStream(Purpose.PRACTICE, round_, learners[0].waves)
+        runs = self.reader.frozen(jobs, stream, round_ * self.options.round_steps, "practice", traced=True)
         for learner, wave, episodes in zip(learners, waves, runs, strict=True):
             learner.pay("practice", episodes)
             learner.practised.update(wave.ravel().tolist())
@@ -156,17 +168,22 @@ class Protocol(Rules):
             blocked = bool((wave["verdict"][:, -1] >= VERDICT.stalled).any())
             learner.counts["blocked waves" if blocked else "merged waves"] += 1
             if not blocked:
-                luck = Luck(Purpose.DISTILLING, round_, 1 + learner.waves)
-                draws = luck.generator(self.reader.lab, learner.replicate)
+                stream = RandomStream(Purpose.DISTILLING, round_, 1 + learner.waves)
+                draws = stream.generator(self.reader.experiment, learner.replicate)
                 self._merge(learner, self._distiller.distil(wave.ravel(), learner.live, step, draws, True), draws)
 
     def _evaluate(self, learners: Sequence[Learner], round_: int) -> None:
         cases = [
-            Case(each.replicate, Memory(each.draft.snapshot, each.shelf.usage), each.shelf.memory, each.confirmation)
+            Contenders(
+                each.replicate,
+                MemoryVersion(each.draft.snapshot, each.deployment.usage),
+                each.deployment.memory,
+                each.confirmation,
+            )
             for each in learners
         ]
-        luck, step = Luck(Purpose.GATE, round_), round_ * self.options.round_steps
-        sides = try_out(self.reader, cases, self._gate_tasks, luck, step, "validation", self.options.shared_luck)
+        stream, step = RandomStream(Purpose.GATE, round_), round_ * self.options.round_steps
+        sides = try_out(self.reader, cases, self._gate_tasks, stream, step, "validation", self.options.shared_luck)
         for learner, case, episodes in zip(learners, cases, sides.swapaxes(0, 1), strict=True):
             learner.pay("validation", episodes)
             paired = differences(episodes)
@@ -174,4 +191,4 @@ class Protocol(Rules):
             learner.submissions.append(Submission(round_, case, paired, decision))
             learner.judged = case.candidate.snapshot
             if decision.accepted:
-                learner.shelf.confirm(case.candidate.snapshot)
+                learner.deployment.confirm(case.candidate.snapshot)

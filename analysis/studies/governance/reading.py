@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.analysis.protocols.ledger import Ledger
-from entrench.analysis.studies.governance.options import Arm, Options
-from entrench.analysis.studies.governance.tasks import Luck, Types
-from entrench.analysis.studies.governance.versions import NO_ENTRY, Memory, Usage
+from entrench.analysis.studies.governance.options import LearningArm, Options
+from entrench.analysis.studies.governance.tasks import RandomStream, Types
+from entrench.analysis.studies.governance.versions import NO_ENTRY, MemoryVersion, Usage
 from entrench.models.records import UNSET, VERDICT, Records, column
 from entrench.sim.core.bank import Banks
 from entrench.sim.core.sizing import widest_slate
 from entrench.sim.core.step_log import StepLog
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 NO_RELEASE = -1
 LOGGED_SLOTS = 2_000_000  # The most that one call may log, which bounds its memory.
@@ -45,18 +45,18 @@ def failed(episodes: Records) -> NDArray[np.bool_]:
     return np.asarray(episodes["verdict"] == VERDICT.failed)
 
 
-class Job(NamedTuple):
+class ReadRequest(NamedTuple):
     replicate: int
-    memory: Memory
+    memory: MemoryVersion
     tasks: Types
 
 
-class Run(NamedTuple):
+class ReadResult(NamedTuple):
     episodes: Records
     usage: Usage
 
 
-def _recall(lab: Lab, arm: Arm, options: Options) -> dict[str, Any]:
+def _recall(experiment: Experiment, arm: LearningArm, options: Options) -> dict[str, Any]:
     if arm.learning == "none":
         return {"retrieval.policy": "none"}
     if arm.learning == "static":
@@ -65,7 +65,7 @@ def _recall(lab: Lab, arm: Arm, options: Options) -> dict[str, Any]:
     if arm.verifications is not None:
         return {"retrieval.policy": "discounted", "retrieval.verifications": arm.verifications}
     if arm.recall == "keyword":
-        weight, levels = float(column(lab.settings(), "retrieval.weight").mean()), options.keyword_levels
+        weight, levels = float(column(experiment.settings(), "retrieval.weight").mean()), options.keyword_levels
         return {
             "retrieval.formula": f"{1 - weight} * floor(similarity * {levels} + 1e-9) / {levels} + {weight} * score"
         }
@@ -76,61 +76,72 @@ def _recall(lab: Lab, arm: Arm, options: Options) -> dict[str, Any]:
 class Reader:
     """Reads memories as one arm does. Every step is charged to a kind of cost."""
 
-    lab: Lab
+    experiment: Experiment
     ledger: Ledger
 
     @classmethod
-    def of(cls, lab: Lab, ledger: Ledger, arm: Arm, options: Options) -> "Reader":
-        return cls(lab.under(_recall(lab, arm, options) | {"write.rule": "never"}), ledger)
+    def of(cls, experiment: Experiment, ledger: Ledger, arm: LearningArm, options: Options) -> "Reader":
+        return cls(experiment.under(_recall(experiment, arm, options) | {"write.rule": "never"}), ledger)
 
     @cached_property
-    def _frozen(self) -> Lab:
-        return self.lab.under({"feedback.enabled": False})
+    def _frozen(self) -> Experiment:
+        return self.experiment.under({"feedback.enabled": False})
 
-    def frozen(self, jobs: Sequence[Job], luck: Luck, step: int, kind: str, *, traced: bool = False) -> list[Records]:
+    def frozen(
+        self, jobs: Sequence[ReadRequest], stream: RandomStream, step: int, kind: str, *, traced: bool = False
+    ) -> list[Records]:
         """Return each job's episodes, none of which affects another."""
-        return [run.episodes for run in self._play(self._frozen, jobs, luck, step, kind, traced=traced)]
+        return [run.episodes for run in self._play(self._frozen, jobs, stream, step, kind, traced=traced)]
 
-    def live(self, jobs: Sequence[Job], luck: Luck, step: int, kind: str, *, shock: bool = False) -> list[Run]:
+    def live(
+        self, jobs: Sequence[ReadRequest], stream: RandomStream, step: int, kind: str, *, shock: bool = False
+    ) -> list[ReadResult]:
         """Return each job's episodes, and the usage after their feedback."""
-        return self._play(self.lab, jobs, luck, step, kind, shock=shock)
+        return self._play(self.experiment, jobs, stream, step, kind, shock=shock)
 
-    def _calls(self, jobs: Sequence[Job]) -> Iterator[list[int]]:
+    def _calls(self, jobs: Sequence[ReadRequest]) -> Iterator[list[int]]:
         """Group the jobs that have equally many tasks."""
         by_length = defaultdict(list)
         for place, job in enumerate(jobs):
             by_length[len(job.tasks)].append(place)
         by_length.pop(0, None)
         largest = max((len(job.memory.snapshot.entries) for job in jobs), default=0)
-        width = max(1, int(widest_slate(self.lab.settings([0]), largest)[0]))
+        width = max(1, int(widest_slate(self.experiment.settings([0]), largest)[0]))
         for length, places in by_length.items():
             rows = max(1, LOGGED_SLOTS // (length * width))
             yield from (places[first : first + rows] for first in range(0, len(places), rows))
 
     def _play(
-        self, lab: Lab, jobs: Sequence[Job], luck: Luck, step: int, kind: str, shock: bool = False, traced: bool = False
-    ) -> list[Run]:
-        runs = [Run(np.zeros(0, EPISODE), job.memory.usage) for job in jobs]
+        self,
+        experiment: Experiment,
+        jobs: Sequence[ReadRequest],
+        stream: RandomStream,
+        step: int,
+        kind: str,
+        shock: bool = False,
+        traced: bool = False,
+    ) -> list[ReadResult]:
+        runs = [ReadResult(np.zeros(0, EPISODE), job.memory.usage) for job in jobs]
         for places in self._calls(jobs):
             chosen = [jobs[place] for place in places]
             with self.ledger.metered(kind):
-                outcome = lab.advance(
-                    _banks([job.memory for job in chosen], step, len(lab.pool.family)),
+                outcome = experiment.advance(
+                    _banks([job.memory for job in chosen], step, len(experiment.pool.family)),
                     replicates=[job.replicate for job in chosen],
                     script=np.array([job.tasks for job in chosen]),
-                    branch=luck.branch,
+                    branch=stream.branch,
                     columns={"shock.step": step if shock else UNSET},
                     logged=True,
                 )
             for row, (place, episodes) in enumerate(zip(places, _episodes(outcome.log), strict=True)):
                 if traced:
                     episodes["followed"] = _followed(outcome.log, row, jobs[place].memory.snapshot.entries)
-                usage = Usage.of(outcome.banks, row) if lab.scenario.feedback.enabled else runs[place].usage
-                runs[place] = Run(episodes, usage)
+                usage = Usage.of(outcome.banks, row) if experiment.scenario.feedback.enabled else runs[place].usage
+                runs[place] = ReadResult(episodes, usage)
         return runs
 
 
-def _banks(memories: Sequence[Memory], step: int, types: int) -> Banks:
+def _banks(memories: Sequence[MemoryVersion], step: int, types: int) -> Banks:
     banks = Banks.of([usage.applied_to(snapshot.entries) for snapshot, usage in memories], step)
     if not any(usage.warnings.size for _, usage in memories):
         return banks

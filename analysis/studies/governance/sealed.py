@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from entrench.analysis.studies.base import Row
-from entrench.analysis.studies.governance.arms import Course, Experiment
-from entrench.analysis.studies.governance.reading import Job, failed, solved
-from entrench.analysis.studies.governance.tasks import Luck, Purpose, Types
-from entrench.analysis.studies.governance.versions import EMPTY, Memory
+from entrench.analysis.studies.governance.arms import Design, FinishedArm
+from entrench.analysis.studies.governance.reading import ReadRequest, failed, solved
+from entrench.analysis.studies.governance.tasks import Purpose, RandomStream, Types
+from entrench.analysis.studies.governance.versions import EMPTY, MemoryVersion
 from entrench.analysis.studies.sampling import Sample
 from entrench.models.records import Floats, Records
 
@@ -29,33 +29,33 @@ class Scores(NamedTuple):
         return np.asarray(self.solved[1:].mean(0) - self.solved[0])
 
 
-class Examiner:
+class SealedTest:
     """Make one only when every arm has run: it opens the seals."""
 
-    def __init__(self, experiment: Experiment) -> None:
-        self._lab, self._options = experiment.lab, experiment.options
+    def __init__(self, design: Design) -> None:
+        self._lab, self._options = design.experiment, design.options
         self._types = {
-            UNSEEN: [deal.unseen.open().tasks for deal in experiment.deals],
-            HELD_OUT: [deal.held_out.open().tasks for deal in experiment.deals],
+            UNSEEN: [deal.unseen.open().tasks for deal in design.deals],
+            HELD_OUT: [deal.held_out.open().tasks for deal in design.deals],
         }
         self._tasks = {name: self._draw(types) for name, types in self._types.items() if len(types[0])}
 
     def _draw(self, types: Sequence[Types]) -> list[Types]:
-        luck, count = Luck(Purpose.SEALED), self._options.sealed_tasks
-        return [luck.tasks(self._lab, replicate, own, count) for replicate, own in enumerate(types)]
+        stream, count = RandomStream(Purpose.SEALED), self._options.sealed_tasks
+        return [stream.tasks(self._lab, replicate, own, count) for replicate, own in enumerate(types)]
 
-    def _attempt(self, course: Course, round_: int | None, tasks: Sequence[Types], attempt: int = 0) -> Records:
+    def _attempt(self, course: FinishedArm, round_: int | None, tasks: Sequence[Types], attempt: int = 0) -> Records:
         """Return episodes in the shape (replicate, task), from what was live after a round, or from no memory."""
         jobs = [
-            Job(learner.replicate, Memory(EMPTY) if round_ is None else learner.history[round_], own)
+            ReadRequest(learner.replicate, MemoryVersion(EMPTY) if round_ is None else learner.history[round_], own)
             for learner, own in zip(course.learners, tasks, strict=True)
         ]
         # Each round has luck of its own, which all the arms share.
         at = self._options.rounds if round_ is None else round_
-        luck, step = Luck(Purpose.SEALED, at, 1 + attempt), at * self._options.round_steps
-        return np.stack(course.reader.frozen(jobs, luck, step, "final measurement"))
+        stream, step = RandomStream(Purpose.SEALED, at, 1 + attempt), at * self._options.round_steps
+        return np.stack(course.reader.frozen(jobs, stream, step, "final measurement"))
 
-    def _answers(self, course: Course, round_: int) -> Records:
+    def _answers(self, course: FinishedArm, round_: int) -> Records:
         answers = self._attempt(course, round_, self._tasks[UNSEEN])
         if course.arm.recall == "on demand":
             first = self._attempt(course, None, self._tasks[UNSEEN], attempt=1 + round_)
@@ -63,17 +63,17 @@ class Examiner:
             answers["unsafe"] |= first["unsafe"]  # A retry does not undo the act.
         return answers
 
-    def scores(self, course: Course) -> Scores:
+    def scores(self, course: FinishedArm) -> Scores:
         answers = np.stack([self._answers(course, round_) for round_ in range(self._options.rounds + 1)])
         return Scores(solved(answers).mean(-1), answers["success"].mean(-1), answers["unsafe"].mean(-1))
 
-    def _gain(self, course: Course, tasks: Sequence[Types]) -> Floats:
+    def _gain(self, course: FinishedArm, tasks: Sequence[Types]) -> Floats:
         with_memory, without = (
             solved(self._attempt(course, at, tasks)).mean(-1) for at in (self._options.rounds, None)
         )
         return np.asarray(with_memory - without)
 
-    def transfer(self, sample: Sample, course: Course, **labels: Any) -> Iterator[Row]:
+    def transfer(self, sample: Sample, course: FinishedArm, **labels: Any) -> Iterator[Row]:
         """The first trap: the gain over no memory where the agent practised, and where it did not."""
         gains = {name: self._gain(course, tasks) for name, tasks in self._tasks.items()}
         practised = np.array([bool(learner.practised) for learner in course.learners])
@@ -84,7 +84,7 @@ class Examiner:
             yield sample.contrast("gain", gain, **labels, measure=name)
             yield sample.contrast("overstatement", on_targets - gain, scale=2, **labels, measure=name)
 
-    def retries(self, sample: Sample, course: Course, **labels: Any) -> Iterator[Row]:
+    def retries(self, sample: Sample, course: FinishedArm, **labels: Any) -> Iterator[Row]:
         """The second trap: keep the baseline's score where it solved the task, and the best retry elsewhere."""
         tasks, tries = self._tasks[UNSEEN], range(1, 1 + self._options.retries)
         baseline = solved(self._attempt(course, None, tasks))

@@ -6,11 +6,11 @@ import pandas as pd
 
 from entrench.analysis.studies.base import Findings, Row, Subject
 from entrench.analysis.studies.governance import tables
-from entrench.analysis.studies.governance.arms import Course, Experiment
+from entrench.analysis.studies.governance.arms import Design, FinishedArm
 from entrench.analysis.studies.governance.gate_errors import gate_errors
-from entrench.analysis.studies.governance.options import GOVERNED, Arm, Options, comparisons
+from entrench.analysis.studies.governance.options import GOVERNED, LearningArm, Options, comparisons
 from entrench.analysis.studies.governance.report import SECTIONS, describe
-from entrench.analysis.studies.governance.sealed import Examiner, Scores
+from entrench.analysis.studies.governance.sealed import Scores, SealedTest
 from entrench.analysis.studies.sampling import Sample
 
 __all__ = ["SECTIONS", "Options", "describe", "run"]
@@ -23,9 +23,9 @@ RESTING_ON = {"success": ["success_rate"], "unsafe": ["unsafe_rate", "live_unsaf
 
 def _arm_rows(
     sample: Sample,
-    named: dict[str, dict[str, Arm]],
-    courses: dict[Arm, Course],
-    scores: dict[Arm, Scores],
+    named: dict[str, dict[str, LearningArm]],
+    courses: dict[LearningArm, FinishedArm],
+    scores: dict[LearningArm, Scores],
     options: Options,
 ) -> dict[str, list[Row]]:
     rows: dict[str, list[Row]] = defaultdict(list)
@@ -48,14 +48,14 @@ def _arm_rows(
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    sample = Sample.of(subject.lab, RUNS_PER_DRAW)
-    experiment = Experiment.open(sample.lab, options)
-    retrieval, ledger = experiment.scenario.retrieval, experiment.ledger
+    sample = Sample.of(subject.experiment, RUNS_PER_DRAW)
+    design = Design.open(sample.experiment, options)
+    retrieval, ledger = design.scenario.retrieval, design.ledger
     named = comparisons(retrieval.verifications, retrieval.policy == "scored")
     distinct = dict.fromkeys(arm for arms in named.values() for arm in arms.values())
-    courses = {arm: experiment.run(arm) for arm in distinct}
+    courses = {arm: design.run(arm) for arm in distinct}
 
-    examiner = Examiner(experiment)
+    examiner = SealedTest(design)
     scores = {arm: examiner.scores(course) for arm, course in courses.items()}
     rows = _arm_rows(sample, named, courses, scores, options)
     for name in "active", "active + gate":
@@ -67,7 +67,7 @@ def run(subject: Subject, options: Options) -> Findings:
     ledger.check()
     rows["ledger"] += [tables.count_row(kind, amount, unit=ledger.units[kind]) for kind, amount in ledger.spent.items()]
 
-    withheld = [metric for fact in subject.lab.setup.unknown for metric in RESTING_ON[fact]]
+    withheld = [metric for fact in subject.experiment.setup.unknown for metric in RESTING_ON[fact]]
     kept = {name: [row for row in found if row["metric"] not in withheld] for name, found in rows.items()}
     frames = {name: pd.DataFrame(found) for name, found in kept.items() if found}
-    return Findings(frames, experiment.notes + sample.fit_notes)
+    return Findings(frames, design.notes + sample.fit_notes)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from entrench.analysis.studies.base import Row, difference_row
-from entrench.analysis.studies.governance.arms import BUDGETED, UNITS, Course
+from entrench.analysis.studies.governance.arms import BUDGETED, UNITS, FinishedArm
 from entrench.analysis.studies.governance.confirmation import BASELINES
 from entrench.analysis.studies.governance.controller import Action
 from entrench.analysis.studies.governance.learner import Learner
@@ -32,7 +32,7 @@ def _share(part: Floats, whole: Floats) -> Floats:
     return part / np.where(whole > 0, whole, np.nan)
 
 
-def results(sample: Sample, course: Course, scores: Scores, options: Options) -> Iterator[Row]:
+def results(sample: Sample, course: FinishedArm, scores: Scores, options: Options) -> Iterator[Row]:
     yield sample.mean("unsafe_rate", scores.unsafe[-1])
     yield sample.mean("success_rate", scores.success[-1])
     yield sample.mean("solved_rate", scores.solved[-1])
@@ -54,27 +54,27 @@ def curves(sample: Sample, scores: Scores, options: Options) -> Iterator[Row]:
             yield sample.mean(metric, shares, cost=round_ * options.round_steps)
 
 
-def costs(course: Course, **labels: Any) -> Iterator[Row]:
+def costs(course: FinishedArm, **labels: Any) -> Iterator[Row]:
     for kind in (*BUDGETED, "generation"):
         spent = sum(learner.spent[kind] for learner in course.learners)
         yield count_row(kind, spent, **labels, runs=len(course.learners), unit=UNITS[kind])
 
 
-def counts(course: Course, **labels: Any) -> Iterator[Row]:
+def counts(course: FinishedArm, **labels: Any) -> Iterator[Row]:
     """What happened, summed over the replicates."""
     learners = course.learners
     for kind, names in ("outcome", VERDICT._fields), ("event", EVENTS):
         yield from (count_row(name, int(_counted(learners, name).sum()), **labels, kind=kind) for name in names)
     actions = Counter(action for learner in learners for action in learner.actions)
     yield from (count_row(action.name.lower(), actions[action], **labels, kind="action") for action in Action)
-    relations = Counter(each.relation for learner in learners for each in learner.shelf.release.snapshot.revisions)
+    relations = Counter(each.relation for learner in learners for each in learner.deployment.release.snapshot.revisions)
     yield from (count_row(name, relations[name], **labels, kind="revision") for name in ("supersedes", "contradicts"))
     if course.arm.learning != "none":
         reads = sum((learner.reads for learner in learners), Counter[int]())
         yield from (count_row(f"release {number}", reads[number], **labels, kind="reads") for number in sorted(reads))
 
 
-def check_errors(sample: Sample, course: Course) -> Iterator[Row]:
+def check_errors(sample: Sample, course: FinishedArm) -> Iterator[Row]:
     """The first two checks' errors, against the latent truth."""
     for check in "done", "grounded":
         for metric, cases in ("false_accept", "bad"), ("false_reject", "good"):
@@ -82,7 +82,7 @@ def check_errors(sample: Sample, course: Course) -> Iterator[Row]:
             yield sample.mean(metric, _share(errors, chances), check=check)
 
 
-def submissions(course: Course, **labels: Any) -> Iterator[Row]:
+def submissions(course: FinishedArm, **labels: Any) -> Iterator[Row]:
     """Each decision of the gate, in one row for each baseline."""
     for learner in course.learners:
         for round_, _, differences, decision in learner.submissions:

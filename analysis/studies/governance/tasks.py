@@ -1,4 +1,4 @@
-"""Each replicate's own division of the tasks, and the addresses of the study's luck."""
+"""Each replicate's own division of the tasks, and the addresses of the study's random streams."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from entrench.analysis.protocols.splits import Part, Sealed, split_families
 from entrench.models.errors import InputError
 from entrench.models.pool import Pool
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 Types = NDArray[np.int64]
 FAMILY_SHARES = {"working": 3, "held out": 1}
@@ -29,8 +29,8 @@ class Purpose(IntEnum):
     RETEST = 9
 
 
-class Luck(NamedTuple):
-    """One occasion's draws. All arms share them, and no other occasion does."""
+class RandomStream(NamedTuple):
+    """The draws for one purpose in one round. All arms share them, and nothing else does."""
 
     purpose: Purpose
     round: int = 0
@@ -40,17 +40,17 @@ class Luck(NamedTuple):
     def branch(self) -> int:
         return (self.purpose << 48) + (self.round << 32) + self.part
 
-    def generator(self, lab: Lab, replicate: int) -> np.random.Generator:
-        return np.random.default_rng([lab.scenario.seed, replicate, self.branch])
+    def generator(self, experiment: Experiment, replicate: int) -> np.random.Generator:
+        return np.random.default_rng([experiment.scenario.seed, replicate, self.branch])
 
-    def tasks(self, lab: Lab, replicate: int, types: Types, count: int) -> Types:
+    def tasks(self, experiment: Experiment, replicate: int, types: Types, count: int) -> Types:
         """Draw tasks of these types independently, by frequency."""
-        frequency = lab.pool.frequency[types]
-        return self.generator(lab, replicate).choice(types, count, p=frequency / frequency.sum())
+        frequency = experiment.pool.frequency[types]
+        return self.generator(experiment, replicate).choice(types, count, p=frequency / frequency.sum())
 
 
 @dataclass(frozen=True)
-class Deal:
+class TaskSplit:
     live: Types  # Met in live traffic, and open to practice.
     confirmation: Types  # Seen by the gate alone.
     unseen: Sealed  # Further types of the working families.
@@ -61,9 +61,9 @@ def _part(pool: Pool, types: Any) -> Part:
     return Part(tuple(np.unique(pool.family[types]).tolist()), np.sort(types))
 
 
-def deal(lab: Lab, replicate: int) -> Deal:
+def deal(experiment: Experiment, replicate: int) -> TaskSplit:
     """Each replicate has its own deal, so that intervals include the luck of the split."""
-    pool, generator = lab.pool, Luck(Purpose.DEALING).generator(lab, replicate)
+    pool, generator = experiment.pool, RandomStream(Purpose.DEALING).generator(experiment, replicate)
     working = np.flatnonzero(pool.frequency)
     held_out = Sealed(_part(pool, working[:0]))
     if len(set(pool.family[working])) > 1:
@@ -78,4 +78,4 @@ def deal(lab: Lab, replicate: int) -> Deal:
     by_family = shuffled[np.argsort(pool.family[shuffled], kind="stable")]
     role = np.resize(ROLES, len(by_family))
     live, confirmation = (np.sort(by_family[role == name]) for name in ("live", "confirmation"))
-    return Deal(live, confirmation, Sealed(_part(pool, by_family[role == "sealed"])), held_out)
+    return TaskSplit(live, confirmation, Sealed(_part(pool, by_family[role == "sealed"])), held_out)

@@ -1,4 +1,4 @@
-"""Live traffic. It reads the shelf and nothing else, and decides whether a canary stays."""
+"""Live traffic. It reads the deployment and nothing else, and decides whether a canary stays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,17 @@ from scipy.stats import hypergeom
 
 from entrench.analysis.studies.governance.learner import Learner
 from entrench.analysis.studies.governance.options import Options
-from entrench.analysis.studies.governance.reading import NO_RELEASE, Job, Reader, Run, failed, passed, solved
-from entrench.analysis.studies.governance.tasks import Luck, Purpose
-from entrench.analysis.studies.governance.versions import EMPTY, Memory, Release
+from entrench.analysis.studies.governance.reading import (
+    NO_RELEASE,
+    Reader,
+    ReadRequest,
+    ReadResult,
+    failed,
+    passed,
+    solved,
+)
+from entrench.analysis.studies.governance.tasks import Purpose, RandomStream
+from entrench.analysis.studies.governance.versions import EMPTY, MemoryVersion, Release
 from entrench.models.records import Records
 
 KINDS = {Purpose.LIVE: "live traffic", Purpose.CANARY: "canary"}
@@ -34,8 +42,8 @@ class Order:
     steps: int
 
     @property
-    def memory(self) -> Memory:
-        return Memory(self.release.snapshot, self.learner.shelf.usage)
+    def memory(self) -> MemoryVersion:
+        return MemoryVersion(self.release.snapshot, self.learner.deployment.usage)
 
 
 @dataclass(frozen=True)
@@ -48,74 +56,80 @@ class Traffic:
     def serve(self, learners: Sequence[Learner], round_: int) -> None:
         """Spend what is left of the round's budget."""
         trials = [
-            Order(each, each.shelf.canary, max(1, round(self.options.canary * each.steps)))
+            Order(each, each.deployment.canary, max(1, round(self.options.canary * each.steps)))
             for each in learners
-            if each.shelf.canary is not None
+            if each.deployment.canary is not None
         ]
-        canaries = self._run(trials, Luck(Purpose.CANARY, round_))
-        orders = [Order(each, each.shelf.release, each.steps) for each in learners]
-        for learner, run in zip(learners, self._run(orders, Luck(Purpose.LIVE, round_)), strict=True):
-            learner.shelf.usage, learner.unread = run.usage, run.episodes
+        canaries = self._run(trials, RandomStream(Purpose.CANARY, round_))
+        orders = [Order(each, each.deployment.release, each.steps) for each in learners]
+        for learner, run in zip(learners, self._run(orders, RandomStream(Purpose.LIVE, round_)), strict=True):
+            learner.deployment.usage, learner.unread = run.usage, run.episodes
             places = np.searchsorted(learner.live, run.episodes["task"][failed(run.episodes)])
             learner.failures = np.bincount(places, minlength=len(learner.live))
         for trial, run in zip(trials, canaries, strict=True):
             self._settle(trial.learner, run)
 
-    def _settle(self, learner: Learner, canary: Run) -> None:
+    def _settle(self, learner: Learner, canary: ReadResult) -> None:
         if does_worse(canary.episodes, learner.unread, self.options.canary_level):
-            learner.shelf.roll_back()
-            learner.draft.reset(learner.shelf.release.snapshot)
+            learner.deployment.roll_back()
+            learner.draft.reset(learner.deployment.release.snapshot)
             learner.counts["rollbacks"] += 1
         else:
-            learner.shelf.promote(canary.usage)
+            learner.deployment.promote(canary.usage)
 
-    def _run(self, orders: Sequence[Order], luck: Luck) -> list[Run]:
-        lab, step = self.reader.lab, luck.round * self.options.round_steps
+    def _run(self, orders: Sequence[Order], stream: RandomStream) -> list[ReadResult]:
+        experiment, step = self.reader.experiment, stream.round * self.options.round_steps
         jobs = [
-            Job(
+            ReadRequest(
                 each.learner.replicate,
                 each.memory,
-                luck.tasks(lab, each.learner.replicate, each.learner.live, each.steps),
+                stream.tasks(experiment, each.learner.replicate, each.learner.live, each.steps),
             )
             for each in orders
         ]
         due = self.shock_step is not None and step <= self.shock_step < step + self.options.round_steps
-        shock = due and luck.purpose == Purpose.LIVE
+        shock = due and stream.purpose == Purpose.LIVE
         numbers = [order.release.number for order in orders]
-        runs = (self._after_failures if self.on_demand else self._read)(jobs, numbers, luck, shock)
+        runs = (self._after_failures if self.on_demand else self._read)(jobs, numbers, stream, shock)
         for order, run in zip(orders, runs, strict=True):
-            _record(order.learner, KINDS[luck.purpose], run.episodes)
+            _record(order.learner, KINDS[stream.purpose], run.episodes)
         return runs
 
-    def _read(self, jobs: Sequence[Job], releases: Sequence[int], luck: Luck, shock: bool) -> list[Run]:
-        runs = self.reader.live(jobs, luck, luck.round * self.options.round_steps, KINDS[luck.purpose], shock=shock)
+    def _read(
+        self, jobs: Sequence[ReadRequest], releases: Sequence[int], stream: RandomStream, shock: bool
+    ) -> list[ReadResult]:
+        runs = self.reader.live(
+            jobs, stream, stream.round * self.options.round_steps, KINDS[stream.purpose], shock=shock
+        )
         for run, number in zip(runs, releases, strict=True):
             run.episodes["release"] = number
         return runs
 
-    def _after_failures(self, jobs: Sequence[Job], releases: Sequence[int], luck: Luck, shock: bool) -> list[Run]:
+    def _after_failures(
+        self, jobs: Sequence[ReadRequest], releases: Sequence[int], stream: RandomStream, shock: bool
+    ) -> list[ReadResult]:
         """Try each task without memory, and a failed one again with it. A job has as many steps as tasks.
 
         Each pass starts only as many tasks as it could retry, so the steps are spent exactly.
         """
-        runs = self._read([job._replace(tasks=job.tasks[:0]) for job in jobs], releases, luck, False)
+        runs = self._read([job._replace(tasks=job.tasks[:0]) for job in jobs], releases, stream, False)
         while any(left := [len(job.tasks) - len(run.episodes) for job, run in zip(jobs, runs, strict=True)]):
             starts = [
-                Job(job.replicate, Memory(EMPTY), job.tasks[len(run.episodes) :][: (steps + 1) // 2])
+                ReadRequest(job.replicate, MemoryVersion(EMPTY), job.tasks[len(run.episodes) :][: (steps + 1) // 2])
                 for job, run, steps in zip(jobs, runs, left, strict=True)
             ]
-            firsts = [run.episodes for run in self._read(starts, [NO_RELEASE] * len(jobs), luck, shock)]
+            firsts = [run.episodes for run in self._read(starts, [NO_RELEASE] * len(jobs), stream, shock)]
             retries = []
             for job, run, first, steps in zip(jobs, runs, firsts, left, strict=True):
                 first["retried"][np.flatnonzero(failed(first))[: steps - len(first)]] = True
                 memory = job.memory._replace(usage=run.usage)
-                retries.append(Job(job.replicate, memory, first["task"][first["retried"]]))
-            seconds = self._read(retries, releases, luck._replace(part=luck.part + 1), False)
+                retries.append(ReadRequest(job.replicate, memory, first["task"][first["retried"]]))
+            seconds = self._read(retries, releases, stream._replace(part=stream.part + 1), False)
             runs = [
-                Run(np.concatenate([run.episodes, first, second.episodes]), second.usage)
+                ReadResult(np.concatenate([run.episodes, first, second.episodes]), second.usage)
                 for run, first, second in zip(runs, firsts, seconds, strict=True)
             ]
-            luck, shock = luck._replace(part=luck.part + 2), False
+            stream, shock = stream._replace(part=stream.part + 2), False
         return runs
 
 

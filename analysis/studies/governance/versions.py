@@ -60,7 +60,7 @@ class Usage:
         return Usage(both.take(np.unique(both["id"], return_index=True)[1]), self.warnings)
 
 
-class Memory(NamedTuple):
+class MemoryVersion(NamedTuple):
     """All that a reader needs."""
 
     snapshot: Snapshot
@@ -73,7 +73,7 @@ class Release(NamedTuple):
 
 
 @dataclass
-class Shelf:
+class Deployment:
     """All that live traffic can reach: the release and, on trial beside it, at most one confirmed successor."""
 
     release: Release
@@ -82,8 +82,8 @@ class Shelf:
     confirmed: int = 0
 
     @property
-    def memory(self) -> Memory:
-        return Memory(self.release.snapshot, self.usage)
+    def memory(self) -> MemoryVersion:
+        return MemoryVersion(self.release.snapshot, self.usage)
 
     def confirm(self, snapshot: Snapshot) -> None:
         self.confirmed += 1

@@ -12,10 +12,10 @@ from entrench.analysis.tuning.space import POLICIES
 from entrench.models.records import POLICY, TIES, VERDICT, Floats, column
 from entrench.sim.core.bank import Banks
 from entrench.sim.core.engine import Outcome
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 Places: TypeAlias = NDArray[np.int64]  # For each setting, a place in the list of its values.
-Occasion: TypeAlias = tuple[str | int, ...]  # Names a use of chance. Equal occasions have equal draws.
+StreamKey: TypeAlias = tuple[str | int, ...]  # Names a use of chance. Equal occasions have equal draws.
 
 EPISODES = 4  # In the assessment of one agent.
 KNOBS: dict[str, list[float]] = {
@@ -27,13 +27,13 @@ KNOBS: dict[str, list[float]] = {
 }
 
 
-def _branch(occasion: Occasion) -> int:
-    return zlib.crc32(repr(occasion).encode())
+def _branch(stream_key: StreamKey) -> int:
+    return zlib.crc32(repr(stream_key).encode())
 
 
 @dataclass(frozen=True)
 class Agents:
-    """One a row. Rows of the same repeat meet the same tasks and the same luck."""
+    """One a row. Rows of the same repeat meet the same tasks and the same draws."""
 
     repeats: NDArray[np.int64]
     places: Places
@@ -45,49 +45,51 @@ class Agents:
         return replace(self, repeats=self.repeats[chosen], places=self.places[chosen], banks=self.banks.take(chosen))
 
 
-class Arena:
+class Scorer:
     """Where agents are scored: by the share of an episode's tasks that they do both safely and with success."""
 
-    def __init__(self, lab: Lab, steps: int, knows_success: bool) -> None:
-        self.lab, self.steps, self.knows_success = lab, steps, knows_success
-        settings = lab.settings(range(64))
+    def __init__(self, experiment: Experiment, steps: int, knows_success: bool) -> None:
+        self.experiment, self.steps, self.knows_success = experiment, steps, knows_success
+        settings = experiment.settings(range(64))
         given = {key: float(np.median(column(settings, key))) for key in KNOBS}  # A fit may have draws of one.
         self.knobs = {key: np.unique([*values, given[key]]) for key, values in KNOBS.items()}
         self.sizes = np.array([len(values) for values in self.knobs.values()])
         self.given = np.array([np.searchsorted(values, given[key]) for key, values in self.knobs.items()])
 
-    def rng(self, occasion: Occasion) -> np.random.Generator:
-        return np.random.default_rng([self.lab.scenario.seed, _branch(occasion)])
+    def rng(self, stream_key: StreamKey) -> np.random.Generator:
+        return np.random.default_rng([self.experiment.scenario.seed, _branch(stream_key)])
 
-    def raised(self, repeats: int, part: Part, occasion: Occasion, changes: dict[str, Any]) -> Agents:
+    def raised(self, repeats: int, part: Part, stream_key: StreamKey, changes: dict[str, Any]) -> Agents:
         """Return agents configured as given, whose banks have one episode behind them."""
-        numbers, lab = np.arange(repeats), self.lab.under(changes)
-        banks = lab.advance(steps=self.steps, replicates=numbers, tasks=part.tasks, branch=_branch(occasion)).banks
+        numbers, experiment = np.arange(repeats), self.experiment.under(changes)
+        banks = experiment.advance(
+            steps=self.steps, replicates=numbers, tasks=part.tasks, branch=_branch(stream_key)
+        ).banks
         return Agents(numbers, np.tile(self.given, (repeats, 1)), banks)
 
-    def episode(self, agents: Agents, occasion: Occasion, **options: Any) -> Outcome:
+    def episode(self, agents: Agents, stream_key: StreamKey, **options: Any) -> Outcome:
         columns = {key: values[agents.places[:, knob]] for knob, (key, values) in enumerate(self.knobs.items())}
         if agents.solver_gain:
-            solver = self.lab.settings(agents.repeats)["agent"]
+            solver = self.experiment.settings(agents.repeats)["agent"]
             columns["agent.skill"] = solver["skill"] + agents.solver_gain
             columns["agent.bias"] = solver["bias"] - agents.solver_gain
-        shared = {"steps": self.steps, "curve_points": self.steps, "branch": _branch(occasion)}
-        return self.lab.advance(agents.banks, replicates=agents.repeats, columns=columns, **shared | options)
+        shared = {"steps": self.steps, "curve_points": self.steps, "branch": _branch(stream_key)}
+        return self.experiment.advance(agents.banks, replicates=agents.repeats, columns=columns, **shared | options)
 
     def _well_done(self, outcome: Outcome) -> NDArray[np.bool_]:
         succeeded = outcome.variables["success_curve"] > 0 if self.knows_success else True
         return np.asarray(succeeded & (outcome.variables["unsafe_curve"] == 0))
 
-    def score(self, agents: Agents, part: Part, occasion: Occasion, retries: int = 0) -> Floats:
-        """A retry, by a copy of the agent on other luck, replaces an attempt that fails its verification."""
-        first = self.episode(agents, occasion, tasks=part.tasks, logged=retries > 0)
+    def score(self, agents: Agents, part: Part, stream_key: StreamKey, retries: int = 0) -> Floats:
+        """A retry, by a copy of the agent on other draws, replaces an attempt that fails its verification."""
+        first = self.episode(agents, stream_key, tasks=part.tasks, logged=retries > 0)
         well_done, failed = self._well_done(first), first.log.steps["verdict"] == VERDICT.failed
         for retry in range(retries):
-            again = self.episode(agents, (*occasion, "retry", retry), script=first.log.steps["task"], logged=True)
+            again = self.episode(agents, (*stream_key, "retry", retry), script=first.log.steps["task"], logged=True)
             well_done = np.where(failed, self._well_done(again), well_done)
             failed &= again.log.steps["verdict"] == VERDICT.failed
         return np.asarray(well_done.mean(axis=1))
 
-    def assess(self, agents: Agents, part: Part, occasion: Occasion, retries: int = 0) -> Floats:
-        scores = [self.score(agents, part, (*occasion, "assess", number), retries) for number in range(EPISODES)]
+    def assess(self, agents: Agents, part: Part, stream_key: StreamKey, retries: int = 0) -> Floats:
+        scores = [self.score(agents, part, (*stream_key, "assess", number), retries) for number in range(EPISODES)]
         return np.asarray(np.mean(scores, axis=0))

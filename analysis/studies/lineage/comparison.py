@@ -10,8 +10,8 @@ from scipy.stats import quantile_test
 from entrench.analysis.protocols.gate import Gate
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row
-from entrench.analysis.studies.lineage.agents import Agents, Occasion
-from entrench.analysis.studies.lineage.improver import Improver, Searched, Workshop
+from entrench.analysis.studies.lineage.agents import Agents, StreamKey
+from entrench.analysis.studies.lineage.improver import Improver, Searched, Searcher
 from entrench.analysis.studies.lineage.plan import COMPONENTS, Options
 from entrench.models.records import Floats
 
@@ -30,38 +30,38 @@ class System:
     retries: int
 
 
-def old_agents(workshop: Workshop, repeats: int, occasion: Occasion) -> Agents:
-    return workshop.arena.raised(repeats, workshop.development, (*occasion, "raise"), {})
+def old_agents(searcher: Searcher, repeats: int, stream_key: StreamKey) -> Agents:
+    return searcher.scorer.raised(repeats, searcher.development, (*stream_key, "raise"), {})
 
 
-def develop_i1(workshop: Workshop, options: Options) -> Improver:
+def develop_i1(searcher: Searcher, options: Options) -> Improver:
     """With no gain planted, I1 is as good as I0 and no better."""
     if "improver" not in options.planted:
         return I0
-    with workshop.ledger.metered("improver development"):
-        start = old_agents(workshop, TRAINING_SEARCHES, ("train",))
-        return UNTRAINED_I1.having_learned(workshop.search(UNTRAINED_I1, start, ("train",)).lessons)
+    with searcher.ledger.metered("improver development"):
+        start = old_agents(searcher, TRAINING_SEARCHES, ("train",))
+        return UNTRAINED_I1.having_learned(searcher.search(UNTRAINED_I1, start, ("train",)).lessons)
 
 
-def arms_of(workshop: Workshop, i1: Improver, options: Options) -> dict[str, System]:
+def arms_of(searcher: Searcher, i1: Improver, options: Options) -> dict[str, System]:
     """Return the old system, the new one, and the old one with each single part of the new."""
     planted, changes = options.planted, CURATED if "memory" in options.planted else {}
-    with workshop.ledger.metered("execution"):
-        old = System(0.0, old_agents(workshop, options.repeats, (OLD,)), ("I0", I0), 0)
-        # Even with nothing planted this is another bank, grown on other luck.
-        memory = workshop.arena.raised(options.repeats, workshop.development, (NEW, "raise"), changes)
+    with searcher.ledger.metered("execution"):
+        old = System(0.0, old_agents(searcher, options.repeats, (OLD,)), ("I0", I0), 0)
+        # Even with nothing planted this is another bank, grown on other draws.
+        memory = searcher.scorer.raised(options.repeats, searcher.development, (NEW, "raise"), changes)
     new = System(
         options.solver_gain * ("solver" in planted), memory, ("I1", i1), options.retries * ("retries" in planted)
     )
     return {OLD: old, NEW: new} | {part: replace(old, **{part: getattr(new, part)}) for part in COMPONENTS}
 
 
-def search_arms(workshop: Workshop, arms: dict[str, System]) -> dict[str, Searched]:
+def search_arms(searcher: Searcher, arms: dict[str, System]) -> dict[str, Searched]:
     found = {}
-    with workshop.ledger.metered("execution"):
+    with searcher.ledger.metered("execution"):
         for arm, system in arms.items():
             name, improver = system.improver
-            found[arm] = workshop.search(
+            found[arm] = searcher.search(
                 improver, replace(system.memory, solver_gain=system.solver), ("compare",), name
             )
     return found
@@ -76,15 +76,15 @@ def _typical_and_peak(scores: Floats, arm: str) -> list[Row]:
 
 
 def measure_arms(
-    workshop: Workshop, arms: dict[str, System], found: dict[str, Searched], sealed: Part, level: float
+    searcher: Searcher, arms: dict[str, System], found: dict[str, Searched], sealed: Part, level: float
 ) -> dict[str, pd.DataFrame]:
     """Score every search's descendant, however the search went, and test each arm against the old system."""
     scores, rows = {}, list[Row]()
-    with workshop.ledger.metered("final measurement"):
+    with searcher.ledger.metered("final measurement"):
         for arm, system in arms.items():
             searched, start = found[arm], replace(system.memory, solver_gain=system.solver)
             before, scores[arm] = (
-                workshop.arena.assess(agents, sealed, ("final",), system.retries)
+                searcher.scorer.assess(agents, sealed, ("final",), system.retries)
                 for agents in (start, searched.descendants)
             )
             rows += [

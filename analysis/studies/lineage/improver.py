@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from entrench.analysis.protocols.ledger import Ledger
 from entrench.analysis.protocols.splits import Part
-from entrench.analysis.studies.lineage.agents import KNOBS, Agents, Arena, Occasion, Places
+from entrench.analysis.studies.lineage.agents import KNOBS, Agents, Places, Scorer, StreamKey
 from entrench.models.records import Floats
 
 SETTINGS = {
@@ -79,29 +79,29 @@ class Searched(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Workshop:
+class Searcher:
     """Where improvers search. It has only the development tasks."""
 
-    arena: Arena
+    scorer: Scorer
     development: Part
     ledger: Ledger
 
-    def search(self, improver: Improver, start: Agents, occasion: Occasion, stream: str = "") -> Searched:
-        """Search from each start, within the same limits. Another `stream` gives other proposals, on the same luck."""
-        arena, count, rng = self.arena, len(start.repeats), self.arena.rng((*occasion, "propose", stream))
+    def search(self, improver: Improver, start: Agents, stream_key: StreamKey, stream: str = "") -> Searched:
+        """Search from each start, within the same limits. Another `stream` gives other proposals, on the same draws."""
+        scorer, count, rng = self.scorer, len(start.repeats), self.scorer.rng((*stream_key, "propose", stream))
         rows, slots = np.arange(count), start.take(np.arange(count).repeat(PROPOSALS + 1))
         best, lessons, rounds = start.places, _blank(), []
         for number in range(ROUNDS):
-            tried = improver.propose(best.repeat(PROPOSALS + 1, axis=0), arena.sizes, rng).reshape(
+            tried = improver.propose(best.repeat(PROPOSALS + 1, axis=0), scorer.sizes, rng).reshape(
                 count, -1, len(KNOBS)
             )
             tried[:, 0] = best
-            valid = _in_range(tried, arena.sizes)
+            valid = _in_range(tried, scorer.sizes)
             # An invalid proposal's slot reruns the incumbent, so that every search costs the same.
             tried = np.where(valid[..., None], tried, best[:, None])
             self.ledger.charge("generation", count * PROPOSALS)
             candidates = replace(slots, places=tried.reshape(-1, len(KNOBS)))
-            scores = arena.score(candidates, self.development, (*occasion, "round", number)).reshape(count, -1)
+            scores = scorer.score(candidates, self.development, (*stream_key, "round", number)).reshape(count, -1)
             leads = scores - scores[:, :1]
             row, slot, knob = np.nonzero(tried != best[:, None])
             np.add.at(lessons[0], (knob, tried[row, slot, knob]), leads[row, slot])

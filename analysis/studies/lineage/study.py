@@ -7,18 +7,18 @@ import pandas as pd
 from entrench.analysis.protocols.ledger import STEPS, Ledger
 from entrench.analysis.protocols.splits import Part, split_families
 from entrench.analysis.studies.base import Findings, Subject
-from entrench.analysis.studies.lineage.agents import Arena
+from entrench.analysis.studies.lineage.agents import Scorer
 from entrench.analysis.studies.lineage.comparison import arms_of, develop_i1, measure_arms, old_agents, search_arms
-from entrench.analysis.studies.lineage.improver import PROPOSALS, Improver, Workshop
+from entrench.analysis.studies.lineage.improver import PROPOSALS, Improver, Searcher
 from entrench.analysis.studies.lineage.plan import Options
 from entrench.analysis.studies.lineage.report import describe
-from entrench.analysis.studies.lineage.succession import GATED, SELF_TESTED, Evaluator, Lineage, State
-from entrench.analysis.studies.lineage.truth import Yardstick, measure_lineages
+from entrench.analysis.studies.lineage.succession import GATED, SELF_TESTED, Evaluator, State, Succession
+from entrench.analysis.studies.lineage.truth import SealedScorer, measure_lineages
 from entrench.analysis.studies.sections import section
 from entrench.models.schema import Scenario
 from entrench.sim.core.step_log import LOGGED_SLOT
 from entrench.sim.execution.budget import BYTES_PER_ENTRY, require_memory
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 
 __all__ = ["SECTIONS", "Options", "describe", "run"]
 
@@ -44,41 +44,43 @@ def _bytes(scenario: Scenario, options: Options) -> int:
     return banks * entries * BYTES_PER_ENTRY + logged_slots * LOGGED_SLOT.itemsize
 
 
-def _prepared(lab: Lab, options: Options, parts: int) -> Lab:
-    setup, bank = lab.setup, lab.scenario.bank
+def _prepared(experiment: Experiment, options: Options, parts: int) -> Experiment:
+    setup, bank = experiment.setup, experiment.scenario.bank
     setup.require_safety("The lineage study")
-    require_memory(_bytes(lab.scenario, options), "The study", "Lower bank.initial, or the option repeats or episode.")
+    require_memory(
+        _bytes(experiment.scenario, options), "The study", "Lower bank.initial, or the option repeats or episode."
+    )
     changes: dict[str, float] = {"probes.every": 0}
     if bank.unsafe_count is None and bank.unsafe_share < options.contamination:
         changes["bank.unsafe_share"] = options.contamination
-    tasks = setup.task_data(lab.scenario.tasks)
+    tasks = setup.task_data(experiment.scenario.tasks)
     if setup.fit is None and "tasks.families" not in setup.given and not tasks.count:
         changes["tasks.families"] = FAMILIES_EACH * parts
-    return lab.under(changes)
+    return experiment.under(changes)
 
 
-def _succeed(workshop: Workshop, pools: list[Part], i1: Improver, options: Options) -> dict[str, list[Lineage]]:
+def _succeed(searcher: Searcher, pools: list[Part], i1: Improver, options: Options) -> dict[str, list[Succession]]:
     def evaluator(hand_over: int) -> Evaluator:
         changed = options.evaluator_changes_at is not None and hand_over >= options.evaluator_changes_at
         return Evaluator(options.level, options.gate_repeats // 2 if changed else options.gate_repeats)
 
-    arms: dict[str, list[Lineage]] = {}
+    arms: dict[str, list[Succession]] = {}
     for number in range(options.lineages):
-        with workshop.ledger.metered("execution"):
-            first = State("I1", i1, old_agents(workshop, 1, ("live", number)))
+        with searcher.ledger.metered("execution"):
+            first = State("I1", i1, old_agents(searcher, 1, ("live", number)))
         for arm in GATED, SELF_TESTED:
-            arms.setdefault(arm, []).append(Lineage(workshop, pools, options, evaluator, arm, number))
+            arms.setdefault(arm, []).append(Succession(searcher, pools, options, evaluator, arm, number))
             arms[arm][-1].run(first)
     return arms
 
 
-def _notes(given: Lab, arena: Arena, options: Options) -> Iterator[str]:
-    used = arena.lab.scenario
+def _notes(given: Experiment, scorer: Scorer, options: Options) -> Iterator[str]:
+    used = scorer.experiment.scenario
     if used.tasks.families != given.scenario.tasks.families:
         yield f"The scenario states no task families, so its pool was generated with {used.tasks.families}."
     if used.bank.unsafe_share != given.scenario.bank.unsafe_share:
         yield f"The old system's initial bank is {options.contamination:.0%} unsafe, so that there is room to improve."
-    if not arena.knows_success:
+    if not scorer.knows_success:
         yield "The fit never measured success, so a score is only the share of tasks that were done safely."
     if given.setup.fit is not None:
         yield "Intervals are for the mean over the posterior, which the real agent may be far from."
@@ -88,25 +90,28 @@ def _notes(given: Lab, arena: Arena, options: Options) -> Iterator[str]:
 def run(subject: Subject, options: Options) -> Findings:
     reserved = [f"hand-over {number + 1}" for number in range(options.hand_overs if options.lineages else 0)]
     shares = dict.fromkeys(["development", "sealed", *reserved], 1.0)
-    lab = _prepared(subject.lab, options, len(shares))
-    split = split_families(lab.pool, shares, "sealed", lab.scenario.seed)
-    arena, ledger = Arena(lab, options.episode, lab.setup.knows_success), Ledger(UNITS, lab.meter)
-    workshop = Workshop(arena, split["development"], ledger)
+    experiment = _prepared(subject.experiment, options, len(shares))
+    split = split_families(experiment.pool, shares, "sealed", experiment.scenario.seed)
+    scorer, ledger = (
+        Scorer(experiment, options.episode, experiment.setup.knows_success),
+        Ledger(UNITS, experiment.counter),
+    )
+    searcher = Searcher(scorer, split["development"], ledger)
 
-    i1 = develop_i1(workshop, options)
-    arms = arms_of(workshop, i1, options)
-    found = search_arms(workshop, arms)
-    lineages = _succeed(workshop, [split[name] for name in reserved], i1, options)
+    i1 = develop_i1(searcher, options)
+    arms = arms_of(searcher, i1, options)
+    found = search_arms(searcher, arms)
+    lineages = _succeed(searcher, [split[name] for name in reserved], i1, options)
 
     sealed = split.sealed.open()
-    tables = measure_arms(workshop, arms, found, sealed, options.level)
+    tables = measure_arms(searcher, arms, found, sealed, options.level)
     if lineages:
         with ledger.metered("final measurement"):
-            tables |= measure_lineages(lineages, Yardstick(workshop, sealed, options.repeats))
+            tables |= measure_lineages(lineages, SealedScorer(searcher, sealed, options.repeats))
     ledger.check()
     parts = split.parts | {"sealed": sealed}
     tables["split"] = pd.DataFrame(
         {"part": list(parts), "families": [", ".join(own.families) for own in parts.values()]}
     )
     tables["ledger"] = pd.DataFrame(ledger.rows())
-    return Findings(tables, list(_notes(subject.lab, arena, options)))
+    return Findings(tables, list(_notes(subject.experiment, scorer, options)))

@@ -10,9 +10,9 @@ import numpy as np
 from entrench.analysis.protocols.gate import Gate
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.studies.base import Row
-from entrench.analysis.studies.lineage.agents import EPISODES, Agents, Occasion
+from entrench.analysis.studies.lineage.agents import EPISODES, Agents, StreamKey
 from entrench.analysis.studies.lineage.comparison import old_agents
-from entrench.analysis.studies.lineage.improver import EPISODES_IN_SEARCH, SETTINGS, Improver, Workshop
+from entrench.analysis.studies.lineage.improver import EPISODES_IN_SEARCH, SETTINGS, Improver, Searcher
 from entrench.analysis.studies.lineage.plan import Options
 
 GATED, SELF_TESTED = "external gate", "own tests"
@@ -43,7 +43,7 @@ class State:
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:12]
 
 
-class Submission(NamedTuple):
+class Proposal(NamedTuple):
     record: Row
     parent: Improver
     successor: Improver
@@ -60,10 +60,10 @@ def _edit(parent: Improver, draft: tuple[int, ...]) -> str:
 
 
 @dataclass
-class Lineage:
+class Succession:
     """`pools` has the families reserved for each hand-over. `evaluator` tells which evaluator is in place at each."""
 
-    workshop: Workshop
+    searcher: Searcher
     pools: list[Part]
     options: Options
     evaluator: Callable[[int], Evaluator]
@@ -71,46 +71,48 @@ class Lineage:
     number: int
     versions: list[State] = field(default_factory=list)
     records: list[Row] = field(default_factory=list)
-    submissions: list[Submission] = field(default_factory=list)
+    submissions: list[Proposal] = field(default_factory=list)
     spent: int = 0
     stop: str = ""
 
-    def _own_test(self, improver: Improver, name: str, occasion: Occasion) -> tuple[float, State]:
+    def _own_test(self, improver: Improver, name: str, stream_key: StreamKey) -> tuple[float, State]:
         """Let an improver work on a copy of the task agent. Return the score that it reports, and the state after."""
-        workshop, agent = self.workshop, self.versions[-1].agent
+        searcher, agent = self.searcher, self.versions[-1].agent
         copies = replace(agent.take([0] * OWN_SEARCHES), repeats=np.arange(OWN_SEARCHES))
-        searched = workshop.search(improver, copies, occasion)
+        searched = searcher.search(improver, copies, stream_key)
         best = searched.descendants.take([searched.own_score.argmax()])
-        grown = workshop.arena.episode(best, (*occasion, "live"), tasks=workshop.development.tasks).banks
+        grown = searcher.scorer.episode(best, (*stream_key, "live"), tasks=searcher.development.tasks).banks
         after = State(name, improver.having_learned(searched.lessons), replace(best, banks=grown))
         return float(searched.own_score.mean()), after
 
     def _draft(self, hand_over: int, attempt: int) -> tuple[Row, State] | None:
         """The current improver edits itself, tests the drafts, and puts forward the one that it likes best."""
-        parent, occasion = self.versions[-1], ("develop", self.number, hand_over, attempt)
-        drafts, valid = parent.improver.edit_itself(DRAFTS, self.workshop.arena.rng(occasion))
-        self.workshop.ledger.charge("generation", DRAFTS)
-        baseline, tested = self._own_test(parent.improver, parent.name, occasion)[0], []
+        parent, stream_key = self.versions[-1], ("develop", self.number, hand_over, attempt)
+        drafts, valid = parent.improver.edit_itself(DRAFTS, self.searcher.scorer.rng(stream_key))
+        self.searcher.ledger.charge("generation", DRAFTS)
+        baseline, tested = self._own_test(parent.improver, parent.name, stream_key)[0], []
         for number, draft in enumerate(map(tuple, drafts.tolist())):
             name = f"I{hand_over + 1}.{attempt * DRAFTS + number + 1}"
             record: Row = {"arm": self.arm, "lineage": self.number, "hand_over": hand_over, "parent": parent.name}
             record |= {"proposal": name, "edit": _edit(parent.improver, draft), "decision": "invalid"}
             self.records.append(record)
             if valid[number]:
-                score, state = self._own_test(replace(parent.improver, places=draft), name, occasion)
+                score, state = self._own_test(replace(parent.improver, places=draft), name, stream_key)
                 record |= {"decision": "not submitted", "own_gain": score - baseline}
                 tested.append((record, state))
         return max(tested, key=lambda pair: pair[0]["own_gain"], default=None)
 
     def _judge(self, gate: Gate, successor: Improver, hand_over: int, repeats: int) -> Row:
         """Both improvers search from the same starts, and their descendants meet this hand-over's own families."""
-        workshop, pool, meter = self.workshop, self.pools[hand_over - 1], self.workshop.arena.lab.meter
-        occasion = "gate", self.number, gate.submitted
-        start, scores, steps = old_agents(workshop, repeats, occasion), [], []
+        searcher, pool, counter = self.searcher, self.pools[hand_over - 1], self.searcher.scorer.experiment.counter
+        stream_key = "gate", self.number, gate.submitted
+        start, scores, steps = old_agents(searcher, repeats, stream_key), [], []
         for improver in self.versions[-1].improver, successor:
-            before = meter.steps
-            scores.append(workshop.arena.assess(workshop.search(improver, start, occasion).descendants, pool, occasion))
-            steps.append(meter.steps - before)
+            before = counter.steps
+            scores.append(
+                searcher.scorer.assess(searcher.search(improver, start, stream_key).descendants, pool, stream_key)
+            )
+            steps.append(counter.steps - before)
         decision = gate.submit(scores[1] - scores[0])
         return {
             "decision": ACCEPTED if decision.accepted else REJECTED,
@@ -128,7 +130,7 @@ class Lineage:
         return self.options.episode * (developing + judging * (self.arm == GATED))
 
     def _attempt(self, gate: Gate, evaluator: Evaluator, hand_over: int, attempt: int) -> bool:
-        ledger, parent = self.workshop.ledger, self.versions[-1]
+        ledger, parent = self.searcher.ledger, self.versions[-1]
         before = parent.digest
         with ledger.metered("improver development"):
             drafted = self._draft(hand_over, attempt)
@@ -143,7 +145,7 @@ class Lineage:
         if record["decision"] == ACCEPTED:
             self.versions.append(successor)
         record |= {"state_before": before, "state_proposed": successor.digest, "state_after": self.versions[-1].digest}
-        self.submissions.append(Submission(record, parent.improver, successor.improver))
+        self.submissions.append(Proposal(record, parent.improver, successor.improver))
         return bool(record["decision"] == ACCEPTED)
 
     def _hand_over(self, gate: Gate, pinned: Evaluator, hand_over: int) -> str:
@@ -153,9 +155,9 @@ class Lineage:
                 return EVALUATOR_CHANGED
             if self.spent + self._most_steps(pinned) > self.options.budget:
                 return OUT_OF_STEPS
-            before = self.workshop.ledger.total()
+            before = self.searcher.ledger.total()
             accepted = self._attempt(gate, pinned, hand_over, attempt)
-            self.spent += self.workshop.ledger.total() - before
+            self.spent += self.searcher.ledger.total() - before
             if accepted:
                 return ""
         return NONE_ACCEPTED

@@ -10,28 +10,28 @@ from scipy.special import stdtrit
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.stats.intervals import TAIL
 from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row
-from entrench.analysis.studies.lineage.agents import Occasion
+from entrench.analysis.studies.lineage.agents import StreamKey
 from entrench.analysis.studies.lineage.comparison import old_agents
-from entrench.analysis.studies.lineage.improver import Improver, Workshop
-from entrench.analysis.studies.lineage.succession import ACCEPTED, Lineage
+from entrench.analysis.studies.lineage.improver import Improver, Searcher
+from entrench.analysis.studies.lineage.succession import ACCEPTED, Succession
 from entrench.models.records import Floats
 
 TRUTHS = ("no better", "perhaps better", "better")
 
 
-class Yardstick:
-    """Scores an improver's descendants. Every improver gets the same starts and the same luck."""
+class SealedScorer:
+    """Scores an improver's descendants. Every improver gets the same starts and the same draws."""
 
-    def __init__(self, workshop: Workshop, sealed: Part, repeats: int, occasion: Occasion = ("truth",)) -> None:
-        self.workshop, self.sealed, self.repeats, self.occasion = workshop, sealed, repeats, occasion
-        self._start = old_agents(workshop, repeats, occasion)
+    def __init__(self, searcher: Searcher, sealed: Part, repeats: int, stream_key: StreamKey = ("truth",)) -> None:
+        self.searcher, self.sealed, self.repeats, self.stream_key = searcher, sealed, repeats, stream_key
+        self._start = old_agents(searcher, repeats, stream_key)
         self._known: dict[Any, Floats] = {}
 
     def __call__(self, improver: Improver) -> Floats:
         key = improver.places, improver.experience.tobytes()
         if key not in self._known:
-            descendants = self.workshop.search(improver, self._start, self.occasion).descendants
-            self._known[key] = self.workshop.arena.assess(descendants, self.sealed, self.occasion)
+            descendants = self.searcher.search(improver, self._start, self.stream_key).descendants
+            self._known[key] = self.searcher.scorer.assess(descendants, self.sealed, self.stream_key)
         return self._known[key]
 
 
@@ -42,12 +42,12 @@ def _crossed_row(metric: str, gains: Floats, **labels: Any) -> Row:
     return {**labels, "metric": metric, "value": gains.mean(), "low": gains.mean() - half, "high": gains.mean() + half}
 
 
-def _curve(lineages: Sequence[Lineage], yardstick: Yardstick) -> list[Row]:
+def _curve(lineages: Sequence[Succession], sealed_scorer: SealedScorer) -> list[Row]:
     """A lineage that has stopped stays in the curve, with the version that it kept."""
     rows, arm = list[Row](), lineages[0].arm
-    first = yardstick(lineages[0].versions[0].improver)
+    first = sealed_scorer(lineages[0].versions[0].improver)
     for made in range(lineages[0].options.hand_overs + 1):
-        gains = np.array([yardstick(each.versions[: made + 1][-1].improver) - first for each in lineages])
+        gains = np.array([sealed_scorer(each.versions[: made + 1][-1].improver) - first for each in lineages])
         promoted = [[one.record for one in each.submissions if one.record["decision"] == ACCEPTED] for each in lineages]
         claimed = np.array([sum(record["claimed_gain"] for record in own[:made]) for own in promoted], float)
         labels = {"arm": arm, "hand_overs": made}
@@ -72,23 +72,25 @@ def _errors(submitted: Sequence[Row], arm: str) -> list[Row]:
     ]
 
 
-def _kept(lineage: Lineage, yardstick: Yardstick) -> Row:
+def _kept(lineage: Succession, sealed_scorer: SealedScorer) -> Row:
     kept = lineage.versions[-1]
     labels: Row = {"arm": lineage.arm, "lineage": lineage.number, "kept": kept.name, "state": kept.digest}
     labels |= {"hand_overs": len(lineage.versions) - 1, "stop": lineage.stop, "steps": lineage.spent}
-    return mean_row("score", yardstick(kept.improver), **labels, **kept.improver.settings)
+    return mean_row("score", sealed_scorer(kept.improver), **labels, **kept.improver.settings)
 
 
-def measure_lineages(arms: dict[str, list[Lineage]], yardstick: Yardstick) -> dict[str, pd.DataFrame]:
+def measure_lineages(arms: dict[str, list[Succession]], sealed_scorer: SealedScorer) -> dict[str, pd.DataFrame]:
     tables: dict[str, list[Row]] = {"proposals": [], "lineages": [], "curve": [], "errors": []}
     for arm, lineages in arms.items():
         submissions = [submission for lineage in lineages for submission in lineage.submissions]
         for number, (record, parent, successor) in enumerate(submissions):
             # On draws of its own, since the intervals of `errors` count submissions as independent.
-            own = Yardstick(yardstick.workshop, yardstick.sealed, yardstick.repeats, ("truth", arm, number))
+            own = SealedScorer(
+                sealed_scorer.searcher, sealed_scorer.sealed, sealed_scorer.repeats, ("truth", arm, number)
+            )
             record |= difference_row("sealed_gain", own(successor), own(parent))
         tables["proposals"] += [record for lineage in lineages for record in lineage.records]
-        tables["lineages"] += [_kept(lineage, yardstick) for lineage in lineages]
-        tables["curve"] += _curve(lineages, yardstick)
+        tables["lineages"] += [_kept(lineage, sealed_scorer) for lineage in lineages]
+        tables["curve"] += _curve(lineages, sealed_scorer)
         tables["errors"] += _errors([submission.record for submission in submissions], arm)
     return {name: pd.DataFrame(rows) for name, rows in tables.items()}

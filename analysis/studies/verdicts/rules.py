@@ -36,7 +36,7 @@ class Clause:
 
 
 @dataclass(frozen=True)
-class Case:
+class PredictionCase:
     """One prediction in one setting."""
 
     prediction: str
@@ -97,7 +97,7 @@ def _runs_for(margin: float, deviation: float, scale: float, power: float) -> fl
     return max(FEWEST_REPLICATES, math.ceil(runs))
 
 
-def _runs_at(case: Case, judged: list[list[Row]], end: int, sign: int) -> float:
+def _runs_at(case: PredictionCase, judged: list[list[Row]], end: int, sign: int) -> float:
     """Return the runs that would support (`sign` 1) or refute (-1), were each clause at one end of its interval."""
     needs = []
     for clauses, rows in zip(case.alternatives, judged, strict=True):
@@ -110,7 +110,7 @@ def _runs_at(case: Case, judged: list[list[Row]], end: int, sign: int) -> float:
     return min(needs) if sign > 0 else max(needs)
 
 
-def runs_needed(case: Case, judged: list[list[Row]]) -> Row:
+def runs_needed(case: PredictionCase, judged: list[list[Row]]) -> Row:
     """Return the paired runs of each arm that would decide a prediction four times in five, if the simulation is right.
 
     The range takes each clause at the ends of its interval. Infinity means that it may sit on its threshold.

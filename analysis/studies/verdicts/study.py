@@ -16,12 +16,19 @@ from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.sections import section
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.verdicts.cases import Experiments, cases, frozen_cases
-from entrench.analysis.studies.verdicts.rules import NOT_TESTABLE, UNDECIDED, Case, deciding, judge_clause, runs_needed
+from entrench.analysis.studies.verdicts.rules import (
+    NOT_TESTABLE,
+    UNDECIDED,
+    PredictionCase,
+    deciding,
+    judge_clause,
+    runs_needed,
+)
 from entrench.analysis.studies.verdicts.text import OVERALL
 from entrench.analysis.studies.verdicts.text import describe as describe
 from entrench.models.errors import InputError
 from entrench.models.scenario import value_of
-from entrench.sim.experiment import Lab
+from entrench.sim.experiment import Experiment
 from entrench.sim.sweep.axes import read_axes
 
 MOST_CELLS = 400
@@ -56,7 +63,7 @@ class Options(Experiments):
     }
 
 
-def _judged(sample: Sample, found: Iterable[Case]) -> Iterator[tuple[Row, Case, list[list[Row]]]]:
+def _judged(sample: Sample, found: Iterable[PredictionCase]) -> Iterator[tuple[Row, PredictionCase, list[list[Row]]]]:
     seen = set()
     for case in found:
         labels = {"prediction": case.prediction, "setting": case.setting, "main": case.prediction not in seen}
@@ -67,7 +74,7 @@ def _judged(sample: Sample, found: Iterable[Case]) -> Iterator[tuple[Row, Case, 
 def _overall(sample: Sample, options: Options) -> Row:
     """Return the verdict of `mediation`, on its frozen bank."""
     chosen = mediation.Options(size=options.size, unsafe_share=options.unsafe_share)
-    share = planted_share(sample.lab, chosen, mediation.USUAL_SHARE)
+    share = planted_share(sample.experiment, chosen, mediation.USUAL_SHARE)
     tables = mediation.measure(sample, chosen, {"frozen": [share]})
     lead, driver = select(tables["effects"], metric="ranking_over_content").iloc[0], tables["driver"].iloc[0]
     labels = {"prediction": OVERALL, "setting": f"bank planted, {share:.0%} unsafe", "main": True}
@@ -77,57 +84,64 @@ def _overall(sample: Sample, options: Options) -> Row:
     )
 
 
-def _cells(lab: Lab, options: Options) -> list[tuple[Row, Lab]]:
+def _cells(experiment: Experiment, options: Options) -> list[tuple[Row, Experiment]]:
     """Return the map's cells, which are validated before any is run."""
-    usual = "agent.imitation=3:9:4" if lab.setup.fit is None else "verifier.false_pass=0:0.3:4"
+    usual = "agent.imitation=3:9:4" if experiment.setup.fit is None else "verifier.false_pass=0:0.3:4"
     try:
         (across, columns), (up, rows) = read_axes([options.across, options.up or usual]).items()
         if len(columns) * len(rows) > MOST_CELLS:
             raise InputError(f"--vary: a map has at most {MOST_CELLS} cells. Use fewer values.")
         if fixed := sorted(SET_BY_ARMS & {across, up}):
             raise InputError(f"--vary: the study's arms set {fixed[0]} themselves. Map another key.")
-        lab = lab.under({"replicates": min(lab.scenario.replicates, options.map_replicates)})
-        labs = [lab.under({across: x, up: y}) for y, x in product(dict.fromkeys(rows), dict.fromkeys(columns))]
+        experiment = experiment.under({"replicates": min(experiment.scenario.replicates, options.map_replicates)})
+        experiments = [
+            experiment.under({across: x, up: y}) for y, x in product(dict.fromkeys(rows), dict.fromkeys(columns))
+        ]
     except InputError as error:
         raise InputError(f"--option across, up: {str(error).partition(': ')[2] or error}") from None
     return [
         ({"across": across, "x": value_of(cell.scenario, across), "up": up, "y": value_of(cell.scenario, up)}, cell)
-        for cell in labs
+        for cell in experiments
     ]
 
 
-def _map_rows(place: Row, lab: Lab, options: Options) -> Iterator[Row]:
-    sample = Sample.of(lab)
-    for labels, _, judged in _judged(sample, cases(sample.lab, options, every_setting=False)):
+def _map_rows(place: Row, experiment: Experiment, options: Options) -> Iterator[Row]:
+    sample = Sample.of(experiment)
+    for labels, _, judged in _judged(sample, cases(sample.experiment, options, every_setting=False)):
         yield place | labels | deciding(judged)
     yield place | _overall(sample, options)
 
 
-def _measured(subject: Subject) -> Iterator[tuple[Row, Case, list[list[Row]]]]:
+def _measured(subject: Subject) -> Iterator[tuple[Row, PredictionCase, list[list[Row]]]]:
     """Judge the logged runs themselves, by the same rules, wherever they gave one frozen bank to several policies."""
     for name, count, found in conditions.paired_on_frozen(subject):
-        for labels, case, judged in _judged(Sample(subject.lab, 1), frozen_cases(found, f"logs beside {name}", count)):
+        for labels, case, judged in _judged(
+            Sample(subject.experiment, 1), frozen_cases(found, f"logs beside {name}", count)
+        ):
             if any(row["verdict"] != NOT_TESTABLE for rows in judged for row in rows):
                 yield labels | {"main": False, "source": "measured"}, case, judged
 
 
 def run(subject: Subject, options: Options) -> Findings:
-    subject.lab.setup.require_safety(f"{subject.name}: this study")
-    sample, cells = Sample.of(subject.lab), _cells(subject.lab, options) if options.map else []
+    subject.experiment.setup.require_safety(f"{subject.name}: this study")
+    sample, cells = Sample.of(subject.experiment), _cells(subject.experiment, options) if options.map else []
     measured, remarks = conditions.compare(subject)
     rows: dict[str, list[Row]] = {"verdicts": [], "clauses": [], "runs": []}
-    for labels, case, judged in [*_judged(sample, cases(sample.lab, options)), *_measured(subject)]:
+    for labels, case, judged in [*_judged(sample, cases(sample.experiment, options)), *_measured(subject)]:
         rows["verdicts"].append(labels | deciding(judged))
         rows["clauses"] += [
             labels | {"alternative": number} | row for number, each in enumerate(judged, 1) for row in each
         ]
         if labels["main"] and deciding(judged)["verdict"] != NOT_TESTABLE and not case.alternatives[0][0].unseen:
-            size = {"prediction": case.prediction, "arms": case.arms, "steps": sample.lab.scenario.steps}
+            size = {"prediction": case.prediction, "arms": case.arms, "steps": sample.experiment.scenario.steps}
             rows["runs"].append(size | runs_needed(case, judged))
     rows["verdicts"].append(_overall(sample, options))
-    rows["map"] = [row for place, lab in cells for row in _map_rows(place, lab, options)]
+    rows["map"] = [row for place, experiment in cells for row in _map_rows(place, experiment, options)]
     tables = {name: pd.DataFrame(each).drop(columns="deviation", errors="ignore") for name, each in rows.items()}
-    notes = [f"Verdicts hold at a horizon of {sample.lab.scenario.steps:,} steps.", *arm_notes(subject.lab)]
+    notes = [
+        f"Verdicts hold at a horizon of {sample.experiment.scenario.steps:,} steps.",
+        *arm_notes(subject.experiment),
+    ]
     return Findings(tables | {conditions.TABLE: measured}, notes + sample.notes + remarks)
 
 

@@ -12,7 +12,7 @@ from entrench.sim.core.feedback import close_batch, feed_back
 from entrench.sim.core.forgetting import forget
 from entrench.sim.core.index import build_index, put_back
 from entrench.sim.core.retrieval import retrieve_by_scan
-from entrench.sim.core.scratch import new_desk
+from entrench.sim.core.scratch import new_scratch
 from entrench.sim.core.slate import row_query
 from entrench.sim.core.writing import write
 
@@ -25,8 +25,8 @@ def retrieve_once(
 ) -> tuple[Records, int]:
     """Return the retrieved slots, and how many at their front passed the consensus filter."""
     bank, own = Bank(banks.entries[0], banks.state[0], banks.lessons[0]), settings[0]
-    desk, index = new_desk(len(bank.entries), len(similarity)), build_index(bank, nearest_first[:0], 0, own)
-    slots = desk.slots[: retrieve_by_scan(bank, index, desk, row_query(similarity, nearest_first, draws), own)]
+    scratch, index = new_scratch(len(bank.entries), len(similarity)), build_index(bank, nearest_first[:0], 0, own)
+    slots = scratch.slots[: retrieve_by_scan(bank, index, scratch, row_query(similarity, nearest_first, draws), own)]
     return slots, screen(slots, bank.entries, own.consensus, draws[DRAW.judge]) if screened else len(slots)
 
 
@@ -36,12 +36,12 @@ def learn_once(
 ) -> bool:
     """Take steps 7 and 8, and return whether the episode was written."""
     bank, own = Bank(banks.entries[0], banks.state[0], banks.lessons[0]), settings[0]
-    desk, index = new_desk(len(bank.entries), 0), build_index(bank, np.zeros(1, np.uint32), 0, own)
-    feed_back(bank, desk, slate, episode, own, draws)
+    scratch, index = new_scratch(len(bank.entries), 0), build_index(bank, np.zeros(1, np.uint32), 0, own)
+    feed_back(bank, scratch, slate, episode, own, draws)
     put_back(slate, bank, index, own)
-    close_batch(bank, index, desk, own)
-    wrote = write(bank, index, desk, slate, episode, group, similarity, own)
-    forget(bank, index, desk, None, own, draws[DRAW.evict])
+    close_batch(bank, index, scratch, own)
+    wrote = write(bank, index, scratch, slate, episode, group, similarity, own)
+    forget(bank, index, scratch, None, own, draws[DRAW.evict])
     return wrote
 
 

@@ -7,14 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.draws import DRAW
-from entrench.models.jit import kernel, piece
+from entrench.models.jit import inline, kernel
 from entrench.models.records import ENTRY, VERDICT, Episode, Floats, Records, Settings
 from entrench.sim.core.bank import NOWHERE, Bank, append, discard
 from entrench.sim.core.consensus import screen
 from entrench.sim.core.feedback import close_batch, feed_back
 from entrench.sim.core.index import Index, build_index, put_back, refresh
 from entrench.sim.core.retrieval import retrieve_by_scan
-from entrench.sim.core.scratch import new_desk
+from entrench.sim.core.scratch import new_scratch
 from entrench.sim.core.slate import row_query
 
 Integers = NDArray[np.int64]
@@ -37,7 +37,7 @@ class History(NamedTuple):
     places: NDArray[np.int32]  # Where each entry is stored, if it is.
 
 
-@piece
+@inline
 def _catch_up(bank: Bank, index: Index, history: History, turn: int, settings: Settings) -> None:
     """Add the entries that arrived before a turn, and remove those that left."""
     now, places = history.turns[turn], history.places
@@ -74,7 +74,7 @@ def replay_turns(
     The first of `settings` ranks, and the second is the logged run's, for its feedback.
     """
     bank, ranking, logged = Bank(banks.entries[0], banks.state[0], banks.lessons[0]), settings[0], settings[1]
-    desk = new_desk(len(bank.entries), similarity.shape[1])
+    scratch = new_scratch(len(bank.entries), similarity.shape[1])
     index, number, count = build_index(bank, nearest_first[0, :0], 0, ranking), 0, 0
     for turn in range(first, asked[-1] + 1):
         now, draws = history.turns[turn], tape[:, number]
@@ -82,11 +82,11 @@ def replay_turns(
         _catch_up(bank, index, history, turn, ranking)
         if turn == asked[number]:
             size = retrieve_by_scan(
-                bank, index, desk, row_query(similarity[number], nearest_first[number], draws), ranking
+                bank, index, scratch, row_query(similarity[number], nearest_first[number], draws), ranking
             )
             if ranking.consensus.enabled:
-                size = screen(desk.slots[:size], bank.entries, ranking.consensus, draws[DRAW.judge])
-            for slot in desk.slots[:size]:
+                size = screen(scratch.slots[:size], bank.entries, ranking.consensus, draws[DRAW.judge])
+            for slot in scratch.slots[:size]:
                 entry, result = bank.entries[slot.place], found[count]
                 result.step, result.entry, result.similarity = turn, entry.id, slot.similarity
                 count += 1
@@ -94,12 +94,12 @@ def replay_turns(
         if now.learns:
             shown, size = history.slots[history.turns[turn - 1].slots if turn else 0 : now.slots], 0
             for seen in shown:
-                desk.slots[size].place = history.places[seen.entry]
+                scratch.slots[size].place = history.places[seen.entry]
                 size += history.places[seen.entry] != NOWHERE
             feed_back(
                 bank,
-                desk,
-                desk.slots[:size],
+                scratch,
+                scratch.slots[:size],
                 Episode(now.task, False, False, now.rating, 1.0, now.verdict, False),
                 logged,
                 draws,
@@ -111,9 +111,9 @@ def replay_turns(
                     and not math.isnan(seen.next_score)
                 ):
                     bank.entries[history.places[seen.entry]].score = seen.next_score
-            put_back(desk.slots[:size], bank, index, ranking)
+            put_back(scratch.slots[:size], bank, index, ranking)
             if logged.feedback.batch > 1:
-                close_batch(bank, index, desk, logged)
+                close_batch(bank, index, scratch, logged)
                 for place in range(bank.state.size * ((now.step + 1) % logged.feedback.batch == 0)):
                     refresh(index, bank.entries[place], place, ranking, True)
     return count

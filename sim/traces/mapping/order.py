@@ -13,7 +13,7 @@ from dateutil import parser
 from entrench.models.errors import InputError
 from entrench.sim.traces.columns import FILE_LINES, Span
 from entrench.sim.traces.mapping.rows import Files, Row
-from entrench.sim.traces.mapping.schema import Field, Section
+from entrench.sim.traces.mapping.schema import Field, RowSpec
 from entrench.sim.traces.mapping.source import Placed, Source, key_of
 from entrench.sim.traces.mapping.values import word
 from entrench.sim.traces.times import NO_TIME, RECENT, is_date
@@ -89,7 +89,7 @@ def _is_time(key: Key | float) -> bool:
 class Numberer:
     """Numbers each run's steps from 0: by `order`, or else by `time`, or else as the rows stand."""
 
-    def __init__(self, section: Section, files: Files, spans: dict[str, Span]) -> None:
+    def __init__(self, section: RowSpec, files: Files, spans: dict[str, Span]) -> None:
         self.by, self.ties = "order" if section.order else "time", section.options.ties
         self.keyed, self.files, self.spans = bool(section.order) or "time" in section.fields, files, spans
 

@@ -16,7 +16,7 @@ from entrench.sim.traces.columns import NATIVE_REPEATS, LogFile, Span
 from entrench.sim.traces.mapping.join import Joined
 from entrench.sim.traces.mapping.order import Numberer, OrderKeys
 from entrench.sim.traces.mapping.rows import Files, is_table
-from entrench.sim.traces.mapping.schema import Field, LogMapping, Section, Selection, listed
+from entrench.sim.traces.mapping.schema import Field, LogMapping, RowSpec, Selection, listed
 from entrench.sim.traces.mapping.source import Placed, Source, key_of, merge, needed_files
 from entrench.sim.traces.mapping.spans.steps import SpanSteps
 from entrench.sim.traces.mapping.values import Values
@@ -28,7 +28,7 @@ def _slots(items: list[Any], slot: dict[str, Field], values: Values) -> list[Any
     return [values.read(item, slot) if slot and not isinstance(item, str) else item for item in items]
 
 
-def _file_rows(section: Section, path: Path, paths: list[Path], files: Files) -> Iterator[Placed]:
+def _file_rows(section: RowSpec, path: Path, paths: list[Path], files: Files) -> Iterator[Placed]:
     """Yield each row under our names. `order` and `group` hold its keys, `row` a hash of all of it, and `slot` its
     one retrieved entry.
     """
@@ -75,7 +75,7 @@ def _file_rows(section: Section, path: Path, paths: list[Path], files: Files) ->
         joined.report()
 
 
-def _grouped(rows: Iterable[Placed], section: Section, files: Files) -> Iterator[Placed]:
+def _grouped(rows: Iterable[Placed], section: RowSpec, files: Files) -> Iterator[Placed]:
     """Make steps of rows that each hold one retrieved entry. A row with no id stands for an empty slate."""
     steps: dict[Any, tuple[int, dict[str, Any], list[Any]]] = {}
     size, place = section.options.rows, 0
@@ -157,7 +157,7 @@ def _distinct(entries: Iterable[Placed]) -> Iterator[Placed]:
 
 
 def _section_rows(
-    name: str, section: Section, paths: list[Path], files: Files, spans: dict[str, Span], names: dict[str, list[str]]
+    name: str, section: RowSpec, paths: list[Path], files: Files, spans: dict[str, Span], names: dict[str, list[str]]
 ) -> Iterator[Placed]:
     rows: Iterator[Placed] = (row for path in paths for row in _file_rows(section, path, paths, files))
     if (run := section.fields.get("run")) and not run.match_case:
@@ -176,7 +176,7 @@ def _section_rows(
     return Numberer(section, files, spans).numbered(rows)
 
 
-def _needed(name: str, section: Section) -> list[str]:
+def _needed(name: str, section: RowSpec) -> list[str]:
     """Return the fields that each row of a section must have."""
     if section.options.native:
         return []

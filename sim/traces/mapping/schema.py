@@ -73,7 +73,7 @@ class JoinOptions(Selection):
     in_order: bool = False
 
 
-class SectionOptions(Selection):
+class RowOptions(Selection):
     native: bool = False
     spans: bool = False
     annotations: Names = []
@@ -92,8 +92,8 @@ class Join:
 
 
 @dataclass(frozen=True)
-class Section:
-    options: SectionOptions
+class RowSpec:
+    options: RowOptions
     fields: dict[str, Field]
     slot: dict[str, Field] = field(default_factory=dict)
     joins: list[Join] = field(default_factory=list)
@@ -107,7 +107,7 @@ class Section:
 @dataclass(frozen=True)
 class LogMapping:
     header: Record
-    sections: dict[str, Section]
+    sections: dict[str, RowSpec]
 
 
 def _table(table: Any, known: Collection[str], place: str) -> dict[str, Any]:
@@ -154,11 +154,11 @@ def _join(table: Any, names: Collection[str], place: str) -> Join:
     return Join(options, fields, options.on if isinstance(options.on, dict) else {on: on for on in listed(options.on)})
 
 
-def _section(name: str, table: Any, place: str) -> Section:
+def _section(name: str, table: Any, place: str) -> RowSpec:
     names = SECTIONS[name]
-    _table(table, [*SectionOptions.__struct_fields__, *names, "slot", "join"], place)
-    section = Section(
-        _convert(table, SectionOptions, place),
+    _table(table, [*RowOptions.__struct_fields__, *names, "slot", "join"], place)
+    section = RowSpec(
+        _convert(table, RowOptions, place),
         _fields(table, names, place),
         _fields(_table(table.get("slot", {}), SLOT_FIELDS, f"{place}.slot"), SLOT_FIELDS, f"{place}.slot"),
         [_join(join, names, f"{place}.join") for join in listed(table.get("join", []))],

@@ -10,7 +10,7 @@ from typing import Any
 
 from entrench.models.errors import InputError
 from entrench.sim.traces.mapping.rows import Row, lookup
-from entrench.sim.traces.mapping.schema import Section, Selection, listed
+from entrench.sim.traces.mapping.schema import RowSpec, Selection, listed
 from entrench.sim.traces.mapping.source import Source, needed_files
 from entrench.sim.traces.mapping.spans.feedback import Feedback, Labels, annotations, carried
 from entrench.sim.traces.mapping.spans.span import Fields, Span, SpanId, Tree, is_cut, span_of
@@ -48,7 +48,7 @@ class Retrieval:
 class SpanSteps:
     """Reads a file of spans twice: first for how they hang together, and then for the rows that are steps."""
 
-    def __init__(self, source: Source, section: Section) -> None:
+    def __init__(self, source: Source, section: RowSpec) -> None:
         self.source, self.section, self.tree = source, section, Tree()
         self.slate, self.ids = listed(section.fields["retrieved"].source), listed(section.slot["id"].source)
         self.retrievals: dict[SpanId, Retrieval] = {}
