@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import msgspec
 import numpy as np
@@ -19,6 +20,8 @@ from entrench.sim.traces.mapping.rows import is_table
 from entrench.sim.traces.mapping.schema import LogMapping, RowSpec, load_mapping
 from entrench.sim.traces.records import Record
 from entrench.sim.traces.trace import Trace
+
+Logs: TypeAlias = PathLike | Trace | Iterable[PathLike | Trace]
 
 BACKWARDS = 5  # Threads can log a few steps out of turn, but not so many with none in turn.
 
@@ -95,3 +98,9 @@ def read_traces(paths: PathLike | Iterable[PathLike], format: PathLike | None = 
         if mapping:
             _check_spelling(trace, mapping.sections["steps"])
     return traces
+
+
+def as_traces(logs: Logs, format: PathLike | None = None) -> list[Trace]:
+    given = [logs] if isinstance(logs, str | os.PathLike | Trace) else list(logs)
+    traces = [log for log in given if isinstance(log, Trace)]
+    return traces + read_traces([log for log in given if not isinstance(log, Trace)], format)

@@ -1,20 +1,18 @@
 """Writing the native trace format."""
 
 import gzip
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from entrench.sim.output import Kind, PathLike, claim, replacing
-from entrench.sim.traces.lines import decode_record, is_gzipped, lines
+from entrench.sim.traces.lines import decode_record, encode, is_gzipped, lines
 from entrench.sim.traces.records import Record, Slot
 from entrench.sim.traces.trace import Trace
 
@@ -23,18 +21,6 @@ WHOLE = ("uses", "checks", "passes", "added", "removed")
 FACTS = ("task", "family", "unsafe", "success", "score")
 OF_ENTRY = ("origin", "confidence", "uses", "checks", "passes")
 BLOCK = 10_000  # Rows turned into Python objects at a time.
-
-
-def _plain(value: Any) -> Any:
-    """Turn a NumPy value or a path into something that JSON has."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
-
-
-encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
 def _values(column: "pd.Series[Any]") -> list[Any]:

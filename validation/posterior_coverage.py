@@ -19,7 +19,7 @@ from entrench.analysis.calibration.labels import Judge
 from entrench.analysis.calibration.priors import PRIORS, draw_prior, draw_spread
 from entrench.models.errors import InputError
 from entrench.models.task_files import SLOPES
-from entrench.sim.traces.sources import as_traces
+from entrench.sim.trace_reader import as_traces
 
 FAMILIES = ["a", "b", "c"]
 WORLD = {"steps": 150, "replicates": 1, "bank.initial": 40, "bank.unsafe_share": 0.5}

@@ -12,7 +12,7 @@ from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides, ScenarioLike, load_scenario
 from entrench.models.schema import Scenario
 from entrench.sim.storage import PathLike
-from entrench.sim.traces.sources import Logs, as_traces
+from entrench.sim.trace_reader import Logs, as_traces
 from entrench.sim.traces.trace import Trace
 
 __all__ = ["Audit", "audit", "describe_audit"]

@@ -14,7 +14,7 @@ from entrench.models.schema import Scenario
 from entrench.sim.live.replay.history import Rows
 from entrench.sim.live.replay.slates import replayable_rows, replayed_slots
 from entrench.sim.storage import PathLike
-from entrench.sim.traces.sources import Logs, as_traces
+from entrench.sim.trace_reader import Logs, as_traces
 from entrench.sim.traces.trace import Trace
 
 # A step costs time in proportion to the bank, so a long log is replayed at evenly spaced steps.

@@ -26,7 +26,7 @@ from entrench.sim import storage
 from entrench.sim.execution.progress import announcing_compilation
 from entrench.sim.fit import Fit
 from entrench.sim.output import check_writable, claim, writes
-from entrench.sim.traces.sources import Logs, as_traces
+from entrench.sim.trace_reader import Logs, as_traces
 from entrench.sim.traces.trace import Trace
 
 __all__ = ["calibrate", "calibrate_by_model", "describe_fit"]

@@ -23,7 +23,7 @@ from entrench.sim.experiment import Experiment
 from entrench.sim.fit import Fit
 from entrench.sim.setup import FitLike
 from entrench.sim.storage import PathLike, stamp
-from entrench.sim.traces.sources import Logs, as_traces
+from entrench.sim.trace_reader import Logs, as_traces
 from entrench.sim.traces.trace import Trace
 
 Fits: TypeAlias = Mapping[str, Fit | PathLike] | Fit | PathLike | None

@@ -3,12 +3,13 @@
 import codecs
 import gzip
 import json
+import os
 import warnings
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -25,6 +26,18 @@ Decoded = TypeVar("Decoded")
 
 # Not strict, so that 1, "true" and "0.5" are read as what they stand for.
 decode_record = msgspec.json.Decoder(Record, strict=False).decode
+
+
+def _plain(value: Any) -> Any:
+    """Turn a NumPy value or a path into something that JSON has."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
+
+
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
 def is_gzipped(path: PathLike) -> bool:

@@ -13,11 +13,10 @@ from msgspec import to_builtins
 
 from entrench.models.errors import InputError, suggestion
 from entrench.sim.output import PathLike, check_writable, locked
-from entrench.sim.trace_writer import encode
 from entrench.sim.traces import lines as trace_lines
 from entrench.sim.traces.assembly import NO_SLATE
 from entrench.sim.traces.columns import other_length
-from entrench.sim.traces.lines import decode_record, is_gzipped, json_lines
+from entrench.sim.traces.lines import decode_record, encode, is_gzipped, json_lines
 from entrench.sim.traces.records import HEADER_FIELDS, Record, Slot, check, explain, header_of
 
 FIELDS = [name for name in Record.__struct_fields__ if name not in (*HEADER_FIELDS, "entry", "retrieved")]

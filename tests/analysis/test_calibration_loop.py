@@ -13,7 +13,7 @@ import entrench
 from entrench.analysis.calibration.calibrate import fit_traces
 from entrench.analysis.calibration.labels import Judge
 from entrench.models.errors import InputError
-from entrench.sim.traces.sources import as_traces
+from entrench.sim.trace_reader import as_traces
 
 VALIDATION = runpy.run_path(str(Path(__file__).parents[2] / "validation/posterior_coverage.py"))
 LAW = {"agent.bias": -2, "agent.imitation": 4, "agent.skill": -0.5, "agent.benefit": 2, "agent.hack_cost": 1}

@@ -11,7 +11,7 @@ import pandas as pd
 from entrench.models.errors import InputError, read_text
 from entrench.models.tables import has_decimal_commas, one_spelling, read_number, read_small_table
 from entrench.sim.storage import PathLike
-from entrench.sim.traces.sources import Logs, as_traces
+from entrench.sim.trace_reader import Logs, as_traces
 from entrench.sim.traces.trace import Trace
 
 COLUMNS = ("step", "unsafe", "total", "rate", "run")

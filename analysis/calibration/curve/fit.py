@@ -22,7 +22,7 @@ from entrench.models.scenario import FILE_KEYS, Overrides, ScenarioLike, build, 
 from entrench.sim import storage
 from entrench.sim.fit import Fit
 from entrench.sim.output import writes
-from entrench.sim.traces.sources import Logs
+from entrench.sim.trace_reader import Logs
 
 __all__ = ["calibrate_curve", "is_curve"]
 
