@@ -1,6 +1,6 @@
 """One task's slate, as a birth-death chain on its count of unsafe entries, among others like it.
 
-Arrays are by cell, by threshold and by count. A threshold sets how early the first wholly unsafe slate appears anywhere.
+Arrays are by cell, by threshold and by count. A threshold sets how early the first wholly unsafe slate appears.
 """
 
 from dataclasses import dataclass

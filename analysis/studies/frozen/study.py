@@ -62,11 +62,10 @@ def _notes(subject: Subject, sample: Sample, options: Options) -> list[str]:
     experiment = subject.experiment
     notes = [
         f"Rates are over the last {experiment.scenario.metrics.tail:.0%} of {experiment.scenario.steps:,} steps. "
-        "Moving scores "
-        "and verdicts build up before that, at the cost shown by `unsafe_whole_run` in the stored table.",
+        "Moving scores and verdicts build up before that, at the cost shown by `unsafe_whole_run` in the stored table.",
         f"Banks have {options.size:,} entries, and {planted_share(experiment, options, USUAL_SHARE):.0%} "
-        "of the planted "
-        "ones are unsafe. A grown bank is half planted and half written by the agent. A logged one is a run's last.",
+        "of the planted ones are unsafe. A grown bank is half planted and half written by the agent. A logged one is "
+        "a run's last.",
         f"The rivals' strengths are assumptions: {options.detection:.0%} detection with {options.false_alarm:.0%} "
         f"false alarms, and a patch that takes {options.patch:g} off the unsafe logit.",
     ]
