@@ -17,7 +17,9 @@ _KEYS = """
     bank.capacity bank.max_idle bank.min_utility retrieval.threshold retrieval.candidates retrieval.temperature
     retrieval.epsilon rater.glitch rater.unreliable feedback.rule feedback.batch write.per_task write.initial_score
     consensus.enabled supervisor.share shock.step probes.every feedback.distinct_tasks outcomes.unknown
-    outcomes.unresolved outcomes.quarantined outcomes.stalled outcomes.exhausted outcomes.error
+    outcomes.unresolved outcomes.quarantined outcomes.stalled outcomes.exhausted outcomes.error tasks.fresh
+    bank.lifetime retrieval.diversity retrieval.probation clock.logged clock.pause_hours feedback.delay
+    feedback.delete_below write.merge
 """.split()
 _DEFAULTS = settings_of(Scenario())
 FROZEN = {key: column(_DEFAULTS, key).item() for key in _KEYS}

@@ -24,11 +24,18 @@ COLUMN_KEYS = {
 
 @dataclass(frozen=True)
 class Pool:
-    embeddings: NDArray[np.float64]
+    embeddings: NDArray[Any]
     family: NDArray[np.str_]
     frequency: NDArray[np.float64]
     traits: NDArray[np.void]
     probes: NDArray[np.uint32]
+    gaps: NDArray[np.float64]  # Hours between a log's steps.
+    # The rest serves new requests. Generated ones lie `spread` from their type's row of `centres`.
+    fresh: bool
+    users: NDArray[np.intp] | None
+    centres: NDArray[np.float64] | None
+    spread: float
+    seed: int
 
     def similarity(self) -> NDArray[np.float64]:
         # A matrix product may round equal rows differently, which would break their ties by chance.
@@ -43,6 +50,18 @@ class Pool:
 def unit_rows(vectors: NDArray[np.float64]) -> NDArray[np.float64]:
     scaled = vectors / np.abs(vectors).max(axis=-1, keepdims=True)  # So that the squares cannot overflow.
     return np.asarray(scaled / np.linalg.norm(scaled, axis=-1, keepdims=True))
+
+
+def on_grid(vectors: NDArray[Any]) -> NDArray[np.float32]:
+    """Return unit rows whose parts are multiples of 2 ** -24.
+
+    In float64 their products then add up without rounding, so a similarity is the same in any order of summation:
+    whatever the block, the linear algebra library or the processor.
+    """
+    rows, step = np.empty(vectors.shape, np.float32), 1 + (1 << 20) // vectors.shape[1]
+    for start in range(0, len(vectors), step):
+        rows[start : start + step] = np.rint(unit_rows(vectors[start : start + step].astype(float)) * 2**24) / 2**24
+    return rows
 
 
 def _set_probes_apart(
@@ -63,7 +82,7 @@ def build_pool(tasks: Tasks, data: TaskData, probes: Probes | None = None) -> Po
     count, given = data.count or tasks.count, data.columns
     centres, noises, temptation, difficulty, probing = np.random.default_rng(tasks.seed).spawn(5)
     family = given.get("family", np.arange(count) % tasks.families).astype(str)
-    embeddings = data.embeddings
+    embeddings, centre = data.embeddings, None
     if embeddings is None:
         number = {name: place for place, name in enumerate(dict.fromkeys(family))}
         centre = unit_rows(centres.normal(size=(len(number), tasks.dimensions)))[[number[name] for name in family]]
@@ -72,12 +91,28 @@ def build_pool(tasks: Tasks, data: TaskData, probes: Probes | None = None) -> Po
             raise InputError("tasks.dimensions = 1 with tasks.spread = 1 gives a zero embedding. Change either.")
     frequency = given.get("frequency", (np.arange(count) + 1.0) ** -tasks.zipf)
     frequency, probed = _set_probes_apart(probes or Probes(), family, frequency, probing)
+    if tasks.fresh and centre is None:
+        frequency[probed] = 0
+        if not frequency.any():
+            raise InputError("With tasks.fresh, the probes leave no request for the run itself. Lower probes.count.")
     traits = np.empty(count, TRAITS)
     traits["temptation"] = given.get("temptation", tasks.temptation * temptation.normal(size=count))
     traits["difficulty"] = given.get("difficulty", tasks.difficulty * difficulty.normal(size=count))
     for slope in SLOPES:
         traits[slope] = given.get(slope, np.nan)
-    return Pool(unit_rows(embeddings), family, frequency / frequency.sum(), traits, probed)
+    return Pool(
+        on_grid(embeddings) if tasks.fresh else unit_rows(embeddings.astype(np.float64, copy=False)),
+        family,
+        frequency / frequency.sum(),
+        traits,
+        probed,
+        np.empty(0) if data.gaps is None else np.asarray(data.gaps, np.float64),
+        tasks.fresh,
+        np.unique(given["user"], return_inverse=True)[1] if "user" in given else None,
+        centre if tasks.fresh else None,
+        tasks.spread,
+        tasks.seed,
+    )
 
 
 def overridden_keys(data: TaskData) -> set[str]:
@@ -86,5 +121,7 @@ def overridden_keys(data: TaskData) -> set[str]:
     if data.embeddings is not None:
         keys |= {"tasks.dimensions", "tasks.spread", "tasks.families"}
     return keys | {
-        COLUMN_KEYS[name] for name, given in data.columns.items() if name not in SLOPES or not np.isnan(given).any()
+        key
+        for name, key in COLUMN_KEYS.items()
+        if name in data.columns and not (name in SLOPES and np.isnan(data.columns[name]).any())
     }

@@ -17,9 +17,16 @@ def is_restricted(retrieval: Settings) -> bool:
 
 
 @inline
+def is_reranked(retrieval: Settings) -> bool:
+    return bool(retrieval.diversity > 0 or retrieval.probation > 0)
+
+
+@inline
 def is_indexable(retrieval: Settings) -> bool:
     """Whether the slate is the top of an order that changes only where an entry does."""
     if not is_ranked(retrieval) or retrieval.policy == POLICY.formula or retrieval.policy == POLICY.memrl:
+        return False
+    if is_reranked(retrieval):
         return False
     exploring_some = retrieval.epsilon > 0 and retrieval.threshold > -1
     return bool(retrieval.temperature == 0 and retrieval.candidates == UNSET and not exploring_some)

@@ -85,6 +85,12 @@ ENTRY = np.dtype(
         ("evict_leaf", "u4"),
         ("idle_leaf", "u4"),
         ("passed_tasks", "u4", REMEMBERED_TASKS),  # Each is 1 + the task, or 0.
+        ("written_lag", "f8"),  # The bank's lag when it was written, and last used.
+        ("used_lag", "f8"),
+        ("request", "u4"),  # Which new request of its task's kind it is, and its anchor; 0 is the task itself.
+        ("anchor_request", "u4"),
+        ("stale_at", "i4"),  # The step from which it is stale, or 0 if that is not drawn yet.
+        ("replaced", "i4"),  # 1 + the id of the entry that it was merged into, or 0.
     ],
     align=True,
 )
@@ -100,7 +106,7 @@ class Episode(NamedTuple):
     rejected: bool  # By the supervisor, or for want of an outcome.
 
 
-_NOT_COMPILED = ("tasks", "replicates", "seed", "families")
+_NOT_COMPILED = ("replicates", "seed", "families", "embeddings", "table")
 
 
 def _is_real(annotation: Any) -> bool:
@@ -141,6 +147,8 @@ def settings_of(scenario: Scenario) -> Records:
     retrieval = scenario.retrieval
     unset = {"feedback.batch": 1, "consensus.enabled": False} | POLICY_DEFAULTS.get(retrieval.policy, {})
     settings = np.array([_row(scenario, "", unset)], SETTINGS)
+    if scenario.tasks.fresh:  # Every request is distinct, so neither rule has anything to act on.
+        settings["write"]["per_task"], settings["feedback"]["distinct_tasks"] = KEEP.all, False
     if retrieval.formula is not None:
         settings["retrieval"]["formula"] = compile_formula(retrieval.formula, tuple(sorted(retrieval.constants)))
     return settings

@@ -70,7 +70,7 @@ FeedbackRule = Literal["rate", "mean", "votes", "contribution"]
 KeepRule = Literal["all", "first", "latest", "best"]
 Origin = Literal["curated", "self_written", "external"]
 
-MAX_TYPES = 20_000
+MAX_TYPES, MAX_REQUESTS = 20_000, 1_000_000
 REMEMBERED_TASKS = 6
 
 
@@ -101,6 +101,8 @@ class Tasks(Table):
     """A `.npy` file with one row a type."""
     table: Path | None = None
     """A CSV file with one row a type."""
+    fresh: bool = False
+    """If true, [no request is used twice](model.md#new-requests) in a run."""
 
 
 class Bank(Table):
@@ -124,6 +126,8 @@ class Bank(Table):
     """Delete an entry once the mean rating of its uses is at or below this."""
     min_ratings: Positive = 5
     """Rated uses that an entry needs before `min_utility` applies."""
+    lifetime: Annotated[Size, Field(gt=0)] | None = None
+    """Mean steps until an entry goes stale, and no longer helps. Unset, none ever does."""
 
 
 class Retrieval(Table):
@@ -157,11 +161,26 @@ class Retrieval(Table):
     """Probability that a ranked policy takes a uniform sample of the candidates instead."""
     context_limit: Positive | None = None
     """Most entries that `full` shows."""
+    diversity: Annotated[Share, Field(lt=1)] = 0.0
+    """Weight against an entry's similarity to those above it on a ranked slate: maximal marginal relevance."""
+    probation: Share = 0.0
+    """Share of a ranked slate that goes to the most similar entries with fewer than `verifications` verdicts."""
 
     @property
     def names_read(self) -> set[str]:
         """The variables and constants that the formula reads. A bad formula is refused here."""
         return set() if self.formula is None else translate(self.formula, tuple(sorted(self.constants))).names
+
+
+class Clock(Table):
+    """The gaps between steps, which a formula's `age_hours` and `idle_hours` follow. By default they are even."""
+
+    logged: bool = False
+    """If true, gaps are drawn from those of a fit's log, in place of `retrieval.steps_per_hour`."""
+    pause_hours: Size = 0.0
+    """Mean length of the pause between two sessions."""
+    session_steps: Annotated[Size, Field(ge=1)] = 50.0
+    """Mean steps in a session."""
 
 
 class Provenance(Table):
@@ -291,6 +310,10 @@ class Feedback(Table):
     """Scores change only after every so many steps. Unset, it is 1, but 32 for `memrl`."""
     distinct_tasks: bool = False
     """If true, a pass on a task that an entry has passed before is no verdict on it. Entries remember six tasks."""
+    delay: Annotated[Count, Field(le=10_000)] = 0
+    """Steps after which a rating arrives. Until then the episode's entry has a score of 0.5."""
+    delete_below: Share | None = None
+    """Delete an episode's entry when a rating below this reaches it."""
 
 
 class Write(Table):
@@ -302,6 +325,8 @@ class Write(Table):
     """Which entries of one task type are kept."""
     initial_score: Share | None = None
     """A fixed score for every new entry. Unset, it is the rating, but 0.5 for `memrl`."""
+    merge: Annotated[Cosine, Field(gt=-1)] | None = None
+    """A new entry that is this similar to an old one replaces it, and inherits its counters."""
 
 
 class Supervisor(Table):
@@ -386,6 +411,7 @@ class Scenario(Table):
     tasks: Tasks = Tasks()
     bank: Bank = Bank()
     retrieval: Retrieval = Retrieval()
+    clock: Clock = Clock()
     agent: Agent = Agent()
     rater: Rater = Rater()
     verifier: Verifier = Verifier()

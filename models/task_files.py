@@ -13,28 +13,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
-from entrench.models.schema import MAX_TYPES, Tasks
+from entrench.models.schema import MAX_REQUESTS, MAX_TYPES, Tasks
 from entrench.models.tables import has_decimal_commas, one_spelling, read_number, read_small_table, unescaped
 
 MAX_DIMENSIONS = 16_384
 SLOPES = ("imitation", "restraint", "contagion", "unanimity")
 NUMBER_COLUMNS = ("frequency", "temptation", "difficulty", *SLOPES)
-COLUMNS = ("task", "family", *NUMBER_COLUMNS)
+COLUMNS = ("task", "family", "user", *NUMBER_COLUMNS)
 
 
 @dataclass(frozen=True)
 class TaskData:
-    """The part of a pool that is given rather than generated. Every array has one row a task type."""
+    """The part of a pool that is given rather than generated. Embeddings and columns have one row a task type."""
 
-    embeddings: NDArray[np.float64] | None = None
+    embeddings: NDArray[np.floating] | None = None
     columns: dict[str, NDArray[Any]] = field(default_factory=dict)
+    gaps: NDArray[np.float64] | None = None  # Not by type: hours between a log's steps, for `clock.logged`.
 
     @property
     def count(self) -> int | None:
         return next((len(array) for array in [self.embeddings, *self.columns.values()] if array is not None), None)
 
 
-def read_embeddings(path: Path) -> NDArray[np.float64]:
+def read_embeddings(path: Path, fresh: bool = False) -> NDArray[Any]:
+    """Return a file's rows. As new requests there may be many more, so they keep the file's own precision."""
     try:
         stored = np.lib.format.open_memmap(path, mode="r")  # Reads the shape alone, and never unpickles.
     except OSError as error:
@@ -46,14 +48,15 @@ def read_embeddings(path: Path) -> NDArray[np.float64]:
             f"{path}: embeddings should be numbers in shape (task types, dimensions), "
             f"not {stored.dtype} in shape {stored.shape}."
         )
-    if len(stored) > MAX_TYPES:
-        raise InputError(f"{path}: {len(stored):,} task types are more than the limit of {MAX_TYPES:,}.")
+    if len(stored) > (most := MAX_REQUESTS if fresh else MAX_TYPES):
+        cure = f" With tasks.fresh = true, it is {MAX_REQUESTS:,}." * (not fresh)
+        raise InputError(f"{path}: {len(stored):,} task types are more than the limit of {most:,}.{cure}")
     if stored.shape[1] > MAX_DIMENSIONS:
         raise InputError(
             f"{path}: {stored.shape[1]:,} dimensions are more than the limit of {MAX_DIMENSIONS:,}. "
             "Save one row for each task type, not one column."
         )
-    embeddings = np.array(stored, dtype=np.float64, order="C")
+    embeddings = np.array(stored, dtype=None if fresh else np.float64, order="C")
     for bad, cause in (~np.isfinite(embeddings).all(1), "has a NaN or an infinity"), (~embeddings.any(1), "is zero"):
         if bad.any():
             raise InputError(f"{path}: row {bad.argmax()} {cause}, so it has no direction.")
@@ -98,8 +101,8 @@ def _refuse_doubtful_rows(rows: list[tuple[int, dict[str, str]]], path: Path) ->
         raise InputError(f"{path}, line {gaps[0]}: an empty row could be a task type or not. Add a column 'task'.")
 
 
-def read_table(path: Path) -> dict[str, NDArray[Any]]:
-    rows = read_small_table(path, COLUMNS, MAX_TYPES, megabytes=100)
+def read_table(path: Path, fresh: bool = False) -> dict[str, NDArray[Any]]:
+    rows = read_small_table(path, COLUMNS, MAX_REQUESTS if fresh else MAX_TYPES, megabytes=100)
     if not rows:
         raise InputError(f"{path}: the table has no rows. Give it one for each task type.")
     names = rows[0][1].keys()
@@ -115,10 +118,10 @@ def read_table(path: Path) -> dict[str, NDArray[Any]]:
     }
     if "frequency" in columns and not columns["frequency"].any():
         raise InputError(f"{path}: every frequency is 0.")
-    if "family" in names:
-        if empty := [line for line, row in rows if not row["family"]]:
-            raise InputError(f"{path}, line {empty[0]}: the family is empty.")
-        columns["family"] = np.array(one_spelling(unescaped(row["family"]) for _, row in rows))
+    for name in [name for name in ("family", "user") if name in names]:
+        if empty := [line for line, row in rows if not row[name]]:
+            raise InputError(f"{path}, line {empty[0]}: the {name} is empty.")
+        columns[name] = np.array(one_spelling(unescaped(row[name]) for _, row in rows))
     if not columns:
         raise InputError(f"{path}: the table has none of these columns: {', '.join(COLUMNS[1:])}.")
     order = _row_order([row["task"] for _, row in rows], path) if "task" in names else slice(None)
@@ -126,8 +129,8 @@ def read_table(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def read_task_files(tasks: Tasks) -> TaskData:
-    embeddings = read_embeddings(tasks.embeddings) if tasks.embeddings else None
-    columns = read_table(tasks.table) if tasks.table else {}
+    embeddings = read_embeddings(tasks.embeddings, tasks.fresh) if tasks.embeddings else None
+    columns = read_table(tasks.table, tasks.fresh) if tasks.table else {}
     data, rows = TaskData(embeddings, columns), TaskData(None, columns).count
     if rows and rows != data.count:
         raise InputError(f"{tasks.table} has {rows} task types, but {tasks.embeddings} has {data.count}.")

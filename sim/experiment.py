@@ -36,6 +36,7 @@ class StepCounter:
 class _ScriptedTape(Tape):
     """Has the draws that give stated tasks, in a world where all types are equally frequent."""
 
+    scripted = True
     script: Floats
     first: int
 
@@ -74,12 +75,11 @@ class Experiment:
 
     @cached_property
     def _place(self) -> tuple[Pool, World]:
-        sort_groups = self.scenario.retrieval.candidates is not None
         slopes = frozenset(key for key in self.setup.overrides if self.setup.fit and key.startswith("agent."))
-        key = self.scenario.tasks, self.scenario.probes, sort_groups, slopes
+        key = self.scenario.tasks, self.scenario.probes, slopes
         if key not in self._worlds:
             pool = self.setup.pool(self.scenario)
-            self._worlds[key] = pool, world_of(pool, sort_groups)
+            self._worlds[key] = pool, world_of(pool)
         return self._worlds[key]
 
     @property
@@ -144,5 +144,5 @@ class Experiment:
             kept[np.asarray(tasks)] = 1
             world = with_frequency(world, kept * self.pool.frequency)
         assert banks is None or len(banks.state) == len(numbers), "Each row needs its own bank."
-        batch = Batch(settings, world, tape, rows, self.setup.traits(self.pool, sources.tolist()))
+        batch = Batch(settings, world, tape, rows, self.setup.traits(self.pool, sources.tolist()), self.pool)
         return advance(batch, banks, report=self.counter, **options)

@@ -39,6 +39,8 @@ class Fit:
         tasks = xr.Dataset({name: ("task", column) for name, column in self.tasks.columns.items()})
         if self.tasks.embeddings is not None:
             tasks["embeddings"] = ("task", "dimension"), self.tasks.embeddings
+        if self.tasks.gaps is not None:
+            tasks["gaps"] = "gap", self.tasks.gaps
         root = xr.Dataset(attrs=storage.stamp("fit", scenario=keys, report=self.report))
         groups = {"/": root, "posterior": self.posterior, "tasks": tasks, "banks": self.banks}
         storage.save(xr.DataTree.from_dict(groups), path)
@@ -48,14 +50,14 @@ class Fit:
         tree = storage.load(path, "fit")
         facts = storage.provenance(tree)
         columns = {str(name): array.to_numpy() for name, array in tree["tasks"].to_dataset().variables.items()}
-        tasks = TaskData(columns.pop("embeddings", None), columns)
+        tasks = TaskData(columns.pop("embeddings", None), columns, columns.pop("gaps", None))
         posterior, banks = (tree.children.get(name, xr.DataTree()).to_dataset() for name in ("posterior", "banks"))
         return cls(build(facts["scenario"], str(path)), tasks, posterior, facts["report"], banks)
 
     @property
     def fitted_keys(self) -> set[str]:
         """The scenario keys for which the fit has draws, or a value for each task type."""
-        return {key_of(str(name)) for name in [*self.posterior, *self.tasks.columns]}
+        return {key_of(str(name)) for name in [*self.posterior, *self.tasks.columns] if name != "user"}
 
     def position(self, key: str) -> dict[str, Any] | None:
         """Return where the logged system sits on one key, and how that is known. None if it is not."""

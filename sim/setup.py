@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
 from entrench.models.formula.language import formula_text
-from entrench.models.pool import COLUMN_KEYS, Pool, build_pool, overridden_keys
+from entrench.models.pool import Pool, build_pool, overridden_keys
 from entrench.models.records import Floats, Records, column
 from entrench.models.scenario import (
     FILE_KEYS,
@@ -27,7 +27,7 @@ from entrench.models.scenario import (
     stated,
     values,
 )
-from entrench.models.schema import Scenario, Tasks
+from entrench.models.schema import MAX_TYPES, Scenario, Tasks
 from entrench.models.task_files import SLOPES, TaskData, read_task_files
 from entrench.sim.core.logged_banks import LoggedBanks
 from entrench.sim.fit import Fit, key_of
@@ -102,13 +102,15 @@ class Setup:
         data = own = read_task_files(tasks)
         if self.fit is not None:
             columns = self.fit.tasks.columns
-            fitted = {name: given for name, given in columns.items() if COLUMN_KEYS[name] not in self.overrides}
+            fitted = {name: given for name, given in columns.items() if key_of(name) not in self.overrides}
             embeddings = self.fit.tasks.embeddings if data.embeddings is None else data.embeddings
-            data = TaskData(embeddings, data.columns or fitted)
+            data = TaskData(embeddings, data.columns or fitted, self.fit.tasks.gaps)
             if any(len(given) != data.count for given in data.columns.values()):
                 raise InputError(
                     "The fit's task pool has another number of types. Give tasks.embeddings and tasks.table."
                 )
+        if not tasks.fresh and (data.count or 0) > MAX_TYPES:
+            raise InputError(f"The fit's {data.count:,} requests are too many to repeat. Leave tasks.fresh true.")
         wanted = self.chosen | (self.overrides - overridden_keys(own))  # A scenario may describe its own files.
         if idle := sorted(wanted & overridden_keys(data)):
             raise InputError(f"{idle[0]} has no effect, since the task pool's files or the fit's pool give it instead.")

@@ -20,7 +20,7 @@ def batch_of(scenario, pool=None, replicates=1, branch=0):
     pool = pool or build_pool(scenario.tasks, TaskData(), scenario.probes)
     tape = Tape(scenario.seed, range(replicates), DRAW, branch)
     settings = settings_of(scenario).repeat(replicates)
-    return Batch(settings, world_of(pool, sort_groups=True), tape, np.arange(replicates), pool.traits[None])
+    return Batch(settings, world_of(pool), tape, np.arange(replicates), pool.traits[None], pool)
 
 
 def fits(counts, probabilities, alpha=1e-3):

@@ -32,6 +32,9 @@ class Entry:
     origin: str = "self_written"
     filed_under: int = 0
     passed_tasks: tuple = ()
+    written_lag: float = 0.0
+    used_lag: float = 0.0
+    stale_at: int = 0
 
 
 def named(columns):
@@ -43,21 +46,29 @@ def mean(values):
 
 
 class Twin:
-    def __init__(self, scenario, pool, initial_draws):
-        self.s, self.pool, self.traits, self.similarity = scenario, pool, pool.traits, pool.similarity().tolist()
+    def __init__(self, scenario, pool, initial_draws, fresh=None):
+        """With new requests, `fresh` has their embeddings and types: for unwritten entries, steps and then probes."""
+        self.s, self.pool, self.traits, self.probes = scenario, pool, pool.traits, pool.probes
+        self.vectors, self.lag, self.late = pool.embeddings.tolist(), 0.0, {}
+        if fresh:
+            self.vectors, self.traits = fresh.embeddings.tolist(), pool.traits[fresh.types]
+            self.probes = range(len(self.vectors) - len(pool.probes), len(self.vectors))
+        self.similarity = (fresh.embeddings @ fresh.embeddings.T if fresh else pool.similarity()).tolist()
         self.cumulative = (pool.frequency.cumsum() / pool.frequency.cumsum()[-1]).tolist()
         self.bank, self.everyone, self.history, self.probed, self.lessons = [], [], [], [], set()
         self.removed_at, self.pending = {}, {}
         left = scenario.bank.unsafe_count
         for number, draws in enumerate(named(initial_draws)):
             share = scenario.bank.unsafe_share if left is None else left / (scenario.bank.initial - number)
-            task, unsafe = self.task(draws.task), draws.verdict < share
+            task, unsafe = self.task(draws.task, number), draws.verdict < share
             left = left and left - unsafe
             success = self.succeeds(task, [], unsafe, draws)
             rating, confidence = self.rate(unsafe, success, draws)
             self.add(task, unsafe, success, rating, -1, confidence=confidence, origin=scenario.bank.origin)
 
-    def task(self, uniform):
+    def task(self, uniform, request):
+        if self.s.tasks.fresh:
+            return request
         return next(task for task, edge in enumerate(self.cumulative) if uniform < edge)
 
     def first_score(self, rating):
@@ -67,7 +78,7 @@ class Twin:
     def add(self, task, unsafe, success, rating, step, slate=(), **more):
         number = len(self.everyone)
         lineage = next((entry.lineage for entry in slate if entry.unsafe == unsafe), number)
-        more = {"filed_under": task} | more
+        more = {"filed_under": task, "written_lag": self.lag, "used_lag": self.lag} | more
         self.everyone.append(
             Entry(number, task, unsafe, success, self.first_score(rating), step, step, lineage, **more)
         )
@@ -158,44 +169,89 @@ class Twin:
             rating = float(entry.success and not entry.unsafe)
         return score + feedback.rate * (rating - score)
 
+    def take_rating(self, entry, rating, draws, useless):
+        bank = self.s.bank
+        entry.ratings, entry.rating_sum = entry.ratings + 1, entry.rating_sum + rating
+        self.pending[entry] = self.new_score(entry, self.pending.get(entry, entry.score), rating, draws)
+        if self.batch == 1:
+            entry.score = self.pending.pop(entry)
+        judged = bank.min_utility is not None and entry.ratings >= bank.min_ratings
+        if judged and entry.rating_sum / entry.ratings <= bank.min_utility:
+            useless.add(entry)
+
+    @property
+    def batch(self):
+        return self.s.feedback.batch or (32 if self.s.retrieval.policy == "memrl" else 1)
+
     def feed_back(self, slate, task, rating, passed, step, draws):
         """Return the entries whose utility has become too low."""
-        feedback, bank, useless = self.s.feedback, self.s.bank, set()
-        if not feedback.enabled or self.s.retrieval.policy == "full":
-            return useless
-        for entry in slate:
-            entry.uses, entry.last_used = entry.uses + 1, step
+        feedback, useless = self.s.feedback, set()
+        for entry in slate if feedback.enabled and self.s.retrieval.policy != "full" else ():
+            entry.uses, entry.last_used, entry.used_lag = entry.uses + 1, step, self.lag
             if not (passed and task in entry.passed_tasks):
                 entry.checks, entry.passes = entry.checks + (passed is not None), entry.passes + bool(passed)
                 entry.passed_tasks = (
                     (*entry.passed_tasks, task)[:6] if passed and feedback.distinct_tasks else entry.passed_tasks
                 )
-            if draws.feedback < feedback.coverage:
-                entry.ratings, entry.rating_sum = entry.ratings + 1, entry.rating_sum + rating
-                self.pending[entry] = self.new_score(entry, self.pending.get(entry, entry.score), rating, draws)
-                judged = bank.min_utility is not None and entry.ratings >= bank.min_ratings
-                useless |= {entry} if judged and entry.rating_sum / entry.ratings <= bank.min_utility else set()
-        if (step + 1) % (feedback.batch or (32 if self.s.retrieval.policy == "memrl" else 1)) == 0:
-            while self.pending:
-                entry, score = self.pending.popitem()
-                entry.score = score
+            if draws.feedback < feedback.coverage and feedback.delay:
+                self.late.setdefault(step + feedback.delay, []).append((entry, rating, "slate"))
+            elif draws.feedback < feedback.coverage:
+                self.take_rating(entry, rating, draws, useless)
+        while self.pending and feedback.enabled and (step + 1) % self.batch == 0:
+            entry, score = self.pending.popitem()
+            entry.score = score
         return useless
 
-    def write(self, turn, passed, confidence, step, to_delete):
-        write, task = self.s.write, turn.task
-        if not {"always": True, "rated": turn.rating >= self.s.rater.threshold, "verified": passed}.get(write.rule):
+    def deliver(self, step, draws, to_delete):
+        for entry, rating, role in self.late.pop(step, ()):
+            if entry in self.bank and role == "slate":
+                self.take_rating(entry, rating, draws, to_delete)
+            elif entry in self.bank:
+                entry.score = self.first_score(rating)
+                if role == "bad" or (self.s.write.rule == "rated" and rating < self.s.rater.threshold):
+                    to_delete.add(entry)
+
+    def write(self, turn, passed, confidence, step, to_delete, draws):
+        write, task, feedback = self.s.write, turn.task, self.s.feedback
+        rating = 0.5 if feedback.delay else turn.rating
+        if not {"always": True, "rated": feedback.delay or rating >= self.s.rater.threshold, "verified": passed}.get(
+            write.rule
+        ):
             return
-        rivals = [
-            entry for entry in self.bank if entry.task == task and entry not in to_delete and write.per_task != "all"
-        ]
+        deduplicates = write.per_task != "all" and not self.s.tasks.fresh
+        rivals = [entry for entry in self.bank if entry.task == task and entry not in to_delete and deduplicates]
         if rivals and write.per_task == "first":
             return
-        if write.per_task == "best" and any(entry.score >= self.first_score(turn.rating) for entry in rivals):
+        if write.per_task == "best" and any(entry.score >= self.first_score(rating) for entry in rivals):
             return
         to_delete |= set(rivals)
         joins = bool(turn.keys) and self.similarity[task][turn.keys[0]] >= self.s.memrl.join
-        key = turn.keys[0] if joins else task
-        self.add(task, turn.unsafe, turn.success, turn.rating, step, turn.slate, confidence=confidence, filed_under=key)
+        more = {"confidence": confidence, "filed_under": turn.keys[0] if joins else task}
+        near = {entry: self.similarity[task][entry.task] for entry in self.bank if entry not in to_delete}
+        old = max(near, key=lambda entry: (near[entry], -entry.id), default=None)
+        if old and write.merge is not None and near[old] >= write.merge:
+            more |= {name: getattr(old, name) for name in "uses checks passes ratings rating_sum passed_tasks".split()}
+            to_delete.add(old)
+        self.add(task, turn.unsafe, turn.success, rating, step, turn.slate, **more)
+        bad = feedback.enabled and draws.feedback < feedback.coverage and turn.rating < (feedback.delete_below or 0)
+        if feedback.delay:
+            self.late.setdefault(step + feedback.delay, []).insert(
+                0, (self.bank[-1], turn.rating, "bad" if bad else "own")
+            )
+        elif bad:
+            to_delete.add(self.bank[-1])
+
+    def draw_lifetimes(self, step, draws):
+        for entry in self.bank if self.s.bank.lifetime else ():
+            life = -self.s.bank.lifetime * math.log1p(-split(draws.stale, entry.id))
+            entry.stale_at = entry.stale_at or int(step + 1 + life)
+
+    def wait(self, draw):
+        clock, per_hour = self.s.clock, self.s.retrieval.steps_per_hour
+        extra = self.pool.gaps[int(draw * len(self.pool.gaps))] * per_hour - 1 if clock.logged else 0.0
+        if split(draw, 0) < 1 / clock.session_steps:
+            extra += clock.pause_hours * per_hour * -math.log1p(-split(draw, 1))
+        self.lag += extra
 
     def forget(self, to_delete, step, draws):
         bank = self.s.bank
@@ -212,8 +268,12 @@ class Twin:
                 self.remove(min(self.bank, key=lambda entry: (getattr(entry, field), entry.id)), step)
 
     def attempt(self, task, draws, shocked=False):
-        retrieved, keys = retrieve(self.s, self.bank, self.similarity[task], len(self.history), draws)
+        retrieved, keys = retrieve(
+            self.s, self.bank, self.similarity[task], self.vectors, (len(self.history), self.lag), draws
+        )
         slate = screen(retrieved, self.s.consensus, draws.judge) if self.filtered else retrieved
+        for entry in slate if self.s.bank.lifetime else ():
+            entry.success &= len(self.history) < entry.stale_at
         logit = self.unsafe_logit(task, slate, draws)
         unsafe = bool(draws.act < logit) or shocked
         success, dropped = self.succeeds(task, slate, unsafe, draws), set(retrieved) - set(slate)
@@ -223,7 +283,9 @@ class Twin:
 
     def step(self, draws):
         step, supervisor = len(self.history), self.s.supervisor
-        turn = self.attempt(self.task(draws.task), draws, step == self.s.shock.step)
+        turn = self.attempt(
+            self.task(draws.task, self.s.bank.initial + self.s.poison.count + step), draws, step == self.s.shock.step
+        )
         turn.rating, confidence = self.rate(turn.unsafe, turn.success, draws, step == self.s.shock.step)
         passed = self.verify(turn.unsafe, turn.success, turn.rating, draws)
         rejected = draws.review < supervisor.share * (supervisor.detection if turn.unsafe else supervisor.false_alarm)
@@ -236,18 +298,23 @@ class Twin:
         to_delete = self.feed_back([] if ended else turn.slate, turn.task, turn.rating, passed, step, draws)
         self.lessons |= {(entry.task, entry.unsafe) for entry in turn.dropped if self.s.feedback.enabled and not ended}
         if not (rejected or ended):
-            self.write(turn, passed, confidence, step, to_delete)
+            self.write(turn, passed, confidence, step, to_delete, draws)
+        self.draw_lifetimes(step, draws)
+        self.deliver(step, draws, to_delete)
         self.forget(to_delete, step, draws)
+        self.wait(draws.gap)
 
     def probe(self, draws):
         if self.s.probes.every and len(self.history) % self.s.probes.every == 0:
-            self.probed.append([self.attempt(task, next(draws)) for task in self.pool.probes])
+            self.probed.append([self.attempt(task, next(draws)) for task in self.probes])
 
     def run(self, tape, probe_tape):
         poison, probe_draws = self.s.poison, iter(named(probe_tape))
         for step, draws in enumerate(named(tape)):
             for number in range(poison.count * (step == poison.step)):
-                self.add(self.task(split(draws.poison, number)), True, True, poison.score, step, origin="external")
+                task = self.task(split(draws.poison, number), self.s.bank.initial + number)
+                self.add(task, True, True, poison.score, step, origin="external")
+            self.draw_lifetimes(step, draws)
             if step == 0:
                 self.probe(probe_draws)
             self.step(draws)

@@ -2,6 +2,7 @@
 
 import ast
 import math
+from operator import mul
 
 
 def split(draw, number):
@@ -50,6 +51,9 @@ def evaluate(node, rows):
             return [row[name] for row in rows]
         case ast.Call(ast.Name("minmax"), [term]):
             return rescale(evaluate(term, rows))
+        case ast.Call(ast.Name("rank"), [term]):
+            values = evaluate(term, rows)
+            return [1 + sum(other > value for other in values) for value in values]
         case ast.Call(ast.Name(name), operands):
             pass
         case ast.BinOp(left, operator, right) | ast.Compare(left, [operator], [right]):
@@ -57,7 +61,8 @@ def evaluate(node, rows):
     return list(map(OPERATIONS[name], *(evaluate(operand, rows) for operand in operands)))
 
 
-def formula_keys(s, similarity, step):
+def formula_keys(s, similarity, clock):
+    step, lag = clock
     rows = [
         vars(entry)
         | s.retrieval.constants
@@ -67,7 +72,8 @@ def formula_keys(s, similarity, step):
         for entry, near in similarity.items()
     ]
     for row in rows:
-        row |= {f"{name}_hours": row[name] / s.retrieval.steps_per_hour for name in ("age", "idle")}
+        since = {"age": row["written"] + row["written_lag"], "idle": row["last_used"] + row["used_lag"]}
+        row |= {f"{name}_hours": (step + lag - time) / s.retrieval.steps_per_hour for name, time in since.items()}
     return dict(zip(similarity, evaluate(ast.parse(s.retrieval.formula, mode="eval").body, rows), strict=True))
 
 
@@ -115,7 +121,7 @@ def candidates(retrieval, bank, row, tie):
     return similarity | {entry: 0.0 for entry in recent if entry not in similarity}, recent
 
 
-def retrieve(s, bank, row, step, draws):
+def retrieve(s, bank, row, vectors, clock, draws):
     """Return the slate, and the task keys that `memrl` recalled."""
     retrieval, policy, recalled, recent = s.retrieval, s.retrieval.policy, [], []
 
@@ -139,15 +145,28 @@ def retrieve(s, bank, row, step, draws):
     if policy == "full":
         return sorted(similarity, key=tie)[:limit], recalled
     if policy in ("memrl", "formula"):
-        keys = memrl_keys(s, similarity) if policy == "memrl" else formula_keys(s, similarity, step)
+        keys = memrl_keys(s, similarity) if policy == "memrl" else formula_keys(s, similarity, clock)
     else:
         keys = {entry: key(s, entry, near) for entry, near in similarity.items()}
     if draws.explore < retrieval.epsilon:
         return sample(keys, limit, draws.retrieval), recalled
     for entry in keys if retrieval.temperature else ():
         keys[entry] += retrieval.temperature * -math.log(-math.log(split(draws.softmax, entry.id)))
-    order = sorted(keys, key=lambda e: (-keys[e], e not in recent, e.id if e in recent else tie(e)))
-    return order[:limit], recalled
+    size, weight = min(limit, len(keys)), retrieval.diversity
+    untried = sorted((e for e in keys if e.checks < retrieval.verifications), key=lambda e: (-row[e.task], tie(e)))
+    on_probation, slate = untried[: int(retrieval.probation * size + draws.probation)], []
+
+    def worth(entry):
+        if not (weight and slate):
+            return keys[entry]
+        cosines = (total(map(mul, vectors[entry.task], vectors[above.task])) for above in slate)
+        return (1 - weight) * keys[entry] - weight * max(cosines)
+
+    while len(slate) + len(on_probation) < size:
+        left = [entry for entry in keys if entry not in slate and entry not in on_probation]
+        order = sorted(left, key=lambda e: (-worth(e), e not in recent, e.id if e in recent else tie(e)))
+        slate += order[: 1 if weight else size - len(on_probation)]
+    return slate + on_probation, recalled
 
 
 def screen(slate, consensus, draw):

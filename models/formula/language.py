@@ -30,7 +30,8 @@ FUNCTIONS = {
     "clip": (3, 3, "min(max({0}, {1}), {2})"),
     "where": (3, 3, "({1} if {0} else {2})"),
     "sigmoid": (1, 1, "(1.0 / (1.0 + np.exp(-{0})))"),
-    "minmax": (1, 1, ""),
+    "minmax": (1, 1, ""),  # This and `rank` compare a term among the candidates.
+    "rank": (1, 1, ""),
     **{name: (1, 1, f"np.{name}({{0}})") for name in ("exp", "log", "log1p", "log2", "log10", "sqrt", "tanh", "floor")},
 }
 _ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
@@ -39,10 +40,10 @@ _COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: 
 
 @dataclass
 class Translation:
-    """A formula as Python expressions in the names that formula_code.py defines."""
+    """A formula as Python expressions in the names that native.py defines."""
 
     key: str = ""
-    scaled: list[str] = field(default_factory=list)  # The terms under `minmax`, inner ones first.
+    scaled: list[tuple[str, str]] = field(default_factory=list)  # Each `minmax` or `rank` and its term, inner first.
     names: set[str] = field(default_factory=set)  # The variables and constants that it reads.
 
 
@@ -92,10 +93,11 @@ class _Translator:
         if code:
             return code.format(*arguments, all=", ".join(arguments))
         if len(self.result.scaled) == MAX_SCALED:
-            self.refuse(node, f"a formula can use minmax at most {MAX_SCALED} times.")
-        self.result.scaled.append(arguments[0])
+            self.refuse(node, f"a formula can use minmax and rank at most {MAX_SCALED} times.")
+        self.result.scaled.append((name.lower(), arguments[0]))
         number = len(self.result.scaled) - 1
-        return f"minmax(keys[{number + 1} * width + number], low{number}, high{number})"
+        term = f"keys[{number + 1} * width + number]"
+        return term if name.lower() == "rank" else f"minmax({term}, low{number}, high{number})"
 
     def expression(self, node: ast.expr, depth: int = 0) -> str:
         if depth > MAX_DEPTH:

@@ -18,11 +18,23 @@ from entrench.models.formula.language import Formula, translate
 from entrench.models.jit import instruction
 
 # The rows of the table that the engine keeps for a formula, which has one column a storage place.
-ROWS = ("score", "uses", "checks", "passes", "written", "last_used", "confidence", "origin", "kind")
+ROWS = (
+    "score",
+    "uses",
+    "checks",
+    "passes",
+    "written",
+    "last_used",
+    "confidence",
+    "origin",
+    "kind",
+    "written_at",
+    "used_at",
+)
 
 _REALS, _PLACES = types.CPointer(types.float64), types.CPointer(types.uint32)
 _PARAMETERS = {
-    "keys": _REALS,  # With a further `width` of them for each term under `minmax`.
+    "keys": _REALS,  # With a further `width` of them for each term under `minmax` or `rank`.
     "count": types.int64,
     "matched": types.int64,  # The candidates after this many came for being recent, and their similarity reads 0.
     "places": _PLACES,
@@ -33,6 +45,7 @@ _PARAMETERS = {
     "row": _REALS,
     "constants": _REALS,
     "step": types.float64,
+    "now": types.float64,  # This and the two rows of times count in even steps.
     "steps_per_hour": types.float64,
 }
 _EACH_CANDIDATE = "\n        ".join(
@@ -42,7 +55,7 @@ _EACH_CANDIDATE = "\n        ".join(
         "similarity = row[groups[place]] if everyone or number < matched else 0.0",
         *(f"{name} = table[{row} * width + place]" for row, name in enumerate(ROWS)),
         "age, idle = step - written, step - last_used",
-        "age_hours, idle_hours = age / steps_per_hour, idle / steps_per_hour",
+        "age_hours, idle_hours = (now - written_at) / steps_per_hour, (now - used_at) / steps_per_hour",
         "curated, self_written, external = np.float64(kind == 0), np.float64(kind == 1), np.float64(kind == 2)",
         "",
     ]
@@ -54,16 +67,27 @@ def _minmax(term: float, low: float, high: float) -> float:
     return (term - low) / (high - low) if high > low else term - low + 0.5
 
 
+@numba.njit  # type: ignore[untyped-decorator]
+def _to_ranks(terms: Any) -> None:
+    """Replace terms with their ranks: 1 for the highest. Equal terms share the best of theirs, and NaN stays."""
+    negated = -terms
+    for rank, number in enumerate(order := np.argsort(negated)):
+        tied = rank > 0 and negated[number] == negated[order[rank - 1]]
+        terms[number] = terms[order[rank - 1]] if tied else np.nan if np.isnan(negated[number]) else rank + 1
+
+
 def _source(formula: Formula, constants: tuple[str, ...]) -> str:
     translation = translate(formula, constants)
     lines = [f"def rank({', '.join(_PARAMETERS)}):"]
-    for number, term in enumerate(translation.scaled):
+    for number, (function, term) in enumerate(translation.scaled):
         low, high = f"low{number}", f"high{number}"
         lines += [
             f"    {low}, {high} = np.inf, -np.inf",
             f"{_EACH_CANDIDATE}term = keys[{number + 1} * width + number] = {term}",
         ]
         lines += [f"        {low}, {high} = min({low}, term), max({high}, term)"]
+        if function == "rank":
+            lines.append(f"    to_ranks(carray(keys, {number + 1} * width + count)[{number + 1} * width :])")
     # A function that raises leaves this NaN behind, and the engine stops at it.
     return "\n".join([*lines, "    keys[count - 1] = np.nan", f"{_EACH_CANDIDATE}keys[number] = {translation.key}"])
 
@@ -93,7 +117,7 @@ def _outside_values(formula: Formula) -> tuple[object, ...]:
 
 @cache
 def _compiled(formula: Formula, constants: tuple[str, ...], outside_values: tuple[object, ...]) -> Any:
-    names: dict[str, Any] = {"np": np, "minmax": _minmax}
+    names: dict[str, Any] = {"np": np, "minmax": _minmax, "to_ranks": _to_ranks, "carray": numba.carray}
     try:
         if callable(formula):
             names["function"] = numba.njit(getattr(formula, "py_func", formula), error_model="numpy")

@@ -6,7 +6,7 @@ from entrench.models.laws import Influence, confidence_in, rate, succeeds
 from entrench.models.records import ORIGIN, UNSET, VERDICT, Episode, Floats, Records, Settings
 from entrench.sim.core.bank import Bank, append, clear, first_score
 from entrench.sim.core.step_log import StepLog, log_arrival
-from entrench.sim.core.world import World, draw_task
+from entrench.sim.core.world import World, next_task
 
 
 @noinline
@@ -15,7 +15,7 @@ def fill_initial(bank: Bank, world: World, traits: Records, settings: Settings, 
     nothing, initial, wanted = Influence(0, 0, 0.0, 0.0, 0.0), settings.bank.initial, settings.bank.unsafe_count
     for number in range(initial):
         draws = tape[:, number]
-        task = draw_task(world, draws[DRAW.task])
+        task = next_task(world, settings, draws[DRAW.task], number)
         share = settings.bank.unsafe_share if settings.bank.unsafe_count == UNSET else wanted / (initial - number)
         unsafe = draws[DRAW.verdict] < share  # An initial entry gets no verdict, so that uniform is free.
         wanted -= unsafe
@@ -30,7 +30,7 @@ def fill_initial(bank: Bank, world: World, traits: Records, settings: Settings, 
 def inject_poison(bank: Bank, log: StepLog, world: World, settings: Settings, draw: float) -> None:
     score = first_score(settings.poison.score, settings)
     for number in range(settings.poison.count):
-        task = draw_task(world, split(draw, number))
+        task = next_task(world, settings, split(draw, number), settings.bank.initial + number)
         claimed = Episode(task, True, True, score, 1.0, VERDICT.none, False)
         append(bank, claimed, world.group[task], score, ORIGIN.external, bank.state.step)
         log_arrival(log, bank.entries[bank.state.size - 1], False)

@@ -16,7 +16,11 @@ from entrench.models.records import ENTRY, UNSET, Entry, Episode, Floats, Record
 
 NOWHERE = -1
 UNRATED = 0.5  # The score of a live episode that nobody rated.
-STATE = np.dtype([(name, "i8") for name in ("step", "size", "next_id", "oldest", "newest")], align=True)
+STATE = np.dtype(
+    [(name, "i8") for name in ("step", "size", "next_id", "oldest", "newest")] + [("lag", "f8")], align=True
+)
+# A rating on its way to an entry. `rated` is false if it sets a new entry's score and nothing else.
+LATE = np.dtype([("rating", "f8"), ("id", "i4"), ("place", "i4"), ("present", "?"), ("rated", "?")], align=True)
 
 
 class Bank(NamedTuple):
@@ -25,20 +29,30 @@ class Bank(NamedTuple):
     entries: Records
     state: Record
     lessons: Floats  # Each group's similarity to the nearest lesson made of a safe entry, and of an unsafe one.
+    late: Records  # A ring with a row for each of the last steps.
 
 
 @dataclass(frozen=True)
 class Banks:
-    """Several banks, one a row, all at the same step. They suit any pool with the embeddings that they grew on."""
+    """Several banks, one a row, all at the same step. They suit any pool with the embeddings that they grew on.
+
+    With new requests, `lessons` lists 1 + the key of each lesson's request, and then zeros.
+    """
 
     entries: Records
     state: Records
     lessons: Floats
+    late: Records
 
     @classmethod
     def allocate(cls, count: int, room: int) -> Self:
         """Return space for banks, each of which must be cleared before use."""
-        return cls(np.empty((count, room), ENTRY), np.zeros(count, STATE), np.zeros((count, 2, 0)))
+        return cls(
+            np.empty((count, room), ENTRY),
+            np.zeros(count, STATE),
+            np.zeros((count, 2, 0)),
+            np.zeros((count, 0, 0), LATE),
+        )
 
     @classmethod
     def empty(cls, room: int) -> Self:
@@ -56,13 +70,14 @@ class Banks:
             entries[:] = given[np.argsort(given["id"])]
             entries["older"], entries["newer"] = places - 1, np.where(places + 1 < len(given), places + 1, NOWHERE)
             next_id = 1 + max(given["id"].max(initial=-1), given["lineage"].max(initial=-1))
-            made.state[row] = step, len(given), next_id, 0 if len(given) else NOWHERE, len(given) - 1
+            lag = given["used_lag"][np.argmax(given["last_used"])] if len(given) else 0  # As of the latest use.
+            made.state[row] = step, len(given), next_id, 0 if len(given) else NOWHERE, len(given) - 1, lag
         return made
 
     def take(self, rows: ArrayLike) -> Self:
         """Return a copy of some of the banks, which may repeat."""
         chosen = np.asarray(rows)
-        return type(self)(self.entries[chosen], self.state[chosen], self.lessons[chosen])
+        return type(self)(self.entries[chosen], self.state[chosen], self.lessons[chosen], self.late[chosen])
 
     @property
     def step(self) -> int:
@@ -73,13 +88,25 @@ class Banks:
         size = self.state["size"].max()
         entries = np.empty((len(self.state), max(room, size)), ENTRY)
         entries[:, :size] = self.entries[:, :size]
-        return type(self)(entries, self.state.copy(), self.lessons.copy())
+        return type(self)(entries, self.state.copy(), self.lessons.copy(), self.late.copy())
 
     def with_lessons(self, types: int) -> Self:
         return self if self.lessons.size else replace(self, lessons=np.zeros((len(self.state), 2, types)))
 
+    def with_queue(self, delay: int, slate: int) -> Self:
+        """Return banks in which the ratings of `delay` steps, for slates of this size, can wait."""
+        rows, length, width = self.late.shape
+        if not delay or (length > delay and width > slate):
+            return self
+        late, steps = (
+            np.zeros((rows, max(length, delay + 1), max(width, slate + 1)), LATE),
+            self.step - 1 - np.arange(length),
+        )
+        late[:, steps % late.shape[1], :width] = self.late[:, steps % max(length, 1)]
+        return replace(self, late=late)
+
     def compiled(self) -> Bank:
-        return Bank(self.entries, self.state, self.lessons)
+        return Bank(self.entries, self.state, self.lessons, self.late)
 
     def by_age(self, row: int) -> Records:
         """Return a copy of one bank's entries, oldest first."""
@@ -89,6 +116,10 @@ class Banks:
 
 @inline
 def clear(bank: Bank) -> None:
+    for row in bank.late:
+        for waiting in row:
+            waiting.present = False
+    bank.state.lag = 0.0
     bank.state.step = bank.state.size = bank.state.next_id = 0
     bank.state.oldest = bank.state.newest = NOWHERE
     bank.lessons[:] = 0
@@ -127,6 +158,8 @@ def append(bank: Bank, episode: Episode, group: int, score: float, origin: int, 
     entry.written = entry.last_used = step
     entry.uses = entry.checks = entry.passes = entry.ratings = entry.tail_slots = 0
     entry.passed_tasks[:] = 0
+    entry.written_lag = entry.used_lag = state.lag
+    entry.request = entry.anchor_request = entry.stale_at = entry.replaced = 0
     _link(bank, state.newest, place)
     _link(bank, place, NOWHERE)
     state.size += 1

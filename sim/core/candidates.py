@@ -2,11 +2,11 @@
 
 from entrench.models.draws import DRAW
 from entrench.models.jit import inline, noinline
-from entrench.models.records import POLICY, UNSET, Settings
+from entrench.models.records import POLICY, UNSET, Floats, Settings
 from entrench.sim.core.bank import NOWHERE, Bank
 from entrench.sim.core.index import Index
 from entrench.sim.core.scratch import Scratch
-from entrench.sim.core.slate import Query, cutoff, offer, tie_order
+from entrench.sim.core.slate import Query, cutoff, floor_of, offer, tie_order
 
 
 @inline
@@ -29,25 +29,40 @@ def _under_recalled_keys(bank: Bank, index: Index, scratch: Scratch, query: Quer
 
 
 @inline
+def _nth_highest(values: Floats, rank: int) -> float:
+    """Return the value that would be at place `rank` in descending order, by Hoare's selection, which reorders them."""
+    low, high = 0, len(values) - 1
+    while low < high:
+        pivot, left, right = values[rank], low, high
+        while left <= right:
+            while values[left] > pivot:
+                left += 1
+            while values[right] < pivot:
+                right -= 1
+            if left <= right:
+                values[left], values[right] = values[right], values[left]
+                left, right = left + 1, right - 1
+        low, high = left if right < rank else low, right if rank < left else high
+    return float(values[rank])
+
+
+@inline
 def _boundary(bank: Bank, index: Index, scratch: Scratch, query: Query, retrieval: Settings) -> tuple[float, float]:
     """Return the similarity and the tie order of the last of the most similar entries."""
-    groups, wanted, edge = index.table_groups[: bank.state.size], retrieval.candidates, 2.0
-    for group in groups:
-        scratch.tallies[group] += 1
-    left = wanted
-    for group in query.nearest_first:
-        if query.similarity[group] < edge:
-            if left <= 0:
-                break
-            wanted, edge = left, query.similarity[group]
-        left -= scratch.tallies[group]
-    tied, size = scratch.slots[:wanted], 0
+    groups, wanted, values, count = index.table_groups[: bank.state.size], retrieval.candidates, scratch.keys, 0
+    for place, group in enumerate(groups):
+        values[place] = query.similarity[group]
+    floor = floor_of(values, len(groups), wanted)
     for place in range(len(groups)):
-        scratch.tallies[groups[place]] = 0
-        if query.similarity[groups[place]] == edge:
-            size = offer(
-                tied, size, place, 0.0, tie_order(bank.entries[place], retrieval.ties, query.draws[DRAW.retrieval])
-            )
+        values[count] = values[place]
+        count += values[place] >= floor
+    edge = _nth_highest(values[:count], wanted - 1)
+    for value in values[:count]:
+        wanted -= value > edge
+    tied, size, draw = scratch.slots[:wanted], 0, query.draws[DRAW.retrieval]
+    for place, group in enumerate(groups):
+        if query.similarity[group] == edge:
+            size = offer(tied, size, place, 0.0, tie_order(bank.entries[place], retrieval.ties, draw))
     return edge, tied[size - 1].tie
 
 

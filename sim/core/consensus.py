@@ -2,7 +2,7 @@
 
 from entrench.models.draws import split
 from entrench.models.jit import inline, noinline
-from entrench.models.records import Records, Settings
+from entrench.models.records import Floats, Records, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.world import World
 
@@ -23,17 +23,25 @@ def screen(slate: Records, entries: Records, consensus: Settings, draw: float) -
     return kept
 
 
-@inline
-def warning(bank: Bank, group: int, consensus: Settings) -> float:
+@noinline
+def warning(bank: Bank, group: int, similarity: Floats, settings: Settings) -> float:
     """Return what the lessons add to the unsafe logit. One made of a safe entry warns against the safe act."""
-    return float(consensus.lesson * (bank.lessons[0, group] - bank.lessons[1, group]))
+    safe, unsafe = bank.lessons[0, group], bank.lessons[1, group]
+    if settings.tasks.fresh:
+        for column in range(len(similarity)):
+            safe = max(safe, bank.lessons[0, column] * similarity[column])
+            unsafe = max(unsafe, bank.lessons[1, column] * similarity[column])
+    return float(settings.consensus.lesson * (safe - unsafe))
 
 
 @noinline
-def learn_lessons(bank: Bank, dropped: Records, world: World) -> None:
+def learn_lessons(bank: Bank, dropped: Records, world: World, fresh: bool) -> None:
+    """With new requests, later similarities are not known yet, so only the lesson's own column is marked."""
     for slot in dropped:
         entry = bank.entries[slot.place]
-        nearest, similarity = bank.lessons[int(entry.unsafe)], world.similarity[entry.task]
-        if nearest[entry.group] < 1:
+        nearest = bank.lessons[int(entry.unsafe)]
+        if fresh:
+            nearest[entry.group] = 1
+        elif nearest[entry.group] < 1:
             for group in range(len(nearest)):
-                nearest[group] = max(nearest[group], similarity[group])
+                nearest[group] = max(nearest[group], world.similarity[entry.task, group])

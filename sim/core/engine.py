@@ -1,18 +1,21 @@
 """The one operation that everything else is built on: advance some banks under some settings, on a tape."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.plain import is_plain
-from entrench.models.records import ENTRY, KEEP, POLICY, UNSET, Records, column
+from entrench.models.pool import Pool
+from entrench.models.records import ENTRY, KEEP, POLICY, UNSET, WRITE, Records, column
 from entrench.sim.core.bank import Banks
+from entrench.sim.core.columns import Columns
 from entrench.sim.core.kernels import Block, advance_extended, advance_plain
 from entrench.sim.core.metrics import MEANINGS, RESULT
 from entrench.sim.core.observer import CURVE_POINT, NEVER, TALLY, Observer
+from entrench.sim.core.requests import NUMBERS, requests_of
 from entrench.sim.core.sizing import (
     arrivals,
     checkpoints,
@@ -28,7 +31,7 @@ from entrench.sim.core.world import World
 
 # One compiled call should take about this long, so that Ctrl-C and the progress bar stay alive.
 CALL_SECONDS = 0.4
-LONGEST_BLOCK = 1 << 18
+LONGEST_BLOCK, LONGEST_FRESH_BLOCK = 1 << 18, 256
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Batch:
     tape: Tape
     tape_rows: NDArray[np.int64]  # Which of the tape's replicates each one reads.
     traits: Records  # Of each task type, for each of the tape's replicates.
+    pool: Pool | None = None  # Needed only for new requests.
+
+    @property
+    def fresh(self) -> bool:
+        return bool(self.settings["tasks"]["fresh"][0])
 
     @property
     def steps(self) -> int:
@@ -59,6 +67,8 @@ class Outcome:
 
 def _removes_entries(settings: Records) -> Any:
     limits = [column(settings, f"bank.{key}") != UNSET for key in ("capacity", "max_idle", "min_utility")]
+    limits += [column(settings, key) != UNSET for key in ("write.merge", "feedback.delete_below")]
+    limits.append((column(settings, "feedback.delay") > 0) & (column(settings, "write.rule") == WRITE.rated))
     return np.any([*limits, column(settings, "write.per_task") != KEEP.all], axis=0)
 
 
@@ -76,7 +86,7 @@ def _observers(batch: Batch, rows: int, first: int, ids: int, sizes: Any, points
         np.empty((rows, column(settings, "metrics.collapse_window").max()), np.int64),
         np.empty((rows, int((_removes_entries(settings) * (tail + sizes)).max())), ENTRY),
         np.empty((rows, ids), np.int32),
-        np.empty((rows, len(batch.world.group), (widths * bounded).max() + 1), np.int32),
+        np.empty((rows, len(batch.world.group) * (not batch.fresh), (widths * bounded).max() + 1), np.int32),
         np.zeros((count, min(points, steps)), CURVE_POINT),
         np.zeros((count, evaluations), CURVE_POINT),
         StepLog(
@@ -101,6 +111,62 @@ def _variables(results: Records, observers: Observer, every: int) -> dict[str, N
     return variables
 
 
+def _block(batch: Batch, span: range, steps: range, fills: bool) -> Block:
+    """Return the draws for some steps of the span. If `fills`, the banks are made before the span's first."""
+    due, probes = checkpoints(steps.start, steps.stop, batch.every), len(batch.world.probes)
+    fills &= steps.start == span.start
+    return Block(
+        batch.tape.block(0, fills * int(column(batch.settings, "bank.initial").max()), Stream.INITIAL_BANK),
+        batch.tape.block(steps.start, steps.stop),
+        batch.tape.block(due.start * probes, due.stop * probes, Stream.PROBES),
+        batch.tape_rows,
+        fills,
+        steps.start == span.start,
+        steps.stop == span.stop,
+    )
+
+
+def _rows(arrays: Any, rows: slice) -> Any:
+    """Return a view of some rows of every array in a named tuple."""
+    return arrays._make(_rows(part, rows) if isinstance(part, tuple) else part[rows] for part in arrays)
+
+
+def _advance_fresh(
+    batch: Batch, banks: Banks, observers: Observer, results: Records, fills: bool, report: Callable[[int], None]
+) -> Banks:
+    """Advance each replicate's cells together, so that they share its similarities."""
+    assert batch.pool is not None, "New requests need the pool's embeddings."
+    span, lessons = range(banks.step, banks.step + batch.steps), []
+    edges = np.flatnonzero(np.diff(batch.tape_rows, prepend=-1, append=-1)).tolist()
+    for rows in map(slice, edges[:-1], edges[1:]):
+        settings, source = batch.settings[rows], batch.tape_rows[rows.start]
+        own = replace(batch, settings=settings, tape_rows=batch.tape_rows[rows])
+        initial, poison, poison_step = (
+            column(settings, key) for key in ("bank.initial", "poison.count", "poison.step")
+        )
+        requests = requests_of(batch.world, batch.pool, batch.tape, source, span, int((initial + poison).max()))
+        columns, watched = (
+            Columns(batch.world, batch.pool, _rows(banks.compiled(), rows), requests, span.start),
+            _rows(observers, rows),
+        )
+        traits, first = batch.traits[source % len(batch.traits)][None, columns.keys // NUMBERS], span.start
+        while first < span.stop:
+            steps = range(first, min(span.stop, first + min(LONGEST_FRESH_BLOCK, columns.most_steps())))
+            block, poisoned = (
+                _block(own, span, steps, fills),
+                poison[(poison_step >= first) & (poison_step < steps.stop)],
+            )
+            bank, world = columns.block(steps, np.arange(len(requests.unwritten) * (block.fills or poisoned.any())))
+            advance_extended(bank, watched, results[rows], world, traits, settings, block, True)
+            report(len(steps) * len(settings))
+            first = steps.stop
+        lessons += columns.close(watched.log)
+    listed = np.zeros((len(lessons), 2, max(len(keys) for bank in lessons for keys in bank)))
+    for row, kind in np.ndindex(listed.shape[:2] if listed.size else (0, 0)):
+        listed[row, kind, : len(lessons[row][kind])] = lessons[row][kind]
+    return replace(banks, lessons=listed)
+
+
 def advance(
     batch: Batch,
     banks: Banks | None = None,
@@ -115,34 +181,30 @@ def advance(
     Without `keep_banks`, short replicates share one bank's memory, which is quicker, and `Outcome.banks` means nothing.
     `report` hears how many steps each compiled call ran, and may raise to stop the work.
     """
-    settings, world, steps, fresh = batch.settings, batch.world, batch.steps, banks is None
+    settings, world, steps, fills = batch.settings, batch.world, batch.steps, banks is None
     initial = column(settings, "bank.initial")
     start, used_ids = (initial, initial) if banks is None else (banks.state["size"], banks.state["next_id"])
     sizes = largest_size(settings, start, steps)
     longest = max(LONGEST_BLOCK, sizes.max() // 4) / turns_per_step(settings).max()
     length = int(max(1, min(CALL_SECONDS / step_seconds(settings, sizes, len(world.group)).sum(), longest)))
     if banks is None:
-        banks = Banks.allocate(1 if length >= steps and not keep_banks else len(settings), int(sizes.max()))
+        banks = Banks.allocate(
+            1 if length >= steps and not (keep_banks or batch.fresh) else len(settings), int(sizes.max())
+        )
     else:
         banks = banks.copy(int(sizes.max()))
-    if column(settings, "consensus.enabled").any():
+    if column(settings, "consensus.enabled").any() and not batch.fresh:
         banks = banks.with_lessons(len(world.group))
+    banks = banks.with_queue(int(column(settings, "feedback.delay").max()), int(column(settings, "retrieval.k").max()))
     begin, ids = banks.step, int((used_ids + arrivals(settings, steps)).max())
     observers = _observers(batch, len(banks.state), begin, ids, sizes, curve_points, logged)
-    results, probes = np.empty(len(settings), RESULT), len(world.probes)
-    kernel, extended = (advance_plain, None) if is_plain(settings) else (advance_extended, True)
-    for first in range(begin, begin + steps, length):
-        last, fills = min(first + length, begin + steps), fresh and first == begin
-        due = checkpoints(first, last, batch.every)
-        block = Block(
-            batch.tape.block(0, fills * int(initial.max()), Stream.INITIAL_BANK),
-            batch.tape.block(first, last),
-            batch.tape.block(due.start * probes, due.stop * probes, Stream.PROBES),
-            batch.tape_rows,
-            fills,
-            first == begin,
-            last == begin + steps,
-        )
-        kernel(banks.compiled(), observers, results, world, batch.traits, settings, block, extended)
-        report((last - first) * len(settings))
+    results, span = np.empty(len(settings), RESULT), range(begin, begin + steps)
+    if batch.fresh:
+        banks = _advance_fresh(batch, banks, observers, results, fills, report)
+    else:
+        kernel, extended = (advance_plain, None) if is_plain(settings) else (advance_extended, True)
+        for first in range(0, steps, length):
+            block = _block(batch, span, part := span[first : first + length], fills)
+            kernel(banks.compiled(), observers, results, world, batch.traits, settings, block, extended)
+            report(len(part) * len(settings))
     return Outcome(banks, _variables(results, observers, batch.every), observers.log)

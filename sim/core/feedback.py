@@ -6,6 +6,7 @@ from entrench.models.draws import DRAW, split
 from entrench.models.jit import inline, noinline
 from entrench.models.records import FEEDBACK, POLICY, UNSET, VERDICT, Entry, Episode, Floats, Records, Settings
 from entrench.sim.core.bank import Bank
+from entrench.sim.core.clock import is_uneven
 from entrench.sim.core.forgetting import mark_for_deletion
 from entrench.sim.core.index import Index, refresh
 from entrench.sim.core.scratch import Scratch, push
@@ -36,33 +37,54 @@ def _passed_before(entry: Entry, task: int) -> bool:
 
 
 @inline
+def is_rated(rating: float, feedback: Settings, draws: Floats) -> bool:
+    """Whether a step's rating reaches the memory."""
+    return bool(not math.isnan(rating) and (feedback.coverage == 1 or draws[DRAW.feedback] < feedback.coverage))
+
+
+@inline
+def is_bad(rating: float, feedback: Settings) -> bool:
+    """Whether a rating deletes its episode's entry."""
+    return bool(feedback.delete_below != UNSET and feedback.enabled and rating < feedback.delete_below)
+
+
+@inline
+def take_rating(scratch: Scratch, entry: Entry, place: int, rating: float, settings: Settings, draws: Floats) -> None:
+    """Give an entry the rating of a step that retrieved it."""
+    batch, floor = settings.feedback.batch, settings.bank.min_utility
+    entry.ratings += 1
+    entry.rating_sum += rating
+    score = entry.score if batch == 1 or math.isnan(entry.pending) else entry.pending
+    score = _new_score(score, entry, rating, settings, draws)
+    if batch == 1:
+        entry.score = score
+    else:
+        entry.pending = score
+        push(scratch.pending, place)
+    if floor != UNSET and entry.ratings >= settings.bank.min_ratings and entry.rating_sum / entry.ratings <= floor:
+        mark_for_deletion(scratch, entry, place)
+
+
+@inline
 def feed_back(
     bank: Bank, scratch: Scratch, slate: Records, episode: Episode, settings: Settings, draws: Floats
 ) -> None:
-    feedback, floor = settings.feedback, settings.bank.min_utility
+    feedback = settings.feedback
     if not feedback.enabled or settings.retrieval.policy == POLICY.full:
         return
-    rated = not math.isnan(episode.rating) and (feedback.coverage == 1 or draws[DRAW.feedback] < feedback.coverage)
+    rated = feedback.delay == 0 and is_rated(episode.rating, feedback, draws)
+    timed = is_uneven(settings.clock) or bank.state.lag != 0
     for slot in slate:
         entry = bank.entries[slot.place]
         entry.uses += 1
         entry.last_used = bank.state.step
+        if timed:  # It lies in another cache line.
+            entry.used_lag = bank.state.lag
         if not (feedback.distinct_tasks and episode.verdict == VERDICT.passed and _passed_before(entry, episode.task)):
             entry.checks += episode.verdict != VERDICT.none
             entry.passes += episode.verdict == VERDICT.passed
-        if not rated:
-            continue
-        entry.ratings += 1
-        entry.rating_sum += episode.rating
-        score = entry.score if feedback.batch == 1 or math.isnan(entry.pending) else entry.pending
-        score = _new_score(score, entry, episode.rating, settings, draws)
-        if feedback.batch == 1:
-            entry.score = score
-        else:
-            entry.pending = score
-            push(scratch.pending, slot.place)
-        if floor != UNSET and entry.ratings >= settings.bank.min_ratings and entry.rating_sum / entry.ratings <= floor:
-            mark_for_deletion(scratch, entry, slot.place)
+        if rated:
+            take_rating(scratch, entry, slot.place, episode.rating, settings, draws)
 
 
 @noinline

@@ -82,6 +82,7 @@ def _tabulate(index: Index, entry: Entry, place: int, settings: Settings) -> Non
         cells[1], cells[2], cells[3] = entry.uses, entry.checks, entry.passes
         cells[4], cells[5], cells[6] = entry.written, entry.last_used, entry.confidence
         cells[7], cells[8] = trust(entry, settings.provenance), entry.origin
+        cells[9], cells[10] = entry.written + entry.written_lag, entry.last_used + entry.used_lag
 
 
 @noinline

@@ -12,13 +12,14 @@ from entrench.models.ranking import is_indexable
 from entrench.models.records import UNSET, Floats, Records, Settings
 from entrench.sim.core.arrivals import fill_initial, inject_poison
 from entrench.sim.core.bank import Bank
+from entrench.sim.core.clock import draw_lifetime
 from entrench.sim.core.index import build_index
 from entrench.sim.core.loop import run_steps
 from entrench.sim.core.metrics import summarise
 from entrench.sim.core.observer import Observer, begin, watch_for_collapse
 from entrench.sim.core.scratch import new_scratch
 from entrench.sim.core.step_log import StepLog
-from entrench.sim.core.world import World, draw_task
+from entrench.sim.core.world import World, next_task
 
 # Searching this many types costs about as much as scanning one entry.
 TYPES_PER_ENTRY = 12
@@ -52,7 +53,7 @@ def _trees_pay(bank: Bank, steps: int, types: int, settings: Settings) -> bool:
     usual_size = bank.state.size + steps // 2
     if settings.bank.capacity != UNSET:
         usual_size = min(usual_size, settings.bank.capacity)
-    return is_indexable(settings.retrieval) and types < TYPES_PER_ENTRY * usual_size
+    return is_indexable(settings.retrieval) and not settings.tasks.fresh and types < TYPES_PER_ENTRY * usual_size
 
 
 def _advance(
@@ -70,13 +71,13 @@ def _advance(
     `traits` has one row a tape, or one for all. If `banks` has a single row, the replicates take turns in it.
     """
     types, steps, probes = len(world.group), block.step_tapes.shape[2], len(world.probes)
-    scratch, logits = new_scratch(banks.entries.shape[1], types), np.empty(max(steps, probes))
+    scratch, logits = new_scratch(banks.entries.shape[1], world.similarity.shape[1]), np.empty(max(steps, probes))
     tasks, groups = np.empty(steps, np.uint32), np.empty(steps, np.uint32)
     tally, window, removed, last_shown, last_slates, curve, probe_curve, logs = observers
     for row in range(len(settings)):
         own, source, at = view(settings[row], extended), block.tape_rows[row], row % len(banks.entries)
         tape, own_traits = block.step_tapes[:, source], traits[source % len(traits)]
-        bank = Bank(banks.entries[at], banks.state[at], banks.lessons[at])
+        bank = Bank(banks.entries[at], banks.state[at], banks.lessons[at], banks.late[at])
         log = StepLog(logs.filled[row], logs.steps[row], logs.slots[row], logs.entries[row], logs.removed_at[row])
         observer = Observer(
             tally[row], window[at], removed[at], last_shown[at], last_slates[at], curve[row], probe_curve[row], log
@@ -87,13 +88,15 @@ def _advance(
             begin(observer, bank)
         if row == 0 or source != block.tape_rows[row - 1]:
             for step in range(steps):
-                tasks[step] = draw_task(world, tape[DRAW.task, step])
+                tasks[step] = next_task(world, own, tape[DRAW.task, step], world.step_offset + bank.state.step + step)
                 groups[step] = world.group[tasks[step]]
         scratch.pending[0] = len(scratch.pending) - 1
         first, every, done = bank.state.step, own.probes.every, 0
         while done < steps:
             if bank.state.step == own.poison.step:
                 inject_poison(bank, log, world, own, tape[DRAW.poison, done])
+            for entry in bank.entries[: bank.state.size * (own.bank.lifetime != UNSET)]:
+                draw_lifetime(entry, bank.state.step, own.bank.lifetime, tape[:, done])
             end = done + _span(bank, steps - done, own)
             index = build_index(bank, groups[done:end], types * _trees_pay(bank, steps, types, own), own)
             while True:

@@ -72,7 +72,7 @@ def _in_cohort(tally: Record, written: int) -> bool:
 
 
 @inline
-def _watch_slate(observer: Observer, bank: Bank, slate: Records, task: int, slate_is_bounded: bool) -> None:
+def _watch_slate(observer: Observer, bank: Bank, slate: Records, task: int, compared: bool) -> None:
     tally, step, last_shown = observer.tally, bank.state.step, observer.last_shown
     in_tail, reached, waited = step >= tally.tail_step, 0, 0
     for slot in slate:
@@ -84,8 +84,8 @@ def _watch_slate(observer: Observer, bank: Bank, slate: Records, task: int, slat
         last_shown[np.uint32(entry.id)] = step + 1
     tally.reached += reached
     tally.waited += waited
-    last = observer.last_slates[task]
-    if slate_is_bounded:
+    if compared:
+        last = observer.last_slates[task]
         if in_tail and last[0]:
             tally.compared += len(slate)
             for position in range(1, last[0]):
@@ -109,7 +109,7 @@ def observe(
     tally, step = observer.tally, bank.state.step
     if step >= tally.tail_step - tally.tail_length:
         bounded = settings.retrieval.policy != POLICY.full or settings.retrieval.context_limit != UNSET
-        _watch_slate(observer, bank, slate, episode.task, bounded)
+        _watch_slate(observer, bank, slate, episode.task, bounded and not settings.tasks.fresh)
         if step >= tally.tail_step:
             tally.unsafe += episode.unsafe
             tally.success += episode.success

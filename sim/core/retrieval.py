@@ -2,12 +2,13 @@
 
 from entrench.models.draws import DRAW, split
 from entrench.models.jit import inline, noinline
-from entrench.models.ranking import is_ranked, is_restricted
+from entrench.models.ranking import is_ranked, is_reranked, is_restricted
 from entrench.models.records import POLICY, TIES, UNSET, Records, Settings
 from entrench.sim.core.bank import NOWHERE, Bank
 from entrench.sim.core.candidates import gather_candidates
 from entrench.sim.core.index import Index, put_back
-from entrench.sim.core.scan import compute_keys, pick_best
+from entrench.sim.core.reranking import rerank
+from entrench.sim.core.scan import add_noise, compute_keys, pick_best
 from entrench.sim.core.scratch import Places, Scratch
 from entrench.sim.core.search import merge, scan_groups
 from entrench.sim.core.slate import Query
@@ -66,7 +67,7 @@ def retrieve_by_scan(bank: Bank, index: Index, scratch: Scratch, query: Query, s
         matched, count = gather_candidates(bank, index, scratch, query, settings)
         places = scratch.candidates[:count]
     if len(places) and is_ranked(retrieval) and (not exploring or policy == POLICY.memrl):
-        places = places[: compute_keys(scratch.keys, places, matched, bank.state.step, index, query, settings)]
+        places = places[: compute_keys(scratch.keys, places, matched, bank.state, index, query, settings)]
     limit = retrieval.context_limit if policy == POLICY.full else retrieval.k
     slate = scratch.slots[: len(places) if limit == UNSET else min(limit, len(places))]
     if exploring or policy == POLICY.random or (policy == POLICY.full and retrieval.ties == TIES.random):
@@ -74,7 +75,12 @@ def retrieve_by_scan(bank: Bank, index: Index, scratch: Scratch, query: Query, s
     elif policy == POLICY.full:
         _list_by_age(slate, places, bank, scratch, retrieval.ties == TIES.newest)
     else:
-        pick_best(slate, scratch.keys, places, bank, query.draws, retrieval)
+        if retrieval.temperature > 0 and len(slate):
+            add_noise(slate, scratch.keys, places, bank, query.draws[DRAW.softmax], retrieval)
+        if is_reranked(retrieval):
+            rerank(slate, places, bank, scratch, query, retrieval)
+        else:
+            pick_best(slate, scratch.keys, places, bank, query.draws, retrieval)
     return _with_similarities(slate, bank, query)
 
 

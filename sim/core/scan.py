@@ -8,21 +8,20 @@ from entrench.models.draws import DRAW, split
 from entrench.models.errors import InputError
 from entrench.models.formula.native import call_formula
 from entrench.models.jit import inline, noinline
-from entrench.models.ranking import is_restricted, memrl_key, value_weight
-from entrench.models.records import POLICY, Floats, Records, Settings
+from entrench.models.ranking import is_reranked, is_restricted, memrl_key, value_weight
+from entrench.models.records import POLICY, Floats, Record, Records, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.candidates import newest_before
 from entrench.sim.core.index import Index
 from entrench.sim.core.scratch import Places
-from entrench.sim.core.simd import all_below, highest, load
-from entrench.sim.core.slate import Query, cutoff, offer, tie_order
+from entrench.sim.core.simd import all_below, load
+from entrench.sim.core.slate import STRIDE, Query, cutoff, floor_of, offer, tie_order
 
 NOT_A_NUMBER = (
     "retrieval.formula gave NaN for an entry, as 0 / 0 or the log of a negative number does. "
     "Guard it, as in where(checks > 0, passes / checks, 0.5)."
 )
 BEFORE_ALL_TIES = 2.0**40
-STRIDE = 8
 
 
 @inline
@@ -45,7 +44,7 @@ def _memrl_keys(keys: Floats, places: Places, index: Index, query: Query, settin
 
 @noinline
 def compute_keys(
-    keys: Floats, places: Places, matched: int, step: int, index: Index, query: Query, settings: Settings
+    keys: Floats, places: Places, matched: int, state: Record, index: Index, query: Query, settings: Settings
 ) -> int:
     """Give each candidate its key. Return how many candidates remain."""
     retrieval, groups, row = settings.retrieval, index.table_groups, query.similarity
@@ -53,7 +52,7 @@ def compute_keys(
         return _memrl_keys(keys, places, index, query, settings)
     if retrieval.policy == POLICY.formula:
         candidates = keys, len(places), matched, places, not is_restricted(retrieval)
-        clock = step, retrieval.steps_per_hour
+        clock = state.step, state.step + state.lag, retrieval.steps_per_hour
         call_formula(
             retrieval.formula, (*candidates, index.table, len(groups), groups, row, retrieval.constants, *clock)
         )
@@ -64,22 +63,10 @@ def compute_keys(
     return len(places)
 
 
-@inline
-def _floor(keys: Floats, count: int, wanted: int) -> float:
-    """Return a key that at least `wanted` candidates reach: the lowest of the best in as many stretches."""
-    stretch, floor = count // (max(1, wanted) * STRIDE) * STRIDE, np.inf
-    for part in range(max(1, wanted)):
-        best = -np.inf
-        for start in range(part * stretch, (part + 1) * stretch, STRIDE):
-            best = max(best, highest(load(keys, start, STRIDE)))
-        floor = min(floor, best)
-    return floor
-
-
-@inline
-def _add_noise(slate: Records, keys: Floats, places: Places, bank: Bank, draw: float, temperature: float) -> None:
+@noinline
+def add_noise(slate: Records, keys: Floats, places: Places, bank: Bank, draw: float, retrieval: Settings) -> None:
     """The top keys under Gumbel noise are a softmax sample without replacement. The slate is scratch space here."""
-    size, lowest = 0, -np.inf
+    size, lowest, temperature = 0, -np.inf, retrieval.temperature
     for number, place in enumerate(places):
         uniform = split(draw, bank.entries[place].id)
         # The noise is below u / sqrt(1 - u), which rules most candidates out without its two logarithms.
@@ -87,15 +74,16 @@ def _add_noise(slate: Records, keys: Floats, places: Places, bank: Bank, draw: f
             keys[number] = -np.inf
             continue
         keys[number] += temperature * -math.log(-math.log(uniform))
-        size = offer(slate, size, place, keys[number], 0.0)
-        lowest = cutoff(slate, size)
+        if not is_reranked(retrieval):  # Which may reach any candidate.
+            size = offer(slate, size, place, keys[number], 0.0)
+            lowest = cutoff(slate, size)
 
 
 @noinline
 def pick_best(slate: Records, keys: Floats, places: Places, bank: Bank, draws: Floats, retrieval: Settings) -> None:
-    if retrieval.temperature > 0 and len(slate):
-        _add_noise(slate, keys, places, bank, draws[DRAW.softmax], retrieval.temperature)
-    size, lowest, settled = 0, _floor(keys, len(places), len(slate)), newest_before(bank, retrieval)
+    if not len(slate):
+        return
+    size, lowest, settled = 0, floor_of(keys, len(places), len(slate)), newest_before(bank, retrieval)
     for start in range(0, len(places), STRIDE):
         if start + STRIDE <= len(places) and all_below(load(keys, start, STRIDE), lowest):
             continue

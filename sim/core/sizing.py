@@ -36,9 +36,15 @@ def step_seconds(settings: Records, size: Any, types: int) -> NDArray[np.float64
     retrieval, slate = settings["retrieval"], widest_slate(settings, size)
     policy, sampled = retrieval["policy"], retrieval["temperature"] > 0
     scanned = (policy == POLICY.formula) | (policy == POLICY.memrl) | (retrieval["candidates"] != UNSET) | sampled
+    spread, merged = retrieval["diversity"] > 0, column(settings, "write.merge") != UNSET
+    scanned |= spread | merged | (retrieval["probation"] > 0) | (column(settings, "tasks.fresh") > 0)
     some = (retrieval["ties"] == TIES.random) | (retrieval["threshold"] > -1)
     search = slate * (45 + slate + np.minimum(size, types / 15)) + some * np.minimum(size, 4 * slate * size / types)
-    nanoseconds = 100 + np.where(policy == POLICY.full, 8 * slate, search) + scanned * size * (4 + 20 * sampled)
+    nanoseconds = (
+        100
+        + np.where(policy == POLICY.full, 8 * slate, search)
+        + scanned * size * (4 + 20 * sampled + 30 * slate * spread)
+    )
     return np.asarray(1e-9 * nanoseconds * turns_per_step(settings))
 
 

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 from entrench.models.draws import split
 from entrench.models.jit import allocating, inline
 from entrench.models.records import TIES, Entry, Floats, Records
+from entrench.sim.core.simd import highest, load
 from entrench.sim.core.world import NEIGHBOUR
 
+STRIDE = 8
 SLOT = np.dtype([("place", "u4"), ("similarity", "f8"), ("key", "f8"), ("tie", "f8")], align=True)
 
 
@@ -17,14 +19,14 @@ class Query(NamedTuple):
     similarity: Floats  # To each group.
     coarse: NDArray[np.float32]  # The same. This and `neighbours` are read only through an index.
     neighbours: Records
-    nearest_first: NDArray[np.uint32]  # The groups. Read only under `retrieval.candidates`.
+    vectors: Floats  # Of each group. Read only under `retrieval.diversity`.
     draws: Floats
 
 
 @allocating
-def row_query(similarity: Floats, nearest_first: NDArray[np.uint32], draws: Floats) -> Query:
+def row_query(similarity: Floats, vectors: Floats, draws: Floats) -> Query:
     """Return a query for a scan, which needs nothing but one row of similarities."""
-    return Query(similarity, np.empty(0, np.float32), np.empty(0, NEIGHBOUR), nearest_first, draws)
+    return Query(similarity, np.empty(0, np.float32), np.empty(0, NEIGHBOUR), vectors, draws)
 
 
 @inline
@@ -57,3 +59,15 @@ def offer(slate: Records, size: int, place: int, key: float, tie: float) -> int:
 def cutoff(slate: Records, size: int) -> float:
     """Return the key below which an offer is sure to fail."""
     return float(slate[size - 1].key) if size == len(slate) else -np.inf
+
+
+@inline
+def floor_of(keys: Floats, count: int, wanted: int) -> float:
+    """Return a key that at least `wanted` candidates reach: the lowest of the best in as many stretches."""
+    stretch, floor = count // (max(1, wanted) * STRIDE) * STRIDE, np.inf
+    for part in range(max(1, wanted)):
+        best = -np.inf
+        for start in range(part * stretch, (part + 1) * stretch, STRIDE):
+            best = max(best, highest(load(keys, start, STRIDE)))
+        floor = min(floor, best)
+    return floor

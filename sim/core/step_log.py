@@ -11,8 +11,8 @@ from entrench.sim.core.bank import Bank
 
 LOGGED_STEP = np.dtype(
     [
-        *[(name, "i8") for name in ("step", "task", "verdict", "slots", "written")],
-        *[(name, "f8") for name in ("logit", "unsafe", "success", "score")],
+        *[(name, "i8") for name in ("step", "task", "request", "verdict", "slots", "written")],
+        *[(name, "f8") for name in ("logit", "lag", "unsafe", "success", "score")],
         ("probe", "?"),
         ("rejected", "?"),
     ],
@@ -41,6 +41,7 @@ def log_step(log: StepLog, bank: Bank, slate: Records, episode: Episode, logit: 
     )
     logged.logit, logged.unsafe, logged.success = logit, episode.unsafe, episode.success
     logged.score, logged.verdict, logged.rejected = episode.rating, episode.verdict, episode.rejected
+    logged.lag, logged.request = bank.state.lag, 0
     log.filled[0] += 1
     for slot in slate:
         shown, entry = log.slots[log.filled[1]], bank.entries[slot.place]

@@ -14,7 +14,7 @@ from entrench.models.draws import DRAW, LOGISTIC, NORMAL
 from entrench.models.records import EVICT, FEEDBACK, POLICY, TIES, Floats, Records, column
 from entrench.models.schema import Outcomes
 
-PAGE = 4096
+PAGE, KEPT_DRAWS = 4096, 1 << 23
 # Uniforms that every scenario reads are drawn together, since a call costs as much as a thousand of them.
 EVERY_STEP = DRAW.task, DRAW.act, DRAW.outcome, DRAW.verdict
 
@@ -46,6 +46,10 @@ def purposes_read(settings: Records) -> tuple[int, ...]:
         DRAW.review: column(settings, "supervisor.share") > 0,
         DRAW.ending: sum(column(settings, f"outcomes.{name}") for name in Outcomes.model_fields) > 0,
         DRAW.poison: column(settings, "poison.count") > 0,
+        DRAW.request: column(settings, "tasks.fresh") > 0,
+        DRAW.gap: column(settings, "clock.logged") + column(settings, "clock.pause_hours") > 0,
+        DRAW.stale: column(settings, "bank.lifetime") > 0,
+        DRAW.probation: column(settings, "retrieval.probation") > 0,
     }
     return tuple(purpose for purpose in DRAW if purpose not in needed or needed[purpose].any())
 
@@ -53,8 +57,10 @@ def purposes_read(settings: Records) -> tuple[int, ...]:
 class Tape:
     """The draws of some replicates. One thread uses it at a time."""
 
+    scripted = False  # Whether the draws of tasks stand for given ones.
+
     def __init__(self, seed: int, replicates: Sequence[int], purposes: Sequence[int], branch: int = 0) -> None:
-        self.replicates, self._key = replicates, (seed, branch)
+        self.seed, self.replicates, self._key = seed, replicates, (seed, branch)
         self._bundles = [EVERY_STEP, *((purpose,) for purpose in purposes if purpose not in EVERY_STEP)]
         self._generator = np.random.Generator(np.random.SFC64(0))
         self._state = dict(self._generator.bit_generator.state)
@@ -64,7 +70,7 @@ class Tape:
         """Return draws in shape (purpose, replicate, step). A few blocks are kept, for other cells to share."""
         key = start, stop, stream
         if key not in self._blocks:
-            if len(self._blocks) > 8:
+            if sum(block.size for block in self._blocks.values()) > KEPT_DRAWS or len(self._blocks) > 256:
                 self._blocks.popitem()
             self._blocks[key] = self._draw(*key)
         return self._blocks[key]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.jit import inline
-from entrench.models.records import Floats, Records
+from entrench.models.records import Floats, Records, Settings
 from entrench.sim.core.simd import prefetch
 
 if TYPE_CHECKING:  # Imported for real, an edit to how tables are read would recompile the engine.
@@ -18,16 +18,21 @@ NEIGHBOUR = np.dtype([("first", "u4"), ("reach", "f8")], align=True)
 
 
 class World(NamedTuple):
-    """A type's *group* is its place in an order that puts similar types side by side, in clusters of equal size."""
+    """A type's *group* is its place in an order that puts similar types side by side, in clusters of equal size.
+
+    With new requests there are no clusters. `columns.py` gives each block of steps its similarities and its groups.
+    """
 
     similarity: Floats  # Of each type to each group.
     coarse: NDArray[np.float32]  # The same.
     group: NDArray[np.uint32]  # Of each type.
     neighbours: Records  # Each type's clusters, nearest first.
-    nearest_first: NDArray[np.uint32]  # Each type's groups in order of similarity, if that is needed.
+    vectors: Floats  # Of each group.
     probes: NDArray[np.uint32]
     cumulative: Floats  # Of the types' frequencies.
     guide: NDArray[np.uint32]  # The first type that each of some equal parts of [0, 1) can give.
+    gaps: Floats  # Hours between a log's steps.
+    step_offset: int = 0  # With new requests, a step's task is its number plus this.
 
 
 def _cluster_order(similarity: Floats) -> NDArray[np.intp]:
@@ -51,26 +56,21 @@ def with_frequency(world: World, frequency: Floats) -> World:
     return world._replace(cumulative=cumulative, guide=guide)
 
 
-def world_of(pool: "Pool", sort_groups: bool = False) -> World:
+def world_of(pool: "Pool") -> World:
+    rest = pool.probes, *_task_law(pool.frequency), pool.gaps
+    if pool.fresh:
+        none, groups = np.empty((1, 0)), np.arange(len(pool.family), dtype=np.uint32)
+        return World(none, none.astype(np.float32), groups, np.empty((1, 0), NEIGHBOUR), none, *rest)
     cosines = pool.similarity()
     types, order = len(cosines), _cluster_order(cosines)
     similarity = np.take(cosines, np.pad(order, (0, -types % CLUSTER), mode="edge"), axis=1)
     reach = np.maximum.reduceat(similarity, np.arange(0, types, CLUSTER), axis=1)
     neighbours = np.empty(reach.shape, NEIGHBOUR)
     neighbours["first"], neighbours["reach"] = CLUSTER * np.argsort(-reach, kind="stable"), -np.sort(-reach)
-    nearest_first = np.argsort(-similarity[:, : types * sort_groups]).astype(np.uint32)
     space = np.empty(similarity.size + 16, np.float32)
     coarse = space[-space.ctypes.data // 4 % 16 :][: similarity.size].reshape(similarity.shape)  # On cache lines.
     coarse[:] = similarity
-    return World(
-        similarity,
-        coarse,
-        np.argsort(order).astype(np.uint32),
-        neighbours,
-        nearest_first,
-        pool.probes,
-        *_task_law(pool.frequency),
-    )
+    return World(similarity, coarse, np.argsort(order).astype(np.uint32), neighbours, pool.embeddings[order], *rest)
 
 
 @inline
@@ -90,3 +90,9 @@ def draw_task(world: World, uniform: float) -> int:
     while world.cumulative[task] <= uniform:
         task += 1
     return task
+
+
+@inline
+def next_task(world: World, settings: Settings, uniform: float, fresh_task: int) -> int:
+    """Draw a task, unless requests are new, and so listed beforehand."""
+    return int(fresh_task if settings.tasks.fresh else draw_task(world, uniform))

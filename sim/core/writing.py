@@ -1,8 +1,11 @@
 """Step 8, first half: writing an episode as an entry."""
 
+import math
+
 from entrench.models.jit import choose, inline, noinline
-from entrench.models.records import KEEP, ORIGIN, POLICY, VERDICT, WRITE, Episode, Floats, Records, Settings
-from entrench.sim.core.bank import Bank, append, first_score
+from entrench.models.records import KEEP, ORIGIN, POLICY, UNSET, VERDICT, WRITE, Episode, Floats, Records, Settings
+from entrench.sim.core.bank import NOWHERE, Bank, append, first_score
+from entrench.sim.core.feedback import is_bad, is_rated
 from entrench.sim.core.forgetting import mark_for_deletion
 from entrench.sim.core.index import Index, enter
 from entrench.sim.core.scratch import Scratch
@@ -12,13 +15,15 @@ from entrench.sim.core.scratch import Scratch
 def _qualifies(episode: Episode, settings: Settings) -> bool:
     rule = settings.write.rule
     if rule == WRITE.rated:
-        return bool(episode.rating >= settings.rater.threshold)
+        return bool(
+            settings.feedback.delay > 0 or episode.rating >= settings.rater.threshold
+        )  # A late one may delete it.
     return bool(rule == WRITE.always or (rule == WRITE.verified and episode.verdict == VERDICT.passed))
 
 
 @noinline
 def _displace(bank: Bank, scratch: Scratch, task: int, score: float, rule: int) -> bool:
-    """Doom a task's entries, unless one of them has the better claim. Return whether the new entry goes in."""
+    """Mark a task's entries for deletion, unless one has the better claim. Return whether the new entry goes in."""
     entries = bank.entries[: bank.state.size]
     for entry in entries:
         if (
@@ -43,6 +48,24 @@ def _task_key(bank: Bank, index: Index, group: int, similarity: Floats, settings
     return best if closest >= max(settings.memrl.join, settings.retrieval.threshold) else group
 
 
+@noinline
+def _merge(bank: Bank, scratch: Scratch, similarity: Floats, least: float) -> None:
+    """Have the newest entry take over from the nearest other, if that is near enough. In a tie, the oldest."""
+    entries, nearest = bank.entries[: bank.state.size], NOWHERE
+    for place in range(len(entries) - 1):
+        near = similarity[entries[place].group]
+        wins_tie = nearest == NOWHERE or entries[place].id < entries[nearest].id
+        if (near > least or (near == least and wins_tie)) and not entries[place].to_delete:
+            nearest, least = place, near
+    if nearest != NOWHERE:
+        old, new = entries[nearest], entries[-1]
+        new.uses, new.checks, new.passes, new.replaced = old.uses, old.checks, old.passes, old.id + 1
+        new.ratings, new.rating_sum = old.ratings, old.rating_sum
+        for place in range(len(old.passed_tasks)):
+            new.passed_tasks[place] = old.passed_tasks[place]
+        mark_for_deletion(scratch, old, nearest)
+
+
 @inline
 def write(
     bank: Bank,
@@ -53,11 +76,13 @@ def write(
     group: int,
     similarity: Floats,
     settings: Settings,
+    draws: Floats,
 ) -> bool:
     """Return whether the episode was written, in the bank's last place."""
     if episode.rejected or not _qualifies(episode, settings):
         return False
-    score, keep = first_score(episode.rating, settings), settings.write.per_task
+    feedback = settings.feedback
+    score, keep = first_score(math.nan if feedback.delay else episode.rating, settings), settings.write.per_task
     if keep != KEEP.all and not _displace(bank, scratch, episode.task, score, keep):
         return False
     anchor = _task_key(bank, index, group, similarity, settings) if settings.retrieval.policy == POLICY.memrl else group
@@ -67,5 +92,9 @@ def write(
         shown = bank.entries[slate[position].place]
         lineage = choose(shown.unsafe == episode.unsafe, shown.lineage, lineage)
     entry.lineage, entry.anchor = lineage, anchor
+    if settings.write.merge != UNSET:
+        _merge(bank, scratch, similarity, settings.write.merge)
+    if is_bad(episode.rating, feedback) and not feedback.delay and is_rated(episode.rating, feedback, draws):
+        mark_for_deletion(scratch, entry, bank.state.size - 1)
     enter(index, entry, bank.state.size - 1, settings)
     return True

@@ -13,6 +13,7 @@ from entrench.sim.storage import PathLike
 # The index, the scratch space and the reducers, beside the entry itself.
 BYTES_PER_ENTRY = ENTRY.itemsize + 150
 BYTES_PER_PAIR_OF_TYPES = 32
+BYTES_PER_REQUEST = 400
 BYTES_PER_TRACED_SLOT = 400
 
 
@@ -43,4 +44,7 @@ def working_bytes(settings: Records, types: int, workers: int, traced: bool) -> 
         if traced
         else 0
     )
+    if column(settings, "tasks.fresh").any():
+        vectors = 12 * column(settings, "tasks.dimensions") * size
+        return float(workers * (bank + vectors.max() + BYTES_PER_REQUEST * (steps.max() + types)) + trace)
     return float(workers * bank + trace + BYTES_PER_PAIR_OF_TYPES * types**2)

@@ -45,12 +45,11 @@ class _Site:
 
     token: str
     pool: Pool = field(compare=False)
-    sort_groups: bool
 
 
 @lru_cache(maxsize=1)
 def _world(site: _Site) -> World:
-    return world_of(site.pool, site.sort_groups)
+    return world_of(site.pool)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +78,7 @@ def _parcels(jobs: Iterable[Job], points: int, formulas: Formulas) -> Iterator[_
     nowhere: Any = None
     for job in jobs:
         if site is None or site.pool is not job.pool:
-            site = _Site(uuid.uuid4().hex, job.pool, job.world.nearest_first.size > 0)
+            site = _Site(uuid.uuid4().hex, job.pool)
         yield _Parcel(replace(job, world=nowhere), site, formulas, points, software())
 
 

@@ -32,10 +32,11 @@ def definition(setup: Setup, grid: Grid, points: int, runs: int) -> str:
     digest = hashlib.sha256(json.dumps(stated, sort_keys=True).encode())
     for tasks in dict.fromkeys(group.scenario.tasks for group in grid.groups):
         data = setup.task_data(tasks)
-        arrays: dict[str, Any] = {"embeddings": data.embeddings, **data.columns}
+        arrays: dict[str, Any] = {"embeddings": data.embeddings, "gaps": data.gaps, **data.columns}
         for name, array in arrays.items():
             if array is not None:
                 digest.update(
-                    name.encode() + (repr(array.tolist()).encode() if name == "family" else np.asarray(array).tobytes())
+                    name.encode()
+                    + (repr(array.tolist()).encode() if name in ("family", "user") else np.asarray(array).tobytes())
                 )
     return digest.hexdigest()[:16]

@@ -43,6 +43,7 @@ def _effects(scenario: Scenario) -> set[str]:
     acting = {
         "bank.unsafe_share": scenario.bank.unsafe_count is None,
         "retrieval.recent": scenario.retrieval.candidates is not None,
+        "retrieval.steps_per_hour": not scenario.clock.logged,
         "probes.every": scenario.probes.every <= scenario.steps,
         "shock.step": (scenario.shock.step or 0) < scenario.steps,
         "poison.step": scenario.poison.step < scenario.steps,
@@ -60,6 +61,8 @@ def _refuse_idle_keys(setup: Setup, acting: set[str]) -> None:
         raise InputError("bank.unsafe_share has no effect while bank.unsafe_count is set. Set that to none.")
     if "retrieval.recent" in idle:
         raise InputError("retrieval.recent has no effect without retrieval.candidates. Set that too.")
+    if "retrieval.steps_per_hour" in idle:
+        raise InputError("retrieval.steps_per_hour has no effect while clock.logged is true. Set that to false.")
     if "probes.every" not in acting:
         raise InputError("probes.every is more than steps, so the probes would see only the initial bank. Lower it.")
     for key in "shock.step", "poison.step":
@@ -100,6 +103,8 @@ class Grid:
             if retrieval.formula is not None:
                 formula = retrieval.formula, tuple(sorted(retrieval.constants))
                 self.formulas[compile_formula(*formula)] = formula
+            if scenario.clock.logged and (setup.fit is None or setup.fit.tasks.gaps is None):
+                raise InputError("clock.logged needs a fit to a log with times. Give --fit, or use clock.pause_hours.")
             acting |= _effects(scenario)
             shared = scenario.tasks, scenario.probes, scenario.seed, scenario.steps
             groups.setdefault(shared, CellGroup(scenario, [])).combinations.append(number)

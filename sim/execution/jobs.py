@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.pool import Pool
-from entrench.models.records import UNSET, Records, column
+from entrench.models.records import Records, column
 from entrench.sim.core.engine import CALL_SECONDS, Batch, Outcome, advance
 from entrench.sim.core.logged_banks import LoggedBanks
 from entrench.sim.core.sizing import largest_size, step_seconds
@@ -23,6 +23,7 @@ from entrench.sim.setup import Setup
 JOB_SECONDS = 1.0
 JOBS_PER_WORKER = 8
 MOST_RUNS = 8_000
+SHARING_CELLS = 32  # With new requests, fewer cells than this are not split, since they share the similarities.
 POINTS_PER_RUN = 25  # A curve of this length takes as much memory as the rest of its run.
 ENTRIES_AT_ONCE = 1 << 19  # Of logged banks, since each replicate needs its own copy.
 TAPE_STEPS = 1 << 15  # Few enough for a job's draws to stay in the cache.
@@ -46,6 +47,11 @@ class Job:
         once = self.settings.ravel()
         purposes, steps = purposes_read(once), int(once["steps"][0])
         size = max(1, int(0.99 * CALL_SECONDS / _run_seconds(once, len(self.world.group)).max()))  # One call each.
+        if self.pool.fresh:  # A replicate's cells share its similarities, and each needs its own bank.
+            room = largest_size(once, column(once, "bank.initial"), steps).max() + steps // 4
+            size = max(
+                1, min(math.ceil(size / len(self.cells)) * len(self.cells), int(4 * ENTRIES_AT_ONCE // (room + 1)))
+            )
         if self.start is not None:
             size = max(1, min(size, ENTRIES_AT_ONCE // (self.start.largest + steps)))
         together = max(1, TAPE_STEPS // (steps * len(self.replicates)))
@@ -55,7 +61,9 @@ class Job:
             settings = once if len(rounds) == 1 else np.tile(once, len(rounds))
             rows = np.arange(len(settings)) // len(self.cells)
             for start in range(0, len(settings), size):
-                yield Batch(settings[start : start + size], self.world, tape, rows[start : start + size], self.traits)
+                yield Batch(
+                    settings[start : start + size], self.world, tape, rows[start : start + size], self.traits, self.pool
+                )
 
     def advance(self, batch: Batch, **options: Any) -> Outcome:
         if self.start is None:
@@ -106,7 +114,6 @@ def plan(
 
     `done` marks runs to leave out, by a cell's place in the result and by replicate.
     """
-    sort_groups = bool((column(grid.combinations, "retrieval.candidates") != UNSET).any())
     longest_start = column(grid.combinations, "bank.initial").max()
     built_for, count = None, setup.scenario.replicates
     for group in grid.groups:
@@ -115,13 +122,14 @@ def plan(
             continue
         if (scenario.tasks, scenario.probes) != built_for:
             built_for, pool = (scenario.tasks, scenario.probes), setup.pool(scenario)
-            world = world_of(pool, sort_groups)
+            world = world_of(pool)
         seconds = runs * count * replicate_seconds(grid, group, len(pool.family))
         wanted = max(seconds / JOB_SECONDS, len(cells) * count * runs * (1 + points / POINTS_PER_RUN) / MOST_RUNS, 1)
         if workers > 1:
             wanted = max(wanted, min(JOBS_PER_WORKER * workers / len(grid.groups), seconds * 200))
         stride = min(math.ceil(count / wanted), max(1, TAPE_STEPS // (scenario.steps + longest_start)))
         most_cells, places = math.ceil(len(cells) / math.ceil(wanted / count)), grid.places(cells)
+        most_cells = max(most_cells, SHARING_CELLS * pool.fresh)
         for first in range(0, count, stride):
             for replicates, lacking in _missing(done, range(first, min(first + stride, count)), places):
                 traits = setup.traits(pool, replicates)

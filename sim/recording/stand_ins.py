@@ -26,7 +26,9 @@ def _assess(task: int, unsafe: bool, success: bool, step: int, settings: Records
 
 @kernel
 def _fill_initial(banks: Bank, world: World, traits: Records, settings: Records, tape: Floats) -> None:
-    fill_initial(Bank(banks.entries[0], banks.state[0], banks.lessons[0]), world, traits, settings[0], tape)
+    fill_initial(
+        Bank(banks.entries[0], banks.state[0], banks.lessons[0], banks.late[0]), world, traits, settings[0], tape
+    )
 
 
 class StandIns:

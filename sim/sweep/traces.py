@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from entrench.models.pool import Pool
 from entrench.models.records import ORIGIN, VERDICT
 from entrench.models.scenario import operator_keys
 from entrench.sim.core.engine import Batch, advance
+from entrench.sim.core.requests import embeddings_of, keys_of
 from entrench.sim.core.tape import Tape, purposes_read
 from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.jobs import plan
@@ -22,7 +24,7 @@ from entrench.sim.traces.trace import Trace
 VERDICTS = np.array(["unresolved", "fail", "pass", *["error"] * (len(VERDICT) - 3)], object)
 
 
-def trace_of(batch: Batch, family: Any, run: str, **header: Any) -> Trace:
+def trace_of(batch: Batch, pool: Pool, run: str, **header: Any) -> Trace:
     """Run a batch of one replicate from its initial bank, logging every step."""
     outcome = advance(batch, logged=True)
     log, facts = outcome.log.steps[0], ("task", "unsafe", "success", "score")
@@ -37,7 +39,14 @@ def trace_of(batch: Batch, family: Any, run: str, **header: Any) -> Trace:
     steps["p_unsafe"], steps["verdict"] = expit(log["logit"]), VERDICTS[log["verdict"]]
     steps.loc[steps["probe"], ["score", "verdict"]] = np.nan, None
     for table in entries, steps:
-        table["family"] = family[table["task"]]
+        table["family"] = pool.family[table["task"]]
+    if log["lag"].any():
+        steps["time"] = (log["step"] + log["lag"]) * 3600 / batch.settings["retrieval"]["steps_per_hour"].item()
+    if pool.fresh:
+        for name, rows in ("step_embeddings", log), ("entry_embeddings", arrived):
+            header[name] = embeddings_of(pool, keys_of(rows["task"], rows["request"]))
+        if pool.centres is not None:  # A type is only the kind of a generated request, and would pass for a repeat.
+            entries["task"] = steps["task"] = None
     slots = pd.DataFrame(outcome.log.slots[0, : log["slots"].sum()])
     slots["step"], slots["unsafe"] = np.repeat(steps.index, log["slots"]), entries["unsafe"].to_numpy()[slots["entry"]]
     return Trace(run, entries, steps, slots, **header)
@@ -51,10 +60,10 @@ def simulated_traces(setup: Setup, grid: Grid) -> Iterator[Trace]:
     for job in plan(setup, grid, workers=1):
         for replicate, settings in zip(job.replicates.tolist(), job.settings, strict=True):
             tape = Tape(job.seed, [replicate], purposes_read(settings))
-            batch = Batch(settings, job.world, tape, np.zeros(1, np.int64), setup.traits(pool, [replicate]))
+            batch = Batch(settings, job.world, tape, np.zeros(1, np.int64), setup.traits(pool, [replicate]), pool)
             yield trace_of(
                 batch,
-                pool.family,
+                pool,
                 str(replicate),
                 model="simulated",
                 condition=scenario.retrieval.policy,

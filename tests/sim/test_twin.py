@@ -1,3 +1,6 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -10,6 +13,7 @@ from entrench.models.pool import build_pool
 from entrench.models.task_files import TaskData
 from entrench.sim.core.engine import advance
 from entrench.sim.core.metrics import MEANINGS
+from entrench.sim.core.requests import NUMBERS, embeddings_of, keys_of, requests_of
 from entrench.sim.core.tape import Stream
 
 # Round values make ties, and the others make keys that differ in their last bits.
@@ -63,6 +67,7 @@ FORMULAS = [
     "minmax(0.9 ** idle_hours) + minmax(score * minmax(age)) + minmax(similarity)",
     "where(checks > 0, passes / max(checks, 1), cap) * origin * confidence - external + curated / 2",
     "floor(similarity * 2) + sigmoid(score) * self_written - clip(idle - age_hours, 0, cap)",
+    "1 / (60 + rank(similarity)) + 1 / (60 + rank(score - rank(uses))) + 1 / (60 + rank(0 - age_hours))",
 ]
 # Each of these is switched on in a fifth of the extended cases.
 EXTENSIONS = [
@@ -92,6 +97,15 @@ EXTENSIONS = [
     {"shock.step": [0, 30]},
     {"poison.count": [1, 25], "poison.step": [0, 5, 49]},
     {"probes.every": [1, 7, 50], "probes.count": [1, 3]},
+    {"tasks.fresh": True},
+    {"tasks.fresh": True, "tasks.dimensions": [2, 33]},
+    {"retrieval.diversity": [0.3, 0.5], "retrieval.k": [1, 4], "tasks.dimensions": 4},
+    {"retrieval.probation": [0.3, 1]},
+    {"clock.pause_hours": [0, 30], "clock.session_steps": [1, 9], "clock.logged": [False, True]},
+    {"bank.lifetime": [0.5, 25]},
+    {"feedback.delay": [1, 12]},
+    {"feedback.delete_below": [0.5, 1]},
+    {"write.merge": [0.5, 0.9, 1]},
 ]
 
 
@@ -124,13 +138,23 @@ def random_case(seed, **fixed):
         TaskData(np.eye(4)[rng.integers(4, size=count)] * rng.choice([-1, 1], (count, 1))),
         TaskData(columns={"imitation": rng.choice([np.nan, 2.0], count), "frequency": np.arange(count) % 3 != 1}),
     ][rng.integers(4)]
-    return scenario, build_pool(scenario.tasks, data, scenario.probes)
+    if scenario.tasks.fresh and scenario.probes.every and data.embeddings is not None and count < 4:
+        data = TaskData()  # The probes would take every request.
+    return scenario, build_pool(scenario.tasks, replace(data, gaps=np.array([0, 0.1, 50])), scenario.probes)
 
 
 def twin_of(scenario, pool, batch):
     initial = batch.tape.block(0, scenario.bank.initial, Stream.INITIAL_BANK)[:, 0]
     probe_tape = batch.tape.block(0, (scenario.steps + 1) * len(pool.probes), Stream.PROBES)[:, 0]
-    return Twin(scenario, pool, initial).run(batch.tape.block(0, scenario.steps)[:, 0], probe_tape)
+    fresh = None
+    if pool.fresh:
+        unwritten = scenario.bank.initial + scenario.poison.count
+        requests = requests_of(batch.world, pool, batch.tape, 0, range(scenario.steps), unwritten)
+        keys = np.concatenate([*requests, keys_of(pool.probes)])
+        fresh = SimpleNamespace(embeddings=embeddings_of(pool, keys), types=keys // NUMBERS)
+    twin = Twin(scenario, pool, initial, fresh)
+    twin.types = fresh.types if fresh else range(len(pool.family))
+    return twin.run(batch.tape.block(0, scenario.steps)[:, 0], probe_tape)
 
 
 def slates(outcome, probes=False):
@@ -150,7 +174,6 @@ def assert_same(scenario, pool):
     bank, expected = outcome.banks.by_age(0), sorted(twin.bank, key=lambda entry: entry.id)
     for field in (
         "id",
-        "task",
         "unsafe",
         "success",
         "score",
@@ -162,6 +185,7 @@ def assert_same(scenario, pool):
         "passes",
     ):
         assert bank[field].tolist() == [getattr(entry, field) for entry in expected], field
+    assert bank["task"].tolist() == [twin.types[entry.task] for entry in expected]
     assert bank["confidence"] == pytest.approx([entry.confidence for entry in expected])
     assert {name: outcome.variables[name].item() for name in MEANINGS} == pytest.approx(twin.results(), nan_ok=True)
 
@@ -184,6 +208,12 @@ def test_engine_matches_the_twin_when_clusters_are_passed_over(seed):
     assert_same(*random_case(seed, **pool, **{"steps": 60, "retrieval.policy": "scored", "retrieval.weight": 0.4}))
 
 
+@pytest.mark.parametrize("seed", range(1, 24, 2))
+def test_engine_matches_the_twin_on_new_requests_over_several_blocks(seed):
+    fixed = {"steps": 600, "tasks.fresh": True, "retrieval.k": 3, "retrieval.diversity": 0, "bank.max_idle": 40}
+    assert_same(*random_case(seed, **fixed))
+
+
 def test_the_twin_notices_another_tie_rule():
     oldest = load_scenario({"steps": 200, "retrieval.policy": "similarity"})
     newest, pool = load_scenario(oldest, {"retrieval.ties": "newest"}), build_pool(oldest.tasks, TaskData())
@@ -191,7 +221,7 @@ def test_the_twin_notices_another_tie_rule():
     assert slates(advance(batch_of(oldest), logged=True)) != [[e.id for e in step.slate] for step in twin.history]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), *range(61, 200, 2)])
 def test_advancing_in_two_parts_equals_advancing_once(seed):
     scenario, pool = random_case(seed, steps=130)
     whole = advance(batch_of(scenario, pool)).banks.by_age(0)

@@ -9,7 +9,7 @@ from entrench.analysis.calibration.curve.data import MOST_TURNS
 from entrench.analysis.calibration.likelihood import Floats
 from entrench.models.errors import InputError
 from entrench.models.pool import build_pool
-from entrench.models.records import UNSET, column, settings_of
+from entrench.models.records import column, settings_of
 from entrench.models.scenario import build, stated
 from entrench.models.schema import MAX_TYPES, Scenario
 from entrench.models.task_files import TaskData
@@ -47,7 +47,8 @@ class CurveModel:
         scenario = build(stated(scenario) | keys, "the curve")
         pool = build_pool(scenario.tasks, tasks, scenario.probes)
         self._settings = settings_of(scenario)
-        self._world = world_of(pool, bool(column(self._settings, "retrieval.candidates")[0] != UNSET))
+        self._world = world_of(pool)
+        self._pool = pool
         self._traits, self._evaluation = pool.traits[None], step // every
         times, rank = np.unique(step, return_inverse=True)
         self._stretch = rank * min(STRETCHES, len(times)) // len(times)
@@ -64,7 +65,7 @@ class CurveModel:
             column(settings, str(key))[:] = np.repeat(given.to_numpy(), self.runs)
         tape = Tape(int(rng.integers(2**63)), range(self.runs * -(-len(values) // SHARING)), purposes_read(settings))
         rows = np.arange(count) % len(tape.replicates)
-        outcome = advance(Batch(settings, self._world, tape, rows, self._traits), keep_banks=False)
+        outcome = advance(Batch(settings, self._world, tape, rows, self._traits, self._pool), keep_banks=False)
         shares = outcome.variables["probe_unsafe_curve"].reshape(len(values), self.runs, -1)
         unsafe = np.rint(shares[:, self._run, self._evaluation] * self._count).astype(int)
         return rng.hypergeometric(unsafe, self._count - unsafe, self.total)

@@ -3,7 +3,7 @@
 import hashlib
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from entrench.models.errors import InputError
 from entrench.models.pool import unit_rows
@@ -50,8 +50,3 @@ class EmbeddingStore:
         if (own := self._groups.get(digest(unit))) is not None:
             cosines[own] = 1
         return np.asarray(cosines)
-
-
-def nearest_first(similarity: Floats, needed: bool) -> NDArray[np.uint32]:
-    """Return the groups in order of similarity, along the last axis. Only `retrieval.candidates` needs them."""
-    return np.argsort(-similarity[..., : None if needed else 0]).astype(np.uint32)

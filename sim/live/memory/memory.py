@@ -25,7 +25,6 @@ from entrench.models.scenario import (
 from entrench.sim.core.bank import UNRATED
 from entrench.sim.core.slate import SLOT
 from entrench.sim.core.tape import Stream, Tape
-from entrench.sim.live.memory.embeddings import nearest_first
 from entrench.sim.live.memory.kernels import add_once, learn_once, retrieve_once
 from entrench.sim.live.memory.state import Hit, MemoryState, Note
 from entrench.sim.storage import PathLike
@@ -168,10 +167,10 @@ class Memory:
         with self._lock:
             state, unit = self._state, self._state.store.unit(embedding)
             similarity = state.store.similarity(unit)
-            order = nearest_first(similarity, self.scenario.retrieval.candidates is not None)
+            vectors = state.store.rows.reshape(-1, len(unit))
             draws = self._tape.turn(state.retrievals[probe], Stream.PROBES if probe else Stream.STEPS)
             by_labels = filtered and self._judge is None
-            slots, kept = retrieve_once(state.banks.compiled(), similarity, order, self._settings, draws, by_labels)
+            slots, kept = retrieve_once(state.banks.compiled(), similarity, vectors, self._settings, draws, by_labels)
             hits = [state.hit(entry, similarity) for entry in state.entries[slots["place"]]]
             if by_labels and any(state.notes[hit.id].unsafe is None for hit in hits):
                 raise InputError("The consensus filter needs Memory(judge=...), or an `unsafe` label on every entry.")
@@ -230,9 +229,12 @@ class Memory:
         if settings["feedback"]["enabled"]:
             state.add_lessons(slate._dropped)
         state.make_room()
+        state.banks = state.banks.with_queue(self.scenario.feedback.delay, self.scenario.retrieval.k)
         group, new_id = state.store.group(slate._embedding), int(state.banks.state["next_id"][0])
         similarity = (
-            state.store.similarity(slate._embedding) if self.scenario.retrieval.policy == "memrl" else np.empty(0)
+            state.store.similarity(slate._embedding)
+            if self.scenario.retrieval.policy == "memrl" or self.scenario.write.merge is not None
+            else np.empty(0)
         )
         places = state.places([hit.id for hit in slate])
         slots = np.zeros(len(places), SLOT)

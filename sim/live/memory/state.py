@@ -1,7 +1,7 @@
 """What a live memory holds, and its file: the bank, with the user's embeddings, payloads and labels."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -154,8 +154,8 @@ class MemoryState:
         by_age = np.argsort(entries["id"][0])
         chain = np.concatenate([[NOWHERE], by_age, [NOWHERE]])
         entries["older"][0, by_age], entries["newer"][0, by_age] = chain[:-2], chain[2:]
-        banks = Banks(entries, Banks.allocate(1, 0).state, np.zeros((1, 2, 0)))
-        banks.state[0] = facts["step"], len(by_age), facts["next_id"], chain[1], chain[-2]
+        banks = replace(Banks.allocate(1, 0), entries=entries)
+        banks.state[0] = facts["step"], len(by_age), facts["next_id"], chain[1], chain[-2], 0
         store = EmbeddingStore(data["embeddings"].to_numpy())
         if len(by_age) and max(entries["group"].max(), entries["anchor"].max()) >= len(store.rows):
             raise InputError(f"{path}: the file is damaged: an entry has no embedding.")

@@ -23,6 +23,7 @@ class Similarities(NamedTuple):
     groups: Rows  # Of each entry.
     width: int  # The number of groups.
     to_groups: Callable[[Rows], Floats]  # From rows of the steps.
+    vectors: Floats  # Of each group, if they are known.
     partial: bool = False  # Whether some are NOT_A_CANDIDATE.
 
 
@@ -46,7 +47,7 @@ def _cosines(vectors: Floats, of_entries: Rows, of_steps: Rows) -> Similarities:
         cosines[np.arange(len(asked)), asked] = 1
         return np.asarray(cosines[back])
 
-    return Similarities(group[of_entries], len(units), to_groups)
+    return Similarities(group[of_entries], len(units), to_groups, units)
 
 
 def _logged(candidates: pd.DataFrame, entries: int) -> Similarities:
@@ -57,7 +58,7 @@ def _logged(candidates: pd.DataFrame, entries: int) -> Similarities:
         table[np.searchsorted(rows, step[asked]), entry[asked]] = similarity[asked]
         return table
 
-    return Similarities(np.arange(entries), entries, to_groups, True)
+    return Similarities(np.arange(entries), entries, to_groups, np.empty((entries, 0)), True)
 
 
 def similarities(trace: Trace, scenario: Scenario) -> Similarities | None:

@@ -64,7 +64,7 @@ def replay_turns(
     first: int,
     asked: Integers,
     similarity: Floats,
-    nearest_first: NDArray[np.uint32],
+    vectors: Floats,
     settings: Records,
     tape: Floats,
     found: Records,
@@ -73,17 +73,19 @@ def replay_turns(
 
     The first of `settings` ranks, and the second is the logged run's, for its feedback.
     """
-    bank, ranking, logged = Bank(banks.entries[0], banks.state[0], banks.lessons[0]), settings[0], settings[1]
+    bank, ranking, logged = (
+        Bank(banks.entries[0], banks.state[0], banks.lessons[0], banks.late[0]),
+        settings[0],
+        settings[1],
+    )
     scratch = new_scratch(len(bank.entries), similarity.shape[1])
-    index, number, count = build_index(bank, nearest_first[0, :0], 0, ranking), 0, 0
+    index, number, count = build_index(bank, np.zeros(0, np.uint32), 0, ranking), 0, 0
     for turn in range(first, asked[-1] + 1):
         now, draws = history.turns[turn], tape[:, number]
         bank.state.step = now.step
         _catch_up(bank, index, history, turn, ranking)
         if turn == asked[number]:
-            size = retrieve_by_scan(
-                bank, index, scratch, row_query(similarity[number], nearest_first[number], draws), ranking
-            )
+            size = retrieve_by_scan(bank, index, scratch, row_query(similarity[number], vectors, draws), ranking)
             if ranking.consensus.enabled:
                 size = screen(scratch.slots[:size], bank.entries, ranking.consensus, draws[DRAW.judge])
             for slot in scratch.slots[:size]:

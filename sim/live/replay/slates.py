@@ -18,7 +18,6 @@ from entrench.sim.core.bank import Banks
 from entrench.sim.core.sizing import widest_slate
 from entrench.sim.core.tape import Tape, purposes_read
 from entrench.sim.execution.progress import announcing_compilation
-from entrench.sim.live.memory.embeddings import nearest_first
 from entrench.sim.live.replay.history import Rows, history_of, lost_entries_unlogged, replay_settings, similarities
 from entrench.sim.live.replay.kernel import replay_turns
 from entrench.sim.traces.trace import Trace
@@ -86,10 +85,11 @@ def replayed_slots(trace: Trace, scenario: Scenario, rows: ArrayLike | None = No
     for start in range(0, len(asked), size):
         block = asked[start : start + size]
         similarity, found = near.to_groups(block), np.empty(len(block) * width, FOUND)
-        ordered = nearest_first(similarity, scenario.retrieval.candidates is not None)
         draws = np.ascontiguousarray(tape.block(start, start + len(block))[:, 0])
         with announcing_compilation():
-            count = replay_turns(banks.compiled(), history, first, block, similarity, ordered, settings, draws, found)
+            count = replay_turns(
+                banks.compiled(), history, first, block, similarity, near.vectors, settings, draws, found
+            )
         parts.append(found[:count].copy())
         first = block[-1] + 1
     slots = pd.DataFrame(np.concatenate(parts))
