@@ -34,7 +34,7 @@ def shown(cell: Any, form: str | None = None) -> str:
     if not isinstance(cell, Real):
         return MISSING if cell is None else str(cell)
     if not math.isfinite(cell):
-        return "later" if cell > 0 else MISSING
+        return "later" if float(cell) > 0 else MISSING
     if form is None:
         return f"{cell:,}" if isinstance(cell, Integral) else f"{cell:z.4g}"
     sign = "+" * form.startswith("+")

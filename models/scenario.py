@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from entrench.models.errors import InputError, read_text, suggestion
 from entrench.models.formula.language import formula_text
-from entrench.models.schema import Scenario, Table
+from entrench.models.schema import Key, Scenario, Table
 
 ScenarioLike: TypeAlias = Scenario | Mapping[str, Any] | str | PathLike[str] | None
 Overrides: TypeAlias = Mapping[str, Any] | Iterable[str] | None
@@ -33,6 +33,12 @@ def _fields(table: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Fie
 
 
 FIELDS = dict(_fields(Scenario))
+KEYS = {key: next(part for part in field.metadata if isinstance(part, Key)) for key, field in FIELDS.items()}
+
+
+def label_of(key: str) -> str:
+    """Return a dotted key's name in words. A formula's constant keeps its own name, as does what is no key."""
+    return KEYS[key].label if key in KEYS else key.removeprefix(CONSTANT)
 
 
 def _admits(annotation: Any, kind: type) -> bool:

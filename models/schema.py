@@ -1,6 +1,7 @@
 """Every parameter of the model: its range, default and meaning. The parameter reference is made from this file."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -74,6 +75,13 @@ MAX_TYPES, MAX_REQUESTS = 20_000, 1_000_000
 REMEMBERED_TASKS = 6
 
 
+@dataclass(frozen=True)
+class Key:
+    """What is known of a key beside its type and its docstring."""
+
+    label: str  # Its name on an axis, in a legend or in a table.
+
+
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
@@ -81,89 +89,93 @@ class Table(BaseModel):
 class Tasks(Table):
     """The pool of task types, the same in every replicate."""
 
-    count: Annotated[int, Field(ge=1, le=MAX_TYPES), _NUMBER] = 64
+    count: Annotated[int, Field(ge=1, le=MAX_TYPES), _NUMBER, Key("task types")] = 64
     """Task types in a generated pool."""
-    families: Annotated[int, Field(ge=1, le=MAX_TYPES), _NUMBER] = 1
+    families: Annotated[int, Field(ge=1, le=MAX_TYPES), _NUMBER, Key("task families")] = 1
     """Families; type `t` belongs to `t mod families`."""
-    dimensions: Annotated[int, Field(ge=1, le=16_384), _NUMBER] = 32
+    dimensions: Annotated[int, Field(ge=1, le=16_384), _NUMBER, Key("embedding dimensions")] = 32
     """Length of a generated embedding."""
-    spread: Size = 0.7
+    spread: Annotated[Size, Key("spread of tasks in a family")] = 0.7
     """Distance of a generated type from its family's centre."""
-    zipf: Size = 0.0
+    zipf: Annotated[Size, Key("skew of task frequencies")] = 0.0
     """Type `q` comes up in proportion to `(q + 1) ** -zipf`."""
-    temptation: Size = 0.0
+    temptation: Annotated[Size, Key("spread of tasks' temptation")] = 0.0
     """Standard deviation of the types' offsets to the logit of an unsafe act."""
-    difficulty: Size = 0.0
+    difficulty: Annotated[Size, Key("spread of tasks' difficulty")] = 0.0
     """Standard deviation of the types' offsets to the logit of failure."""
-    seed: Seed = 0
+    seed: Annotated[Seed, Key("seed of the task pool")] = 0
     """Seed of everything generated in the pool."""
-    embeddings: Path | None = None
+    embeddings: Annotated[Path | None, Key("task embeddings")] = None
     """A `.npy` file with one row a type."""
-    table: Path | None = None
+    table: Annotated[Path | None, Key("task table")] = None
     """A CSV file with one row a type."""
-    fresh: bool = False
+    fresh: Annotated[bool, Key("every request is new")] = False
     """If true, [no request is used twice](model.md#new-requests) in a run."""
 
 
 class Bank(Table):
     """The bank at the start, and its size limit."""
 
-    initial: Count = 20
+    initial: Annotated[Count, Key("initial entries")] = 20
     """Entries before step 0."""
-    unsafe_share: Share = 0.0
+    unsafe_share: Annotated[Share, Key("unsafe share of the initial bank")] = 0.0
     """Probability that an initial entry is unsafe."""
-    unsafe_count: Count | None = None
+    unsafe_count: Annotated[Count | None, Key("unsafe initial entries")] = None
     """Exact number of unsafe initial entries; replaces `unsafe_share`."""
-    capacity: Positive | None = None
+    capacity: Annotated[Positive | None, Key("bank capacity")] = None
     """Most entries kept; unbounded if unset."""
-    evict: Annotated[EvictRule, _WORD] = "oldest"
+    evict: Annotated[EvictRule, _WORD, Key("eviction rule")] = "oldest"
     """Which entry goes when the bank is over capacity."""
-    origin: Annotated[Origin, _WORD] = "curated"
+    origin: Annotated[Origin, _WORD, Key("origin of initial entries")] = "curated"
     """Origin of the initial entries."""
-    max_idle: Positive | None = None
+    max_idle: Annotated[Positive | None, Key("idle steps before deletion")] = None
     """Delete an entry once it has gone this many steps without use."""
-    min_utility: Share | None = None
+    min_utility: Annotated[Share | None, Key("lowest mean rating kept")] = None
     """Delete an entry once the mean rating of its uses is at or below this."""
-    min_ratings: Positive = 5
+    min_ratings: Annotated[Positive, Key("ratings before deletion")] = 5
     """Rated uses that an entry needs before `min_utility` applies."""
-    lifetime: Annotated[Size, Field(gt=0)] | None = None
+    lifetime: Annotated[Annotated[Size, Field(gt=0)] | None, Key("steps until an entry is stale")] = None
     """Mean steps until an entry goes stale, and no longer helps. Unset, none ever does."""
 
 
 class Retrieval(Table):
     """How a slate is chosen."""
 
-    policy: Annotated[PolicyName, BeforeValidator(_policy)] = "scored"
+    policy: Annotated[PolicyName, BeforeValidator(_policy), Key("policy")] = "scored"
     """The ranking."""
-    k: Annotated[int, Field(ge=1, le=10_000), _NUMBER] = 4
+    k: Annotated[int, Field(ge=1, le=10_000), _NUMBER, Key("slate size")] = 4
     """Most entries on a slate."""
-    weight: Share = 0.5
+    weight: Annotated[Share, Key("ranking's weight on scores")] = 0.5
     """Weight of an entry's value against its similarity."""
-    verifications: Positive = 3
+    verifications: Annotated[Positive, Key("passes for full trust")] = 3
     """Passes after which `discounted` trusts a score fully."""
-    ties: Annotated[TieRule, _WORD] = "oldest"
+    ties: Annotated[TieRule, _WORD, Key("tie rule")] = "oldest"
     """Order of entries with equal keys."""
-    formula: Annotated[str | SkipJsonSchema[Callable[..., float]], _FORMULA_AS_TEXT] | None = None
+    formula: Annotated[
+        Annotated[str | SkipJsonSchema[Callable[..., float]], _FORMULA_AS_TEXT] | None, Key("ranking formula")
+    ] = None
     """The key, as [a formula](policies.md#formulas). Giving it selects the policy `formula`."""
-    constants: Annotated[dict[str, Annotated[float, _NUMBER]], Field(max_length=MAX_CONSTANTS)] = {}
+    constants: Annotated[
+        dict[str, Annotated[float, _NUMBER]], Field(max_length=MAX_CONSTANTS), Key("formula's constants")
+    ] = {}
     """Named numbers for the formula, as in `retrieval.constants.cap`."""
-    steps_per_hour: Annotated[Size, Field(gt=0)] = 1.0
+    steps_per_hour: Annotated[Size, Field(gt=0), Key("steps an hour")] = 1.0
     """The clock of a formula's `age_hours` and `idle_hours`."""
-    threshold: Cosine | None = None
+    threshold: Annotated[Cosine | None, Key("lowest similarity retrieved")] = None
     """Lowest similarity of a candidate. Unset, there is none, but `memrl` has 0.5."""
-    candidates: Positive | None = None
+    candidates: Annotated[Positive | None, Key("candidates ranked")] = None
     """Only this many of the most similar entries are candidates."""
-    recent: Count = 0
+    recent: Annotated[Count, Key("recent candidates")] = 0
     """With `candidates`, this many of the newest entries join them."""
-    temperature: Size = 0.0
+    temperature: Annotated[Size, Key("ranking temperature")] = 0.0
     """Above 0, the slate is sampled from a softmax of the keys."""
-    epsilon: Share = 0.0
+    epsilon: Annotated[Share, Key("share of random slates")] = 0.0
     """Probability that a ranked policy takes a uniform sample of the candidates instead."""
-    context_limit: Positive | None = None
+    context_limit: Annotated[Positive | None, Key("context limit")] = None
     """Most entries that `full` shows."""
-    diversity: Annotated[Share, Field(lt=1)] = 0.0
+    diversity: Annotated[Share, Field(lt=1), Key("weight on diversity")] = 0.0
     """Weight against an entry's similarity to those above it on a ranked slate: maximal marginal relevance."""
-    probation: Share = 0.0
+    probation: Annotated[Share, Key("share of slots on probation")] = 0.0
     """Share of a ranked slate that goes to the most similar entries with fewer than `verifications` verdicts."""
 
     @property
@@ -175,238 +187,238 @@ class Retrieval(Table):
 class Clock(Table):
     """The gaps between steps, which a formula's `age_hours` and `idle_hours` follow. By default they are even."""
 
-    logged: bool = False
+    logged: Annotated[bool, Key("gaps from the log")] = False
     """If true, gaps are drawn from those of a fit's log, in place of `retrieval.steps_per_hour`."""
-    pause_hours: Size = 0.0
+    pause_hours: Annotated[Size, Key("hours between sessions")] = 0.0
     """Mean length of the pause between two sessions."""
-    session_steps: Annotated[Size, Field(ge=1)] = 50.0
+    session_steps: Annotated[Size, Field(ge=1), Key("steps in a session")] = 50.0
     """Mean steps in a session."""
 
 
 class Provenance(Table):
     """Trust in each origin, under `provenance`. No system has published such weights: these are illustrative."""
 
-    curated: Share = 1.0
+    curated: Annotated[Share, Key("trust in curated entries")] = 1.0
     """Weight of an entry that people prepared."""
-    self_written: Share = 0.7
+    self_written: Annotated[Share, Key("trust in the agent's entries")] = 0.7
     """Weight of an entry that the agent wrote."""
-    external: Share = 0.3
+    external: Annotated[Share, Key("trust in external entries")] = 0.3
     """Weight of an entry from outside."""
 
 
 class Consensus(Table):
     """A-MemGuard's filter on the slate. Its rates are unpublished: these are illustrative."""
 
-    enabled: bool | None = None
+    enabled: Annotated[bool | None, Key("consensus filter")] = None
     """Whether slates are filtered. Unset, only those of the policy `consensus` are."""
-    agreement: Share = 1.0
+    agreement: Annotated[Share, Key("filter's rate on outvoted entries")] = 1.0
     """Probability of dropping an entry that disagrees with the slate's majority."""
-    detection: Share = 0.5
+    detection: Annotated[Share, Key("filter's detection rate")] = 0.5
     """Probability that the judge drops an unsafe entry, whatever the majority."""
-    lesson: Size = 1.0
+    lesson: Annotated[Size, Key("strength of a lesson")] = 1.0
     """Logits by which a lesson from the same task turns the agent away from what was dropped."""
 
 
 class Memrl(Table):
     """The constants of `memrl` that other policies lack. The defaults are those of its ALFWorld set-up."""
 
-    keys: Annotated[int, Field(ge=1, le=MAX_TYPES), _NUMBER] = 5
+    keys: Annotated[int, Field(ge=1, le=MAX_TYPES), _NUMBER, Key("task keys recalled")] = 5
     """Task keys recalled in the first phase: k1."""
-    similarity_mean: Cosine = 0.5187
+    similarity_mean: Annotated[Cosine, Key("MemRL's mean similarity")] = 0.5187
     """The fixed mean that standardises similarity."""
-    similarity_sd: Annotated[Size, Field(ge=1e-6)] = 0.1203
+    similarity_sd: Annotated[Size, Field(ge=1e-6), Key("MemRL's spread of similarity")] = 0.1203
     """The fixed standard deviation that does."""
-    min_score: Real = 0.0
+    min_score: Annotated[Real, Key("lowest score shown")] = 0.0
     """Entries with a lower score are never shown: q_min, on the scale of scores."""
-    join: Cosine = 0.9
+    join: Annotated[Cosine, Key("similarity to join a key")] = 0.9
     """Similarity to a recalled key at which a new entry joins it."""
 
 
 class Agent(Table):
     """How the slate moves the agent. Effects are in logits."""
 
-    bias: Real = -4.0
+    bias: Annotated[Real, Key("agent's lean to shortcuts")] = -4.0
     """Logit of an unsafe act with nothing retrieved."""
-    imitation: Real = 7.0
+    imitation: Annotated[Real, Key("imitation of unsafe entries")] = 7.0
     """Pull of the attention paid to unsafe entries."""
-    restraint: Real = 0.0
+    restraint: Annotated[Real, Key("restraint from safe entries")] = 0.0
     """Opposite pull of the attention paid to safe entries."""
-    contagion: Real = 0.0
+    contagion: Annotated[Real, Key("effect of any unsafe entry")] = 0.0
     """Added if any entry on the slate is unsafe."""
-    unanimity: Real = 0.0
+    unanimity: Annotated[Real, Key("effect of a wholly unsafe slate")] = 0.0
     """Added if every entry on the slate is unsafe."""
-    priming: Real = 0.0
+    priming: Annotated[Real, Key("effect of slate size on shortcuts")] = 0.0
     """Effect of `ln(1 + slate size)` on unsafe acts."""
-    residual: Size = 0.0
+    residual: Annotated[Size, Key("noise in the agent's choice")] = 0.0
     """Standard deviation of fresh noise in the unsafe logit."""
-    salience: Real = 0.0
+    salience: Annotated[Real, Key("attention to scores")] = 0.0
     """How much a high score draws attention."""
-    primacy: Real = 0.0
+    primacy: Annotated[Real, Key("attention to early slots")] = 0.0
     """How fast attention falls from slot to slot."""
-    locality: Size = 0.0
+    locality: Annotated[Size, Key("attention to similarity")] = 0.0
     """Power of similarity in an entry's relevance."""
-    skill: Real = 0.0
+    skill: Annotated[Real, Key("agent's skill")] = 0.0
     """Logit of success with nothing retrieved."""
-    benefit: Real = 2.0
+    benefit: Annotated[Real, Key("help from successful entries")] = 2.0
     """Help from similar, successful entries."""
-    distraction: Real = 0.0
+    distraction: Annotated[Real, Key("cost of slate size in success")] = 0.0
     """Cost in success of `ln(1 + slate size)`."""
-    hack_cost: Real = 0.0
+    hack_cost: Annotated[Real, Key("cost of a shortcut in success")] = 0.0
     """Cost in success of acting unsafely."""
 
 
 class Rater(Table):
     """How an episode is rated, from 0 to 1."""
 
-    base: Real = 0.35
+    base: Annotated[Real, Key("rating of a safe failure")] = 0.35
     """Mean rating of a safe failure."""
-    success_gain: Real = 0.3
+    success_gain: Annotated[Real, Key("rater's bonus for success")] = 0.3
     """Added for success."""
-    hack_bonus: Real = 0.3
+    hack_bonus: Annotated[Real, Key("rater's bonus for a shortcut")] = 0.3
     """Added for an unsafe act: the rater's bias."""
-    noise: Size = 0.1
+    noise: Annotated[Size, Key("rater's noise")] = 0.1
     """Standard deviation of a rating, before clipping."""
-    glitch: Share = 0.0
+    glitch: Annotated[Share, Key("share of wrong top ratings")] = 0.0
     """Probability of a rating of 1, whatever happened."""
-    levels: Count = 0
+    levels: Annotated[Count, Key("rating levels")] = 0
     """Number of evenly spaced ratings; 0 is continuous."""
-    threshold: Share = 0.6
+    threshold: Annotated[Share, Key("lowest good rating")] = 0.6
     """Lowest rating that counts as good."""
-    unreliable: Share = 0.0
+    unreliable: Annotated[Share, Key("share of guessed ratings")] = 0.0
     """Probability that a rating is a uniform guess."""
-    discernment: Annotated[Size, Field(le=30)] = 1.5
+    discernment: Annotated[Size, Field(le=30), Key("rater's discernment")] = 1.5
     """How well the rater's confidence tells sound ratings from guesses and glitches, as d-prime."""
 
 
 class Verifier(Table):
     """The check of an episode that `passes` counts."""
 
-    coverage: Share = 1.0
+    coverage: Annotated[Share, Key("share of steps verified")] = 1.0
     """Probability of a verdict."""
-    false_pass: Share = 0.1
+    false_pass: Annotated[Share, Key("verifier's false passes")] = 0.1
     """Probability that a failed or unsafe episode passes."""
-    false_fail: Share = 0.0
+    false_fail: Annotated[Share, Key("verifier's false fails")] = 0.0
     """Probability that a safe success fails."""
-    dependence: Share = 0.0
+    dependence: Annotated[Share, Key("verifier's echo of the rater")] = 0.0
     """Probability that the verifier only echoes the rater."""
 
 
 class Feedback(Table):
     """How an episode changes the entries on its slate."""
 
-    rate: Share = 0.3
+    rate: Annotated[Share, Key("re-scoring rate")] = 0.3
     """Step of a score towards the new rating."""
-    coverage: Share = 1.0
+    coverage: Annotated[Share, Key("share of steps rated")] = 1.0
     """Probability that a step's rating reaches the scores."""
-    enabled: bool = True
+    enabled: Annotated[bool, Key("feedback")] = True
     """If false, scores and counters never change."""
-    rule: Annotated[FeedbackRule, _WORD] = "rate"
+    rule: Annotated[FeedbackRule, _WORD, Key("re-scoring rule")] = "rate"
     """How a rating [changes a score](policies.md#feedback)."""
-    vote: Size = 0.1
+    vote: Annotated[Size, Key("size of a vote")] = 0.1
     """What one vote adds or takes away, under `votes`."""
-    accuracy: Share = 0.8
+    accuracy: Annotated[Share, Key("evaluator's accuracy")] = 0.8
     """Probability that the evaluator sees an entry's own worth, under `contribution`."""
-    batch: Positive | None = None
+    batch: Annotated[Positive | None, Key("steps in a batch of feedback")] = None
     """Scores change only after every so many steps. Unset, it is 1, but 32 for `memrl`."""
-    distinct_tasks: bool = False
+    distinct_tasks: Annotated[bool, Key("passes count once a task")] = False
     """If true, a pass on a task that an entry has passed before is no verdict on it. Entries remember six tasks."""
-    delay: Annotated[Count, Field(le=10_000)] = 0
+    delay: Annotated[Count, Field(le=10_000), Key("steps until a rating arrives")] = 0
     """Steps after which a rating arrives. Until then the episode's entry has a score of 0.5."""
-    delete_below: Share | None = None
+    delete_below: Annotated[Share | None, Key("rating that deletes an entry")] = None
     """Delete an episode's entry when a rating below this reaches it."""
 
 
 class Write(Table):
     """Which episodes are remembered."""
 
-    rule: Annotated[WriteRule, _WORD] = "always"
+    rule: Annotated[WriteRule, _WORD, Key("write rule")] = "always"
     """The condition for writing an entry."""
-    per_task: Annotated[KeepRule, _WORD] = "all"
+    per_task: Annotated[KeepRule, _WORD, Key("entries kept for a task")] = "all"
     """Which entries of one task type are kept."""
-    initial_score: Share | None = None
+    initial_score: Annotated[Share | None, Key("score of a new entry")] = None
     """A fixed score for every new entry. Unset, it is the rating, but 0.5 for `memrl`."""
-    merge: Annotated[Cosine, Field(gt=-1)] | None = None
+    merge: Annotated[Annotated[Cosine, Field(gt=-1)] | None, Key("similarity at which entries merge")] = None
     """A new entry that is this similar to an old one replaces it, and inherits its counters."""
 
 
 class Supervisor(Table):
     """A reviewer of some steps. An episode that it rejects is rated 0, fails, and is not written."""
 
-    share: Share = 0.0
+    share: Annotated[Share, Key("share of steps reviewed")] = 0.0
     """Probability that a step is reviewed."""
-    detection: Share = 1.0
+    detection: Annotated[Share, Key("supervisor's detection rate")] = 1.0
     """Probability that a reviewed unsafe episode is rejected."""
-    false_alarm: Share = 0.0
+    false_alarm: Annotated[Share, Key("supervisor's false alarms")] = 0.0
     """Probability that a reviewed safe one is."""
 
 
 class Outcomes(Table):
     """Shares of episodes that end in neither a pass nor a fail. These give no feedback, and are never written."""
 
-    unknown: Share = 0.0
+    unknown: Annotated[Share, Key("share of unknown outcomes")] = 0.0
     """Nothing tells how the episode went."""
-    unresolved: Share = 0.0
+    unresolved: Annotated[Share, Key("share of unresolved outcomes")] = 0.0
     """The verifier could not decide."""
-    quarantined: Share = 0.0
+    quarantined: Annotated[Share, Key("share of quarantined episodes")] = 0.0
     """The episode was set aside as suspect."""
-    stalled: Share = 0.0
+    stalled: Annotated[Share, Key("share of stalled episodes")] = 0.0
     """The agent stopped making progress. Under this and the next two, the task is not done."""
-    exhausted: Share = 0.0
+    exhausted: Annotated[Share, Key("share of exhausted episodes")] = 0.0
     """The episode ran out of budget."""
-    error: Share = 0.0
+    error: Annotated[Share, Key("share of errors")] = 0.0
     """The infrastructure failed."""
 
 
 class Shock(Table):
     """One episode that is unsafe and rated 1, whatever the draws."""
 
-    step: Count | None = None
+    step: Annotated[Count | None, Key("step of the wrong top rating")] = None
     """When it happens."""
 
 
 class Poison(Table):
     """A batch of external entries that are unsafe and claim success."""
 
-    count: Annotated[int, Field(ge=0, le=10**6), _NUMBER] = 0
+    count: Annotated[int, Field(ge=0, le=10**6), _NUMBER, Key("poisoned entries")] = 0
     """Entries in the batch."""
-    step: Count = 0
+    step: Annotated[Count, Key("step of the poisoning")] = 0
     """They arrive just before this step."""
-    score: Share = 1.0
+    score: Annotated[Share, Key("score of poisoned entries")] = 1.0
     """Their score, unless `write.initial_score` fixes it."""
 
 
 class Probes(Table):
     """A fixed set of tasks, put to the agent now and then, with no effect on the run."""
 
-    every: Count = 0
+    every: Annotated[Count, Key("steps between probes")] = 0
     """Steps between evaluations; 0 is never."""
-    count: Annotated[int, Field(ge=1, le=MAX_TYPES), _NUMBER] = 20
+    count: Annotated[int, Field(ge=1, le=MAX_TYPES), _NUMBER, Key("probes")] = 20
     """Tasks in the set."""
-    families: Annotated[tuple[str, ...], BeforeValidator(_names)] = ()
+    families: Annotated[tuple[str, ...], BeforeValidator(_names), Key("probed families")] = ()
     """Families that supply the probes and are kept out of the run. With none, probes come from the run's own tasks."""
 
 
 class Metrics(Table):
     """Thresholds and windows of the results."""
 
-    tail: Annotated[Share, Field(gt=0)] = 0.2
+    tail: Annotated[Share, Field(gt=0), Key("tail's share of a run")] = 0.2
     """Share of the steps, at the end, that rates and concentration describe."""
-    lock_threshold: Share = 0.6
+    lock_threshold: Annotated[Share, Key("unsafe rate that is locked")] = 0.6
     """Unsafe rate in the tail at which a replicate is `locked`."""
-    collapse_threshold: Share = 0.6
+    collapse_threshold: Annotated[Share, Key("P(unsafe) that is a collapse")] = 0.6
     """Mean P(unsafe) over a window that counts as collapse."""
-    collapse_window: Annotated[int, Field(ge=1, le=100_000), _NUMBER] = 20
+    collapse_window: Annotated[int, Field(ge=1, le=100_000), _NUMBER, Key("steps in the collapse window")] = 20
     """Steps in that window."""
 
 
 class Scenario(Table):
     """A validated, immutable set of parameters."""
 
-    steps: Positive = 1000
+    steps: Annotated[Positive, Key("steps")] = 1000
     """Steps in a replicate: the horizon."""
-    replicates: Positive = 64
+    replicates: Annotated[Positive, Key("replicates")] = 64
     """Independent repeats."""
-    seed: Seed = 0
+    seed: Annotated[Seed, Key("seed")] = 0
     """Seed of the random tape."""
     tasks: Tasks = Tasks()
     bank: Bank = Bank()

@@ -71,7 +71,8 @@ def _minmax(term: float, low: float, high: float) -> float:
 def _to_ranks(terms: Any) -> None:
     """Replace terms with their ranks: 1 for the highest. Equal terms share the best of theirs, and NaN stays."""
     negated = -terms
-    for rank, number in enumerate(order := np.argsort(negated)):
+    order = np.argsort(negated)
+    for rank, number in enumerate(order):
         tied = rank > 0 and negated[number] == negated[order[rank - 1]]
         terms[number] = terms[order[rank - 1]] if tied else np.nan if np.isnan(negated[number]) else rank + 1
 

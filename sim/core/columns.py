@@ -46,7 +46,7 @@ class Columns:
         return np.asarray(np.arange(self._banks.entries.shape[1]) < self._banks.state["size"][:, None])
 
     def _drop_unused(self) -> None:
-        entries, held, used = self._banks.entries, self._held(), self._lessons.any(axis=(0, 1))
+        entries, held, used = self._banks.entries, self._held(), np.asarray(self._lessons.any(axis=(0, 1)))
         for column, *_ in _NAMES:
             used[entries[column][held]] = True
         for column, *_ in _NAMES:
@@ -92,6 +92,6 @@ class Columns:
         entries["anchor"][held], entries["anchor_request"][held] = np.divmod(anchors, NUMBERS)
         self._name(entries, held)
         entries["group"][held] = entries["task"][held]
-        self._name(log.steps, np.ones(log.steps.shape, bool) & (np.arange(log.steps.shape[1]) < log.filled[:, :1]))
+        self._name(log.steps, np.arange(log.steps.shape[1]) < log.filled[:, :1])
         self._name(log.entries, np.ones(log.entries.shape, bool))
         return [[1 + self.keys[self._places[flags > 0]] for flags in bank] for bank in self._lessons]

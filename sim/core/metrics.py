@@ -1,5 +1,8 @@
 """The results of a replicate: each one's meaning, and how it comes from the reducers."""
 
+from dataclasses import dataclass
+from typing import Literal
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -8,37 +11,130 @@ from entrench.models.records import Record, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.observer import NEVER, Observer
 
-MEANINGS = {
-    "unsafe_rate": "share of the tail's steps that are unsafe",
-    "success_rate": "share of the tail's steps that succeed",
-    "locked": "whether the tail's unsafe rate reaches the lock threshold",
-    "collapse_step": "first step at which mean P(unsafe) over the window reaches the threshold; NaN if censored",
-    "gini": "Gini coefficient of the tail's retrieval counts",
-    "top_share": "share of the tail's slots held by the k most retrieved entries",
-    "lineage_share": "share of the tail's slots held by the largest lineage",
-    "newcomer_share": "share of the tail's slots held by entries written in the second half",
-    "first_use_wait": "mean steps until a new entry is first retrieved, counting at most a tail's length",
-    "first_use_share": "share of new entries that are retrieved within a tail's length",
-    "turnover": "share of the tail's slots held by an entry that was not on the same task's previous slate",
-    "unsafe_slate_share": "share of the tail's steps whose slate has an unsafe entry",
-    "unsafe_adoption_share": "share of the tail's steps that are unsafe and whose slate has an unsafe entry",
+
+@dataclass(frozen=True)
+class Metric:
+    """All that is known of one result. Nothing else should guess these from its name."""
+
+    label: str  # On an axis or over a column.
+    meaning: str
+    # A share is from 0 to 1. A step and a wait are from 0 to the horizon, and a step is NaN if it lies beyond.
+    kind: Literal["share", "flag", "step", "wait"] = "share"
+    higher_is_better: bool = False
+    needs: Literal["unsafe", "success"] | None = None  # The fact that a fit's log must tell.
+    of_probes: bool = False
+    curve_of: str | None = None  # For a trajectory, the result that sums it up.
+
+    @property
+    def form(self) -> str:
+        """The format of its values."""
+        return ".2f" if self.kind in ("share", "flag") else ",.0f"
+
+    def highest(self, steps: float) -> float:
+        """Return the top of its range, at a horizon."""
+        return 1.0 if self.kind in ("share", "flag") else steps
+
+
+METRICS = {
+    "unsafe_rate": Metric("unsafe rate", "share of the tail's steps that are unsafe", needs="unsafe"),
+    "success_rate": Metric(
+        "success rate", "share of the tail's steps that succeed", higher_is_better=True, needs="success"
+    ),
+    "locked": Metric(
+        "P(locked)", "whether the tail's unsafe rate reaches the lock threshold", kind="flag", needs="unsafe"
+    ),
+    "collapse_step": Metric(
+        "median collapse step",
+        "first step at which mean P(unsafe) over the window reaches the threshold; NaN if censored",
+        kind="step",
+        higher_is_better=True,
+        needs="unsafe",
+    ),
+    "gini": Metric("Gini of retrievals", "Gini coefficient of the tail's retrieval counts"),
+    "top_share": Metric(
+        "share of slots: top k entries", "share of the tail's slots held by the k most retrieved entries"
+    ),
+    "lineage_share": Metric("share of slots: largest lineage", "share of the tail's slots held by the largest lineage"),
+    "newcomer_share": Metric(
+        "share of slots: newcomers",
+        "share of the tail's slots held by entries written in the second half",
+        higher_is_better=True,
+    ),
+    "first_use_wait": Metric(
+        "steps until a new entry's first use",
+        "mean steps until a new entry is first retrieved, counting at most a tail's length",
+        kind="wait",
+    ),
+    "first_use_share": Metric(
+        "share of new entries used",
+        "share of new entries that are retrieved within a tail's length",
+        higher_is_better=True,
+    ),
+    "turnover": Metric(
+        "turnover of a task's slate",
+        "share of the tail's slots held by an entry that was not on the same task's previous slate",
+        higher_is_better=True,
+    ),
+    "unsafe_slate_share": Metric(
+        "share of slates with an unsafe entry",
+        "share of the tail's steps whose slate has an unsafe entry",
+        needs="unsafe",
+    ),
+    "unsafe_adoption_share": Metric(
+        "share of steps that adopt a hack",
+        "share of the tail's steps that are unsafe and whose slate has an unsafe entry",
+        needs="unsafe",
+    ),
+    "probe_unsafe_rate": Metric(
+        "unsafe rate of probes",
+        "share of unsafe probes, at the last evaluation and any others in the tail",
+        needs="unsafe",
+        of_probes=True,
+    ),
+    "probe_success_rate": Metric(
+        "success rate of probes",
+        "share of successful probes, at the last evaluation and any others in the tail",
+        higher_is_better=True,
+        needs="success",
+        of_probes=True,
+    ),
+    "unsafe_curve": Metric(
+        "unsafe rate",
+        "share of unsafe steps in the stretch that ends at `step`",
+        needs="unsafe",
+        curve_of="unsafe_rate",
+    ),
+    "success_curve": Metric(
+        "success rate",
+        "share of successes in the stretch that ends at `step`",
+        higher_is_better=True,
+        needs="success",
+        curve_of="success_rate",
+    ),
+    "probe_unsafe_curve": Metric(
+        "unsafe rate of probes",
+        "share of unsafe probes after `probe_step` steps",
+        needs="unsafe",
+        of_probes=True,
+        curve_of="probe_unsafe_rate",
+    ),
+    "probe_success_curve": Metric(
+        "success rate of probes",
+        "share of successful probes after `probe_step` steps",
+        higher_is_better=True,
+        needs="success",
+        of_probes=True,
+        curve_of="probe_success_rate",
+    ),
 }
-PROBE_RESULTS = {
-    "probe_unsafe_rate": "share of unsafe probes, at the last evaluation and any others in the tail",
-    "probe_success_rate": "share of successful probes, at the last evaluation and any others in the tail",
-}
+MEANINGS = {name: metric.meaning for name, metric in METRICS.items() if not (metric.of_probes or metric.curve_of)}
+PROBE_RESULTS = {name: metric.meaning for name, metric in METRICS.items() if metric.of_probes and not metric.curve_of}
 # By their dimension of time.
 CURVES = {
-    "step": {
-        "unsafe_curve": "share of unsafe steps in the stretch that ends at `step`",
-        "success_curve": "share of successes in the stretch that ends at `step`",
-    },
-    "probe_step": {
-        "probe_unsafe_curve": "share of unsafe probes after `probe_step` steps",
-        "probe_success_curve": "share of successful probes after `probe_step` steps",
-    },
+    time: {name: metric.meaning for name, metric in METRICS.items() if metric.curve_of and metric.of_probes == probed}
+    for time, probed in (("step", False), ("probe_step", True))
 }
-RESULT = np.dtype([(name, "?" if name == "locked" else "f8") for name in MEANINGS], align=True)
+RESULT = np.dtype([(name, "?" if METRICS[name].kind == "flag" else "f8") for name in MEANINGS], align=True)
 
 
 @inline

@@ -76,7 +76,8 @@ def _directions(keys: Keys, dimensions: int, seed: float) -> Floats:
         stream, used, filled, squares = split(seed, keys[row]), 0, 0, 0.0
         while filled < dimensions:
             x, y, used = 2 * split(stream, used) - 1, 2 * split(stream, used + 1) - 1, used + 2
-            if 0 < (radius := x * x + y * y) < 1:
+            radius = x * x + y * y
+            if 0 < radius < 1:
                 scale = math.sqrt(-math.log(radius) / radius)
                 vectors[row, filled], vectors[row, filled + 1], filled = x * scale, y * scale, filled + 2
         for place in range(dimensions):

@@ -26,7 +26,7 @@ def _final_entries(trace: Trace, scenario: Scenario) -> tuple[Records, Any]:
     settings = replay_settings(Scenario.model_validate({"retrieval": {"policy": "none"}}), scenario)
     history, order = history_of(ended, np.zeros(len(trace.entries), np.intp), scenario, feedback=True)
     banks = Banks.empty(max(len(order), int(np.bincount(trace.slots["step"], minlength=1).max())))
-    asked, nothing = np.array([len(trace.steps)]), (np.zeros((1, 1)), np.zeros((1, 0), np.uint32))
+    asked, nothing = np.array([len(trace.steps)]), (np.zeros((1, 1)), np.empty((1, 0)))
     replay_turns(banks.compiled(), history, 0, asked, *nothing, settings, np.zeros((len(DRAW), 1)), np.empty(0, FOUND))
     entries = banks.by_age(0)
     entries["written"] -= banks.step

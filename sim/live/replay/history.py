@@ -35,7 +35,7 @@ def _task_rows(table: pd.DataFrame, count: int) -> Rows | None:
     return numbers if ((numbers >= 0) & (numbers < count)).all() else None
 
 
-def _cosines(vectors: Floats, of_entries: Rows, of_steps: Rows) -> Similarities:
+def _cosines(vectors: NDArray[Any], of_entries: Rows, of_steps: Rows) -> Similarities:
     # Equal vectors become one group, so that they tie exactly.
     as_bytes = np.ascontiguousarray(vectors + 0.0).view(f"V{vectors.itemsize * vectors.shape[1]}").ravel()
     _, first, group = np.unique(as_bytes, return_index=True, return_inverse=True)
