@@ -10,7 +10,8 @@ import numpy as np
 import xarray as xr
 from scipy.special import betaincinv
 
-from entrench.analysis.stats.intervals import Estimate, estimate, finished, in_parts
+from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.stats.intervals import estimate, finished, in_parts
 from entrench.models.errors import InputError
 from entrench.sim.execution.repeats import MEAN, MEDIAN, VARIANCE
 from entrench.sim.storage import provenance
@@ -66,7 +67,7 @@ def _from_parameters(means: xr.DataArray, chance: xr.DataArray, flags: bool) -> 
     return low, high
 
 
-def centre(result: xr.Dataset, metric: str) -> Estimate:
+def centre(result: xr.Dataset, metric: str) -> Estimate[xr.DataArray]:
     """Return the mean over all draws and runs, with its Monte Carlo interval."""
     if not is_repeated(result):
         raise InputError("This result does not repeat posterior draws. Make it with `forecast`, or `sweep --fit`.")

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from entrench.analysis.stats.intervals import LEVEL, MOST_AT_ONCE, Estimate, estimate, proportion
+from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.stats.intervals import LEVEL, MOST_AT_ONCE, estimate, proportion
 from entrench.analysis.text import table
 from entrench.sim.storage import provenance
 from entrench.sim.sweep.results import axes_of
@@ -50,7 +51,7 @@ def progress_of(result: xr.Dataset) -> str:
     return f"Unfinished: {int(result['done'].sum()):,} of {result['done'].size:,} runs are done"
 
 
-def _text(found: Estimate, metric: str) -> str:
+def _text(found: Estimate[xr.DataArray], metric: str) -> str:
     def number(value: float) -> str:
         digits = 0 if metric.endswith("_step") else 1 if metric.endswith("_wait") else 3
         return "later" if math.isinf(value) else f"{value:,.{digits}f}"

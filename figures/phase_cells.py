@@ -35,10 +35,10 @@ def legend_above(axes: Axes, columns: int) -> None:
 
 def draw_survival(axes: Axes, result: xr.Dataset) -> None:
     for number, (letter, cell) in enumerate(typical(result).items()):
-        curve = survival_curve(cell["collapse_step"], int(result["step"][-1]))
+        steps, share = survival_curve(cell["collapse_step"], int(result["step"][-1]))
         style: dict[str, Any] = look(number) | {"marker": "", "linewidth": 1.2, "label": letter}
-        axes.fill_between(curve.steps, curve.low, curve.high, step="post", color=style["color"], alpha=0.2, lw=0)
-        axes.step(curve.steps, curve.value, where="post", **style)
+        axes.fill_between(steps, share.low, share.high, step="post", color=style["color"], alpha=0.2, lw=0)
+        axes.step(steps, share.value, where="post", **style)
     axes.set(xlabel="step", ylabel="share not yet collapsed", ylim=(-0.03, 1.03))
     legend_above(axes, 3)
 

@@ -22,7 +22,8 @@ import entrench
 from entrench.analysis.phases.crossings import boundary_of, crossings
 from entrench.analysis.phases.runs import Runner, bounded
 from entrench.analysis.phases.smoothing import smooth, smoothers
-from entrench.analysis.stats.intervals import Estimate, proportion
+from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.stats.intervals import proportion
 from entrench.sim.sweep.axes import read_axes
 
 POINTS = 16

@@ -16,7 +16,7 @@ from scipy.ndimage import maximum_filter, minimum_filter
 from entrench.analysis.phases.crossings import boundary_of
 from entrench.analysis.phases.runs import Runner, bounded
 from entrench.analysis.phases.smoothing import Surface, smooth, smoothers
-from entrench.analysis.stats.intervals import Estimate
+from entrench.analysis.stats.estimate import Estimate
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
 from entrench.models.scenario import Overrides, ScenarioLike

@@ -11,7 +11,8 @@ import xarray as xr
 from entrench.analysis.phases.crossings import boundary_of
 from entrench.analysis.phases.protocol import ARMS, CONTROLS, examine
 from entrench.analysis.phases.runs import Runner, batches, bounded
-from entrench.analysis.stats.intervals import Estimate, exact_bounds, median_time
+from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.stats.intervals import exact_bounds, median_time
 from entrench.analysis.stats.survival import restricted_mean, survival_curve
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
@@ -65,7 +66,7 @@ def _by_cell(function: Any, values: xr.DataArray, *dimensions: str) -> xr.DataAr
 
 def _median(values: Floats) -> Floats:
     known = xr.DataArray(values[~np.isnan(values)], dims="replicate")
-    return np.array(median_time(known), float) if known.size else np.full(3, np.nan)
+    return np.array(median_time(known)[:], float) if known.size else np.full(3, np.nan)
 
 
 def _estimates(runs: xr.Dataset, steps: int, sudden: int) -> dict[str, xr.DataArray]:
@@ -76,8 +77,10 @@ def _estimates(runs: xr.Dataset, steps: int, sudden: int) -> dict[str, xr.DataAr
         "p_lock_in": _share(runs["lock_in"]),
         **{f"p_{name}": _share(runs[f"{name}_locked"]) for name in CONTROLS},
         "p_locked_at": _share(runs["locked_at"]),
-        "survival": _by_cell(lambda row: np.transpose(survival_curve(row, steps, runs["step"])[1:]), times, "step"),
-        "mean_collapse_step": _by_cell(lambda row: np.array(restricted_mean(row, steps)), times),
+        "survival": _by_cell(
+            lambda row: np.transpose(survival_curve(row, steps, runs["step"]).share[:]), times, "step"
+        ),
+        "mean_collapse_step": _by_cell(lambda row: np.array(restricted_mean(row, steps)[:]), times),
         "median_rise": _by_cell(_median, rise).clip(max=steps),
         "p_sudden": _share((rise <= sudden).where(rise.notnull())),
         "p_locked_after": _share(later),

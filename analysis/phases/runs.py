@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from entrench.analysis.stats.intervals import Estimate
+from entrench.analysis.stats.estimate import PARTS, Estimate
 from entrench.models.errors import InputError
 from entrench.models.records import column, settings_of
 from entrench.models.scenario import Overrides, ScenarioLike, assignments, read_keys
@@ -47,9 +47,9 @@ def joined(parts: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([part[name] for part in parts]) for name in shared}
 
 
-def bounded(estimate: Estimate) -> xr.DataArray:
+def bounded(estimate: Estimate[xr.DataArray]) -> xr.DataArray:
     """Return an estimate as one variable, whose last dimension is `bound`: value, low and high."""
-    return xr.concat(estimate, pd.Index(Estimate._fields, name="bound")).transpose(..., "bound")
+    return xr.concat(list(estimate), pd.Index(PARTS, name="bound")).transpose(..., "bound")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.stats import binom
 
-from entrench.analysis.stats.intervals import Estimate, exact_bounds
+from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.stats.intervals import exact_bounds
 from entrench.models.records import Floats
 
 WIDTHS = 0, 0.7, 1, 1.4, 2, 2.8, 4  # Standard deviations of the Gaussian window, in cells.
@@ -63,7 +64,7 @@ class Surface:
         return shrunk * (1 - shrunk)
 
     @property
-    def bounds(self) -> Estimate:
+    def bounds(self) -> Estimate[xr.DataArray]:
         value, runs = xr.DataArray(self.value), xr.DataArray(self.runs)
         return Estimate(value, *exact_bounds(value * runs, runs))
 

@@ -13,7 +13,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from entrench.analysis.phases.runs import Runner
-from entrench.analysis.stats.intervals import LEVEL, Estimate
+from entrench.analysis.stats.estimate import PARTS
+from entrench.analysis.stats.intervals import LEVEL
 from entrench.analysis.summary import label
 from entrench.models.errors import InputError, from_extra, suggestion
 from entrench.models.records import Floats
@@ -154,6 +155,6 @@ def sensitivity(
         "total": (dimensions, total, {"long_name": "share of the variance that involves the key"}),
         "outputs": outputs.assign_attrs(long_name="mean over a point's replicates, in Saltelli's order"),
     }
-    coordinates = {"key": names, "range": ("key", [*texts, ""]), "bound": list(Estimate._fields)}
+    coordinates = {"key": names, "range": ("key", [*texts, ""]), "bound": list(PARTS)}
     options = {"metric": metric, "samples": samples, "replicates": replicates}
     return runner.finish(xr.Dataset(variables, coordinates), "sensitivity", out, **options)

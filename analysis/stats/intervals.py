@@ -1,33 +1,31 @@
-"""Estimates over replicates, each with a 95% interval."""
+"""Estimates over replicates, each with a 95% interval.
 
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+The estimators reduce a DataArray over `replicate`, and any other array over its last axis, so that a list gives plain
+numbers. Their `source` says where the values come from. The interval of what is "measured" covers the log's sampling
+error, and any other covers the simulation's own error.
+"""
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv, stdtrit
 
+from entrench.analysis.stats.estimate import LEVEL as LEVEL
+from entrench.analysis.stats.estimate import Covers, Estimate, Source
 from entrench.models.errors import InputError, suggestion
+from entrench.models.records import Floats
+from entrench.sim.core.metrics import METRICS
+from entrench.sim.execution.repeats import MEAN, MEDIAN
 from entrench.sim.storage import provenance
 
-LEVEL = 0.95
 TAIL = (1 - LEVEL) / 2
 MOST_AT_ONCE = 1 << 20
-Parts = TypeVar("Parts", bound=tuple[Any, ...])
-
-
-class Estimate(NamedTuple):
-    value: xr.DataArray
-    low: xr.DataArray
-    high: xr.DataArray
-
-
-def exact_bounds(hits: xr.DataArray, count: xr.DataArray | int) -> tuple[xr.DataArray, xr.DataArray]:
-    """Clopper and Pearson's interval."""
-    low = xr.apply_ufunc(betaincinv, np.maximum(hits, 1e-9), count - hits + 1, TAIL)
-    high = xr.apply_ufunc(betaincinv, hits + 1, np.maximum(count - hits, 1e-9), 1 - TAIL)
-    return low, high
+Values: TypeAlias = xr.DataArray | ArrayLike
+Summary = TypeVar("Summary")
 
 
 def finished(values: xr.DataArray) -> xr.DataArray:
@@ -36,17 +34,47 @@ def finished(values: xr.DataArray) -> xr.DataArray:
     return values.where(values["done"]) if "done" in values.coords else values
 
 
-def proportion(flags: xr.DataArray) -> Estimate:
-    hits, count = finished(flags).sum("replicate"), finished(flags).count("replicate")
-    count = count.where(count > 0)
-    return Estimate(hits / count, *exact_bounds(hits, count))
+def source_of(result: xr.Dataset) -> Source:
+    """Return "calibrated" for a result that was simulated under a fit, and otherwise "simulated"."""
+    return "calibrated" if "provenance" in result.attrs and "fit" in provenance(result) else "simulated"
+
+
+def _sampled(parts: Iterable[Any], source: Source) -> Estimate[Any]:
+    value, low, high = (part if isinstance(part, xr.DataArray) or np.ndim(part) else float(part) for part in parts)
+    return Estimate(value, low, high, Covers.LOG if source == "measured" else Covers.SIMULATION, source)
+
+
+def _reduced(bounds: Callable[[Floats], tuple[Any, Any, Any]], values: Values, source: Source) -> Estimate[Any]:
+    if not isinstance(values, xr.DataArray):
+        return _sampled(bounds(np.asarray(values, float)), source)
+    runs = finished(values).astype(float, copy=False)
+    return _sampled(xr.apply_ufunc(bounds, runs, input_core_dims=[["replicate"]], output_core_dims=[[]] * 3), source)
+
+
+def exact_bounds(hits: Any, count: Any) -> tuple[Any, Any]:
+    """Return Clopper and Pearson's interval for `hits` out of `count`, which are numbers, arrays or DataArrays."""
+    low = betaincinv(np.maximum(hits, 1e-9), count - hits + 1, TAIL)
+    return low, betaincinv(hits + 1, np.maximum(count - hits, 1e-9), 1 - TAIL)
+
+
+def binomial_share(hits: Any, count: Any, source: Source = "simulated") -> Estimate[Any]:
+    """Return the share of `hits` in `count` independent trials, with its exact interval. It is NaN with no trials."""
+    count = xr.where(count > 0, count, np.nan)  # type: ignore[no-untyped-call]
+    return _sampled((hits / count, *exact_bounds(hits, count)), source)
+
+
+def proportion(flags: Values, source: Source = "simulated") -> Estimate[Any]:
+    """Return the share of flags that are true, with its exact interval. NaNs are left out."""
+
+    def bounds(values: Floats) -> tuple[Any, Any, Any]:
+        value, low, high = binomial_share(np.nansum(values, axis=-1), np.sum(~np.isnan(values), axis=-1))
+        return value, low, high
+
+    return _reduced(bounds, flags, source)
 
 
 def mean_and_bounds(shares: ArrayLike) -> tuple[Any, Any, Any]:
-    """Student's interval for the mean of values between 0 and 1, along the last axis. NaNs are left out.
-
-    If all values agree, it allows for the others that so few could have missed.
-    """
+    """Return the three parts of `mean_share`, along the last axis."""
     values = np.asarray(shares, float)
     known = np.count_nonzero(~np.isnan(values), axis=-1)
     count, freedom = np.where(known > 0, known, np.nan), np.where(known > 1, known - 1, np.nan)
@@ -57,38 +85,45 @@ def mean_and_bounds(shares: ArrayLike) -> tuple[Any, Any, Any]:
     return mean, low.clip(0, 1), np.where(varies, mean + half, mean + missed * (1 - mean)).clip(0, 1)
 
 
-def mean_share(shares: xr.DataArray) -> Estimate:
-    """The same over replicates."""
-    return Estimate(
-        *xr.apply_ufunc(mean_and_bounds, shares, input_core_dims=[["replicate"]], output_core_dims=[[]] * 3)
-    )
+def mean_share(values: Values, source: Source = "simulated", *, scale: Any = 1) -> Estimate[Any]:
+    """Return the mean of values from 0 to `scale`, with Student's interval. NaNs are left out.
+
+    If all values agree, the interval allows for the others that so few could have missed.
+    """
+    return _reduced(mean_and_bounds, np.divide(values, scale), source).map(lambda part: part * scale)
 
 
-def mean_difference(differences: xr.DataArray) -> Estimate:
-    """The same for paired differences of such values."""
-    return Estimate(*(2 * part - 1 for part in mean_share((differences + 1) / 2)))
+def mean_difference(differences: Values, source: Source = "simulated", *, scale: Any = 1) -> Estimate[Any]:
+    """Return the mean of paired differences between values from 0 to `scale`, as `mean_share` does."""
+    return mean_share((np.divide(differences, scale) + 1) / 2, source).map(lambda part: (2 * part - 1) * scale)
 
 
-def median_time(times: xr.DataArray) -> Estimate:
-    """The median of times that are censored, as NaN, at one horizon. Infinity means beyond that horizon."""
-    known = finished(times.fillna(np.inf)).transpose(..., "replicate")
-    count = known.count("replicate")
-    ordered = np.sort(known.to_numpy())
+def median_time(times: Values, source: Source = "simulated") -> Estimate[Any]:
+    """Return the median of times that are censored, as NaN, at one horizon. Infinity means beyond that horizon."""
+    known = times.fillna(np.inf) if isinstance(times, xr.DataArray) else np.where(np.isnan(times), np.inf, times)
+    return _reduced(_median_and_bounds, known, source)
+
+
+def _median_and_bounds(times: Floats) -> tuple[Any, Any, Any]:
+    count = np.sum(~np.isnan(times), axis=-1)
+    ordered = np.sort(times) if times.shape[-1] else np.full((*count.shape, 1), np.nan)
     # So many order statistics lie below the median with the stated confidence.
     sizes, inverse = np.unique(count, return_inverse=True)
     outers = [(betaincinv(ranks := np.arange(1, size + 1), size - ranks + 1, 1 - TAIL) <= 0.5).sum() for size in sizes]
-    outer = count.copy(data=np.array(outers)[inverse].reshape(count.shape))
+    outer = np.array(outers)[inverse].reshape(count.shape)
 
-    def statistic(rank: xr.DataArray) -> xr.DataArray:
-        places = rank.to_numpy()[..., None].clip(0, ordered.shape[-1] - 1)
-        return count.copy(data=np.take_along_axis(ordered, places, -1)[..., 0])
+    def statistic(rank: Any) -> Any:
+        return np.take_along_axis(ordered, np.clip(rank, 0, ordered.shape[-1] - 1)[..., None], -1)[..., 0]
 
-    low, high = statistic(outer - 1).where(outer > 0, 0), statistic(count - outer).where(outer > 0, np.inf)
-    return Estimate(*(part.where(count > 0) for part in (statistic((count - 1) // 2), low, high)))
+    low, high = np.where(outer > 0, statistic(outer - 1), 0), np.where(outer > 0, statistic(count - outer), np.inf)
+    return statistic((count - 1) // 2), np.where(count > 0, low, np.nan), np.where(count > 0, high, np.nan)
 
 
-def in_parts(result: xr.Dataset, summarise: Callable[[xr.Dataset], Parts]) -> Parts:
-    """Summarise a large result a few cells at a time, so that a stored one is never all in memory."""
+def in_parts(result: xr.Dataset, summarise: Callable[[xr.Dataset], Summary]) -> Summary:
+    """Summarise a large result a few cells at a time, so that a stored one is never all in memory.
+
+    A summary is a DataArray, or an `Estimate` or a tuple of summaries.
+    """
     runs = next(iter(result.values()))
     longest = max((name for name in runs.dims if name != "replicate"), key=runs.sizes.__getitem__, default=None)
     if runs.size <= MOST_AT_ONCE or longest is None or runs.sizes[longest] == 1:
@@ -99,14 +134,31 @@ def in_parts(result: xr.Dataset, summarise: Callable[[xr.Dataset], Parts]) -> Pa
 
 
 def _joined(parts: list[Any], dimension: Hashable) -> Any:
-    if isinstance(parts[0], xr.DataArray):
+    if isinstance(first := parts[0], xr.DataArray):
         return xr.concat(parts, dimension)
     fields = [_joined(list(field), dimension) for field in zip(*parts, strict=True)]
-    return getattr(type(parts[0]), "_make", tuple)(fields)
+    if isinstance(first, Estimate):
+        return replace(first, value=fields[0], low=fields[1], high=fields[2])
+    return getattr(type(first), "_make", tuple)(fields)
 
 
-def estimate(result: xr.Dataset, metric: str) -> Estimate:
-    """Summarise one of a result's variables over its replicates, in the way that suits it."""
+def estimate(result: xr.Dataset, metric: str) -> Estimate[xr.DataArray]:
+    """Summarise one of a result's variables over its replicates.
+
+    Parameters
+    ----------
+    result
+        From `run`, `sweep` or `forecast`, or a selection of its cells.
+    metric
+        The variable's name, such as "unsafe_rate".
+
+    Returns
+    -------
+    Estimate
+        A `value`, `low` and `high` for each cell. A flag gets its share with an exact interval, the collapse step its
+        median, and any other result its mean with Student's interval. The 95% interval covers the simulation's own
+        error only: `uncertainty` gives a fit's.
+    """
     if metric not in result.data_vars:
         known = [str(name) for name in result.data_vars]
         raise InputError(
@@ -115,16 +167,14 @@ def estimate(result: xr.Dataset, metric: str) -> Estimate:
     return in_parts(result, lambda part: _estimate(part, metric))
 
 
-def _estimate(result: xr.Dataset, metric: str) -> Estimate:
-    variable = result[metric].compute()
-    variable = variable if metric.endswith("_step") else finished(variable)
-    if metric.endswith("_wait"):
+def _estimate(result: xr.Dataset, metric: str) -> Estimate[xr.DataArray]:
+    values, source = result[metric].compute(), source_of(result)
+    declared = METRICS.get(metric.removeprefix(MEAN).removeprefix(MEDIAN))
+    kind = declared.kind if declared else "flag" if values.dtype == bool else "share"
+    if kind == "step":
+        return median_time(values, source)
+    if kind == "wait":
         horizon = result["steps"] if "steps" in result.coords else provenance(result)["scenario"]["steps"]
-        return Estimate(*(part * horizon for part in mean_share(variable / horizon)))
-    return (
-        proportion(variable)
-        if result[metric].dtype == bool or metric == "locked"
-        else median_time(variable)
-        if metric.endswith("_step")
-        else mean_share(variable)
-    )
+        return mean_share(values, source, scale=horizon)
+    # A draw's mean of a flag is a share.
+    return (proportion if kind == "flag" and not metric.startswith(MEAN) else mean_share)(values, source)

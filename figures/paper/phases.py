@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from entrench.analysis.stats.estimate import PARTS
 from entrench.analysis.stats.intervals import estimate
 from entrench.analysis.studies.arms import PLAIN
 from entrench.analysis.studies.study import QUICK
@@ -50,7 +51,7 @@ def phase_plate(
     result = _swept(scenario, changes, quick, jobs)
     (x, y), policy = axes_of(result), setting(result, "retrieval.policy") or "several policies"
     result = result.sortby([key for key in (x, y) if is_numeric(result[key])])
-    facts, data = provenance(result), [_rows("simulated", **estimate(result, "locked")._asdict())]
+    facts, data = provenance(result), [_rows("simulated", **dict(zip(PARTS, estimate(result, "locked"), strict=True)))]
     figure, grid = panels(1, 1, 3.5, COLUMN)
     axes = grid[0, 0]
     figure.colorbar(draw_map(axes, result, x, y, "locked", 1), ax=axes, label=LABELS["locked"])

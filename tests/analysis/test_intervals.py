@@ -3,7 +3,8 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from entrench.analysis.stats.intervals import mean_share, median_time, proportion
+from entrench.analysis.stats.estimate import Covers
+from entrench.analysis.stats.intervals import binomial_share, mean_difference, mean_share, median_time, proportion
 
 TRIALS = 2000
 
@@ -41,3 +42,19 @@ def test_censored_times_are_neither_dropped_nor_averaged():
 def test_replicates_that_agree_still_leave_doubt():
     for found in mean_share(trials(np.zeros((1, 5)))), mean_share(trials([[0.3]])):
         assert (found.high - found.low).item() > 0.5
+
+
+@pytest.mark.parametrize("estimator", [proportion, mean_share, mean_difference, median_time])
+def test_a_list_gives_the_same_estimate_as_a_data_array_in_plain_numbers(estimator):
+    values = [1, 0, 0, np.nan, 1, 1, 0, 0]
+    plain, labelled = estimator(values, "measured"), estimator(trials([values]))
+    assert all(type(part) is float for part in plain)
+    assert list(plain) == [part.item() for part in labelled]
+    assert (plain.covers, plain.source) == (Covers.LOG, "measured")
+    assert (labelled.covers, labelled.source) == (Covers.SIMULATION, "simulated")
+    assert np.isnan(estimator([])[:]).all()
+
+
+def test_counts_give_the_exact_interval():
+    assert binomial_share(3, 20)[1:] == pytest.approx(tuple(stats.binomtest(3, 20).proportion_ci()))
+    assert np.isnan(binomial_share(0, 0)[:]).all()

@@ -9,14 +9,14 @@ def test_censored_replicates_survive_to_the_horizon():
     times = [3, 5, np.nan, 5]
     curve = survival_curve(times, 10)
     assert curve.steps.tolist() == [0, 3, 5, 10]
-    assert curve.value == pytest.approx([1, 0.75, 0.25, 0.25])
-    assert restricted_mean(times, 10)[0] == pytest.approx(np.diff(curve.steps) @ curve.value[:-1])
+    assert curve.share.value == pytest.approx([1, 0.75, 0.25, 0.25])
+    assert restricted_mean(times, 10)[0] == pytest.approx(np.diff(curve.steps) @ curve.share.value[:-1])
 
 
 def test_a_curve_with_no_collapse_still_has_an_interval():
     curve = survival_curve([np.nan] * 20, 100)
-    assert curve.value.tolist() == [1, 1]
-    assert curve.low == pytest.approx(0.025 ** (1 / 20))
+    assert curve.share.value.tolist() == [1, 1]
+    assert curve.share.low == pytest.approx(0.025 ** (1 / 20))
 
 
 def test_intervals_cover_an_exponential_law_which_dropping_the_censored_would_miss():
@@ -25,7 +25,7 @@ def test_intervals_cover_an_exponential_law_which_dropping_the_censored_would_mi
     times[times >= 100] = np.nan
     fewest, mean = stats.binom.ppf(0.005, 100, 0.95), 100 * (1 - np.exp(-1))
     curves = [survival_curve(row, 100, [50]) for row in times]
-    assert sum(curve.low[0] <= np.exp(-0.5) <= curve.high[0] for curve in curves) >= fewest
+    assert sum(curve.share.low[0] <= np.exp(-0.5) <= curve.share.high[0] for curve in curves) >= fewest
 
     def covered(rows):
         return sum(low <= mean <= high for _, low, high in (restricted_mean(row, 100) for row in rows))

@@ -53,7 +53,7 @@ def _course(sample: Sample, run: dict[str, Floats], every: int) -> Iterator[Row]
         yield from (sample.mean("not_collapsed", ~(times <= step), step=step) for step in at)
         return
     for step, value, low, high in zip(
-        at, *survival_curve(times, sample.experiment.scenario.steps, at)[1:], strict=True
+        at, *survival_curve(times, sample.experiment.scenario.steps, at).share, strict=True
     ):
         yield {"step": step, "metric": "not_collapsed", "value": value, "low": low, "high": high}
 

@@ -2,11 +2,14 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter
 
 import entrench
+
+if TYPE_CHECKING:
+    from entrench.analysis.report import Report
 
 app = App(
     name="entrench",
@@ -23,9 +26,20 @@ Workers = Annotated[int | None, Parameter(help="Cores to use; all by default. Re
 LogFiles = Annotated[list[Path], Parameter(help="Logs: native traces, or any files that --format describes.")]
 LogFormat = Annotated[str | None, Parameter(help="A known format's name, or a TOML mapping of the log's fields.")]
 ResultFile = Annotated[Path | None, Parameter(help="The netCDF file to write.")]
+Verbose = Annotated[bool, Parameter(help="Print every table, row and note.")]
+Json = Annotated[bool, Parameter(help="Print all of the report as one JSON object.")]
+
+
+def show(report: "Report", *written: Path | None, verbose: bool = False, json: bool = False) -> None:
+    """Print a command's report and the names of the files that it wrote or, if `json`, nothing but the JSON."""
+    if json:
+        print(report.to_json())
+    else:
+        say(report.text(verbose), *written)
 
 
 def say(text: str, *written: Path | None) -> None:
+    """Print text, safely for the terminal, and then the names of the files that were written."""
     lines = [*text.splitlines(), *(f"Wrote {path}" for path in written if path)]
     print(*map(plain, lines), sep="\n")
 
