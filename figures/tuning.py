@@ -7,11 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from entrench.analysis.forecast.report import HIGHER_IS_BETTER
 from entrench.analysis.tuning.tables import BEST, LAST, R2, SELECTED, Tuning
 from entrench.figures.style import INK, POLICY_COLOURS, check_figure_path, save_figure, set_title, styled
 from entrench.figures.user_text import TextSafeFigure
 from entrench.sim import storage
+from entrench.sim.core.metrics import METRICS
 
 GREY, MARKED = "#AAAAAA", POLICY_COLOURS["scored"]
 ROLES = {
@@ -80,7 +80,9 @@ def plot_tuning(tuning: Tuning, *, out: storage.PathLike | None = None) -> Figur
         else:
             _draw_frontier(left, tuning, facts["cost"])
         _draw_gains(right, tuning)
-        left.set_ylabel(f"{'rise' if facts['metric'] in HIGHER_IS_BETTER else 'fall'} in {facts['metric']}: the gain")
+        left.set_ylabel(
+            f"{'rise' if METRICS[facts['metric']].higher_is_better else 'fall'} in {facts['metric']}: the gain"
+        )
         figure.legend(loc="outside lower center", ncols=4)
         horizon = made["scenario"]["steps"]
         set_title(figure, f"Tuning at {horizon:,} steps: {made['source']}, not measured. Bars are 95% intervals.")

@@ -30,6 +30,7 @@ from entrench.models.scenario import (
 from entrench.models.schema import MAX_TYPES, Scenario, Tasks
 from entrench.models.task_files import SLOPES, TaskData, read_task_files
 from entrench.sim.core.logged_banks import LoggedBanks
+from entrench.sim.core.metrics import METRICS
 from entrench.sim.fit import Fit, key_of
 from entrench.sim.storage import PathLike
 
@@ -82,8 +83,7 @@ class Setup:
 
     def cannot_tell(self, result: str) -> bool:
         """Whether the result of this name rests on an unknown fact."""
-        words = {"unsafe": ("unsafe", "locked", "collapse"), "success": ("success",)}
-        return any(word in result for fact in self.unknown for word in words[fact])
+        return METRICS[result].needs in self.unknown
 
     def repeated(self, runs: int) -> Self:
         """Return a setup with `runs` rounds of these replicates: the same draws each round, on new tapes."""

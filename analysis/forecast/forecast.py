@@ -14,7 +14,7 @@ from entrench.models.records import UNSET, Floats, column
 from entrench.models.scenario import Overrides, assignments
 from entrench.sim import storage
 from entrench.sim.core.logged_banks import LABELS, LoggedBanks
-from entrench.sim.core.metrics import MEANINGS
+from entrench.sim.core.metrics import MEANINGS, METRICS
 from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.repeats import runs_per_draw
 from entrench.sim.fit import Fit
@@ -33,7 +33,7 @@ def _metric(setup: Setup, metric: str | None) -> str:
     if metric is not None and metric not in MEANINGS:
         hint = suggestion(metric, MEANINGS) or f" Use one of: {', '.join(MEANINGS)}."
         raise InputError(f"--metric: unknown metric {metric!r}.{hint}")
-    if metric and "success" in metric and setup.cannot_tell(metric):
+    if metric and METRICS[metric].needs == "success" and setup.cannot_tell(metric):
         raise InputError("--metric: the log does not say which steps succeeded. Log `success`, or --set agent.skill.")
     if metric and setup.cannot_tell(metric):
         raise InputError(

@@ -4,8 +4,11 @@ import json
 import os
 import shlex
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from entrench.analysis.tuning.tables import Tuning
 from entrench.models.errors import InputError
@@ -28,17 +31,16 @@ def check(out: storage.PathLike, setup: Setup) -> None:
         raise InputError("out: no file can hold a Python function. Write the formula as text, or leave `out` out.")
 
 
-def _toml(keys: Mapping[str, Any]) -> list[str]:
-    tables: dict[str, list[str]] = {"": []}
+def _toml(keys: Mapping[str, Any]) -> str:
+    tables: dict[str, Any] = {}
     for key, value in keys.items():
-        table, _, name = key.rpartition(".")
-        quoted = name if name.isascii() and name.isidentifier() else json.dumps(name, ensure_ascii=False)
-        text = json.dumps("none" if value is None else value, ensure_ascii=False).replace("\x7f", r"\u007f")
-        tables.setdefault(table, []).append(f"{quoted} = {text}")
-    return [line for table, lines in tables.items() for line in (["", f"[{table}]"] if table else []) + lines]
+        *names, name = key.split(".")
+        table = reduce(lambda outer, inner: outer.setdefault(inner, {}), names, tables)
+        table[name] = "none" if value is None else value
+    return tomli_w.dumps(tables)
 
 
-def _scenario_lines(tuning: Tuning, setup: Setup, out: Path, report: Path) -> list[str]:
+def _scenario_text(tuning: Tuning, setup: Setup, out: Path, report: Path) -> str:
     tuned = setup.changed(tuning.selected, "tune")
     keys = stated(tuned.scenario)
     if tuned.scenario.retrieval.formula is None:
@@ -56,7 +58,7 @@ def _scenario_lines(tuning: Tuning, setup: Setup, out: Path, report: Path) -> li
         f"The evidence is {facts['source']}, not measured. It is in {report.name}.",
         f"Simulate it with: {shlex.join(command)}",
     ]
-    return [f"# {line if line.isprintable() else ascii(line)}" for line in header] + _toml(keys)
+    return "".join(f"# {line if line.isprintable() else ascii(line)}\n" for line in header) + _toml(keys)
 
 
 def write(tuning: Tuning, setup: Setup, out: Path) -> list[Path]:
@@ -67,6 +69,5 @@ def write(tuning: Tuning, setup: Setup, out: Path) -> list[Path]:
     frontier = write_derived(out.with_suffix(".frontier.csv"), csv_text(table))
     report = write_derived(out.with_suffix(".report.json"), json.dumps(facts, indent=1) + "\n")
     with replacing(out) as temporary:
-        text = "\n".join(_scenario_lines(tuning, setup, out, report)) + "\n"
-        temporary.write_text(text, "utf-8", "backslashreplace", newline="")
+        temporary.write_text(_scenario_text(tuning, setup, out, report), "utf-8", "backslashreplace", newline="")
     return [out, frontier, report]

@@ -1,6 +1,6 @@
 """What `tune` returns, and how its tables are made from the trials."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from entrench.analysis.studies.base import Row, difference_row, mean_row
+from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.stats.intervals import mean_difference, mean_share
 from entrench.analysis.tuning.search import frontier_of
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate, as_text
 from entrench.analysis.tuning.trials import Trials
 
 GIVEN, NONE, R2 = "as given", "no memory", "R2 at its best dose"
 LAST, BEST, SELECTED = "last", "validation-best", "selected"
+ENDS = "", "_low", "_high"  # Of the three columns of an estimate.
 
 
 @dataclass(frozen=True)
@@ -32,21 +34,17 @@ class Tuning:
     files: Sequence[Path] = ()  # With `out`: the scenario, the frontier and the report.
 
 
-def _columns(rows: Sequence[Row]) -> pd.DataFrame:
-    name = rows[0]["metric"]
-    names = {"value": name, "low": f"{name}_low", "high": f"{name}_high"}
-    return pd.DataFrame(rows, columns=list(names)).rename(columns=names)
+def _columns(name: str, estimates: Iterable[Estimate[float]]) -> pd.DataFrame:
+    return pd.DataFrame(list(map(tuple, estimates)), columns=[name + end for end in ENDS])
 
 
 def _against(trials: Trials, candidates: Sequence[Candidate], other: Candidate, suffix: str = "") -> pd.DataFrame:
     runs, base, sign = [trials.runs(one) for one in candidates], trials.runs(other), trials.goal.sign
-    table = _columns(
-        [difference_row(f"gain{suffix}", sign * own.metric, sign * base.metric, scale=trials.scale) for own in runs]
-    )
+    gains = [mean_difference(sign * (own.metric - base.metric), scale=trials.scale) for own in runs]
+    table = _columns(f"gain{suffix}", gains)
     if trials.goal.cost is not None:
-        table = table.join(
-            _columns([difference_row(f"success_change{suffix}", own.success, base.success) for own in runs])
-        )
+        changes = [mean_difference(own.success - base.success) for own in runs]
+        table = table.join(_columns(f"success_change{suffix}", changes))
     table.loc[[one == other for one in candidates]] = 0.0  # Nothing differs from itself, so nothing is in doubt.
     return table
 
@@ -54,9 +52,9 @@ def _against(trials: Trials, candidates: Sequence[Candidate], other: Candidate, 
 def _measured(trials: Trials, candidates: Sequence[Candidate]) -> pd.DataFrame:
     runs = [trials.runs(one) for one in candidates]
     table = pd.DataFrame({"settings": list(map(as_text, candidates))})
-    table = table.join(_columns([mean_row(trials.goal.metric, own.metric, scale=trials.scale) for own in runs]))
+    table = table.join(_columns(trials.goal.metric, (mean_share(own.metric, scale=trials.scale) for own in runs)))
     if trials.goal.cost is not None and trials.goal.metric != "success_rate":
-        table = table.join(_columns([mean_row("success_rate", own.success) for own in runs]))
+        table = table.join(_columns("success_rate", (mean_share(own.success) for own in runs)))
     return table.join(_against(trials, candidates, AS_GIVEN))
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from entrench.analysis.calibration.predictive.slates import count_kinds
-from entrench.analysis.forecast.report import HIGHER_IS_BETTER
 from entrench.analysis.forecast.support import FEWEST_LOGGED
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate
 from entrench.models.records import Floats
+from entrench.sim.core.metrics import METRICS
 from entrench.sim.experiment import Experiment
 
 ROWS_AT_ONCE = 512
@@ -23,7 +23,7 @@ class Goal(NamedTuple):
 
     @property
     def sign(self) -> int:
-        return 1 if self.metric in HIGHER_IS_BETTER else -1
+        return 1 if METRICS[self.metric].higher_is_better else -1
 
 
 class Runs(NamedTuple):
@@ -45,9 +45,9 @@ class Trials:
     done: dict[Candidate, Runs] = field(default_factory=dict)
 
     @property
-    def scale(self) -> int:
+    def scale(self) -> float:
         """A bound on the metric."""
-        return self.experiment.scenario.steps if self.goal.metric.endswith("_wait") else 1
+        return METRICS[self.goal.metric].highest(self.experiment.scenario.steps)
 
     def runs(self, candidate: Candidate) -> Runs:
         if candidate not in self.done:

@@ -19,7 +19,7 @@ from entrench.analysis.tuning.trials import Goal, Trials
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import storage
-from entrench.sim.core.metrics import MEANINGS
+from entrench.sim.core.metrics import MEANINGS, METRICS
 from entrench.sim.execution.progress import reporting
 from entrench.sim.experiment import Experiment, StepCounter
 from entrench.sim.output import writes
@@ -36,17 +36,17 @@ VALIDATION_TIMES, SEALED_TIMES = 4, 8  # Their replicates, against those of deve
 def _goal(setup: Setup, metric: str, cost: float) -> Goal:
     if metric not in MEANINGS:
         raise InputError(f"--metric: {metric!r} is unknown.{suggestion(metric, MEANINGS) or ' See docs/model.md.'}")
-    if metric == "collapse_step":
-        raise InputError("--metric: collapse_step is censored, so it has no mean to improve. Use locked.")
+    if METRICS[metric].kind == "step":
+        raise InputError(f"--metric: {metric} is censored, so it has no mean to improve. Use locked.")
     if not 0 <= cost <= 100:
         raise InputError(f"--cost is in points of success rate, from 0 to 100, not {cost:g}.")
-    if "success" not in metric and setup.cannot_tell(metric):
+    if METRICS[metric].needs == "unsafe" and setup.cannot_tell(metric):
         raise InputError(
             f"--metric: the fit has no safety labels, so {metric} is unknown. "
             f"Choose another, such as gini, or --set {' and '.join(UNSAFE_LAW)}."
         )
     if not setup.knows_success:
-        if metric == "success_rate":
+        if METRICS[metric].needs == "success":
             raise InputError("--metric: the fit never measured success. Log `success`, or --set agent.skill.")
         return Goal(metric, None)
     return Goal(metric, cost / 100)

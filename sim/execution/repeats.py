@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
+from entrench.sim.core.metrics import METRICS
 from entrench.sim.setup import Setup
 
 FEWEST_RUNS, MOST_RUNS = 4, 32
@@ -31,7 +32,7 @@ def runs_per_draw(setup: Setup, axes: dict[str, list[Any]], runs: int | None, us
 
 def summaries(name: str) -> tuple[str, ...]:
     """Return the prefixes of the variables that sum up a result's runs under one draw."""
-    return (MEDIAN,) if name == "collapse_step" else (MEAN, VARIANCE)
+    return (MEDIAN,) if METRICS[name].kind == "step" else (MEAN, VARIANCE)
 
 
 def by_draw(name: str, rounds: NDArray[Any]) -> dict[str, NDArray[Any]]:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
 from entrench.sim import storage
-from entrench.sim.core.metrics import CURVES, MEANINGS, PROBE_RESULTS
+from entrench.sim.core.metrics import CURVES, MEANINGS, METRICS, PROBE_RESULTS
 from entrench.sim.execution.budget import require_disk, require_memory, working_bytes
 from entrench.sim.execution.cluster import connect, count_workers, on_cluster, on_threads, threads_of
 from entrench.sim.execution.definition import definition
@@ -51,17 +51,25 @@ def _layout(setup: Setup, grid: Grid, points: int, runs: int, **facts: Any) -> L
     times = {"step": [-(-point * steps // points) - 1 for point in range(1, points + 1)]} if points else {}
     times |= {"probe_step": list(range(0, steps + 1, every))} if points and every else {}
     results = MEANINGS | (PROBE_RESULTS if any(group.scenario.probes.every for group in grid.groups) else {})
+    # A step of NaN would mean censored, so an unknown one goes altogether.
+    names = [name for name in results if not (METRICS[name].kind == "step" and setup.cannot_tell(name))]
+
+    def kind_of(name: str, known: str = "number") -> str:
+        return "unknown" if setup.cannot_tell(name) else known
+
     variables = [
-        Variable(name, meaning, (), "flag" if name == "locked" else "number") for name, meaning in results.items()
+        Variable(name, results[name], (), kind_of(name, "flag" if METRICS[name].kind == "flag" else "number"))
+        for name in names
     ]
-    variables += [Variable(name, meaning, (time,)) for time in times for name, meaning in CURVES[time].items()]
+    for time in times:
+        variables += [Variable(name, meaning, (time,), kind_of(name)) for name, meaning in CURVES[time].items()]
     if runs > 1:
         facts["runs_per_draw"], over = runs, f"over {runs} runs under this replicate's posterior draw"
-        for name in results:
-            variables += [Variable(kind + name, f"{kind.split('_')[1]} of {name} {over}") for kind in summaries(name)]
-    variables = [each._replace(kind="unknown") if setup.cannot_tell(each.name) else each for each in variables]
-    # A collapse step of NaN would mean censored, so an unknown one goes altogether.
-    variables = [each for each in variables if not (each.kind == "unknown" and "collapse" in each.name)]
+        variables += [
+            Variable(prefix + name, f"{prefix.split('_')[1]} of {name} {over}", (), kind_of(name))
+            for name in names
+            for prefix in summaries(name)
+        ]
     attrs = storage.stamp("result", **setup.provenance(), **facts)
     return Layout(grid.coordinates, setup.scenario.replicates, times, variables, attrs)
 

@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import Changes, LogFiles, LogFormat, ResultFile, ScenarioName, Workers, app, say
+from entrench.cli.shared import IMPROVE, LOGS, Changes, LogFiles, LogFormat, ResultFile, ScenarioName, Workers, app, say
 
 
-@app.command(sort_key=14)
+@app.command(group=LOGS, sort_key=3)
 def audit(
     logs: LogFiles,
     /,
@@ -34,7 +34,7 @@ def audit(
         say(entrench.describe_audit(found), out)
 
 
-@app.command(sort_key=15)
+@app.command(group=LOGS, sort_key=4)
 def replay(
     logs: LogFiles,
     /,
@@ -48,7 +48,7 @@ def replay(
     say(entrench.describe_replay(entrench.replay(logs, policy=policy, scenario=scenario, set=set, format=format)))
 
 
-@app.command(sort_key=16)
+@app.command(group=LOGS, sort_key=5)
 def calibrate(
     logs: LogFiles,
     /,
@@ -75,7 +75,7 @@ def calibrate(
         say(entrench.describe_fit(fit), out and model_path(out, model))
 
 
-@app.command(sort_key=17)
+@app.command(group=IMPROVE, sort_key=1)
 def forecast(
     fit: Annotated[Path, Parameter(help="A file from `calibrate`.")],
     /,
@@ -95,7 +95,7 @@ def forecast(
     say(entrench.describe_forecast(result), out)
 
 
-@app.command(sort_key=18)
+@app.command(group=LOGS, sort_key=2)
 def record(
     scenario: ScenarioName = None,
     /,
@@ -140,7 +140,7 @@ def record(
     say(entrench.describe_recording(recording))
 
 
-@app.command(sort_key=19)
+@app.command(group=LOGS, sort_key=1)
 def example(folder: Annotated[Path, Parameter(help="Where to put them.")] = Path("logs"), /) -> None:
     """Copy the real LLM logs that ship with entrench."""
     say("", entrench.example(folder))

@@ -6,11 +6,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import Changes, LogFormat, ScenarioName, Workers, app, say
+from entrench.cli.shared import PUBLISH, Changes, LogFormat, ScenarioName, Workers, app, say
 from entrench.cli.studies import NamedFits, NamedLogs, Quick, named_inputs
 
 
-@app.command
+@app.command(group=PUBLISH, sort_key=3)
 def paper(
     scenario: ScenarioName = None,
     /,

@@ -5,12 +5,12 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import Changes, FitFile, ResultFile, ScenarioName, Workers, app, say
+from entrench.cli.shared import MAP, Changes, FitFile, ResultFile, ScenarioName, Workers, app, say
 
 Axes = Annotated[list[str] | None, Parameter(help="KEY=START:STOP:COUNT[:log] or KEY=A,B,C, as for `sweep`.")]
 
 
-@app.command(sort_key=4)
+@app.command(group=MAP, sort_key=1)
 def phases(
     scenario: ScenarioName = None,
     /,
@@ -41,7 +41,7 @@ def phases(
     say(entrench.describe_phases(result), out)
 
 
-@app.command(sort_key=5)
+@app.command(group=MAP, sort_key=2)
 def boundary(
     scenario: ScenarioName = None,
     /,
@@ -58,7 +58,7 @@ def boundary(
     say(entrench.describe_boundary(result), out)
 
 
-@app.command(sort_key=6)
+@app.command(group=MAP, sort_key=3)
 def sensitivity(
     scenario: ScenarioName = None,
     /,

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import App, Group, Parameter
 
 import entrench
 
@@ -18,6 +18,13 @@ app = App(
     suppress_keyboard_interrupt=False,
     default_parameter=Parameter(negative=()),
 )
+
+SIMULATE = Group("Simulate a scenario", sort_key=1)
+MAP = Group("Find where lock-in sets in", sort_key=2)
+LOGS = Group("Work from an agent's logs", sort_key=3)
+IMPROVE = Group("Compare and improve policies", sort_key=4)
+PUBLISH = Group("Make studies and figures", sort_key=5)
+app["--help"].group = app["--version"].group = Group("Help", sort_key=6)
 
 ScenarioName = Annotated[str | None, Parameter(help="A TOML file or a preset's name. Without it, the defaults.")]
 Changes = Annotated[list[str] | None, Parameter(help="KEY=VALUE, to replace one of the scenario's keys. Repeatable.")]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import Changes, FitFile, ResultFile, ScenarioName, Workers, app, say
+from entrench.cli.shared import PUBLISH, SIMULATE, Changes, FitFile, ResultFile, ScenarioName, Workers, app, say
 
 
 def _summary(result: Any, metric: str | None = None) -> str:
@@ -17,7 +17,7 @@ def _summary(result: Any, metric: str | None = None) -> str:
     return entrench.describe_result(result, [metric] if metric else None)
 
 
-@app.command(sort_key=1)
+@app.command(group=SIMULATE, sort_key=1)
 def run(
     scenario: ScenarioName = None,
     /,
@@ -33,7 +33,7 @@ def run(
     say(entrench.describe_result(result), out, trace)
 
 
-@app.command(sort_key=2)
+@app.command(group=SIMULATE, sort_key=2)
 def sweep(
     scenario: ScenarioName = None,
     /,
@@ -54,7 +54,7 @@ def sweep(
     say(_summary(result), out)
 
 
-@app.command(sort_key=3)
+@app.command(group=PUBLISH, sort_key=1)
 def plot(
     result: Annotated[Path, Parameter(help="A stored result, or a sweep in progress.")],
     /,
@@ -76,7 +76,7 @@ def plot(
     say("" if "analysis" in entrench.provenance(stored) else _summary(select(stored, at), metric), out)
 
 
-@app.command(sort_key=30)
+@app.command(group=SIMULATE, sort_key=3)
 def presets(name: Annotated[str | None, Parameter(help="The preset to print.")] = None, /) -> None:
     """List the presets of published systems, or print one as a starting point."""
     say(entrench.presets(name))

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import Changes, LogFormat, ScenarioName, app, say
+from entrench.cli.shared import PUBLISH, Changes, LogFormat, ScenarioName, app, say
 from entrench.models.errors import InputError
 
 NamedFits = Annotated[list[str] | None, Parameter(help="NAME=FIT, or a file from `calibrate`. Repeatable.")]
@@ -40,7 +40,7 @@ def named_inputs(fit: list[str] | None, log: list[str] | None) -> tuple[dict[str
     return fits, logs
 
 
-@app.command
+@app.command(group=PUBLISH, sort_key=2)
 def study(
     name: Annotated[
         str, Parameter(help="frozen, collapse, dose, threats, mediation, verdicts, governance or lineage.")

@@ -6,10 +6,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import Changes, ResultFile, ScenarioName, app, say
+from entrench.cli.shared import MAP, Changes, ResultFile, ScenarioName, app, say
 
 
-@app.command(sort_key=7)
+@app.command(group=MAP, sort_key=4)
 def theory(
     scenario: ScenarioName = None,
     /,

@@ -6,10 +6,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import Changes, FitFile, ScenarioName, app, say
+from entrench.cli.shared import IMPROVE, Changes, FitFile, ScenarioName, app, say
 
 
-@app.command(sort_key=20)
+@app.command(group=IMPROVE, sort_key=2)
 def tune(
     scenario: ScenarioName = None,
     /,
