@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from entrench.figures.user_text import code_point, printable
+from entrench.analysis.printable import code_point, printable
 from entrench.models.records import Floats
 
 _SPECIAL = {

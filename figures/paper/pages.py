@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from entrench.analysis.latex import escape, latex_table
+from entrench.analysis.printable import printable
 from entrench.analysis.studies.sections import Section, cells
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.study import describe_study, module_of
@@ -18,7 +19,6 @@ from entrench.figures.paper.folder import PARTS, RECORD
 from entrench.figures.publication.figure import PaperFigure
 from entrench.figures.publication.files import write_figure
 from entrench.figures.style import styled
-from entrench.figures.user_text import printable
 from entrench.sim.output import csv_text, write_derived
 
 DRAFT = "DRAFT: too small to conclude from."

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from entrench.sim.recording.backends.base import Backend, CallFailed, Question, Reply
-from entrench.sim.recording.reading import read_again
+from entrench.sim.recording.backends.reading import read_again
 from entrench.sim.recording.replies import Replies
 from entrench.sim.recording.sampling import SamplingCheck
 from entrench.sim.recording.tasks import Case, TaskSet

@@ -10,7 +10,7 @@ from scipy import stats
 from entrench import InputError
 from entrench.sim.recording.backends.base import Question
 from entrench.sim.recording.backends.http import UNTRUNCATED, Endpoint, HttpBackend
-from entrench.sim.recording.reading import Token, read_reply
+from entrench.sim.recording.backends.reading import Token, read_reply
 from entrench.sim.recording.record import describe_recording
 from entrench.sim.recording.sampling import SamplingCheck
 

@@ -11,8 +11,8 @@ from entrench.models.pool import build_pool
 from entrench.models.schema import Tasks
 from entrench.models.task_files import TaskData, read_embeddings
 from entrench.sim.recording.backends.base import Question
+from entrench.sim.recording.backends.reading import read_reply
 from entrench.sim.recording.design import design_probes
-from entrench.sim.recording.reading import read_reply
 from entrench.sim.recording.record import record
 from entrench.sim.recording.tasks import DEFAULT_TASKS, read_task_set
 

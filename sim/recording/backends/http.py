@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from entrench.models.errors import InputError, from_extra
 from entrench.sim.recording.backends.base import CUT_OFF, CallFailed, Question, Reply
-from entrench.sim.recording.reading import Token, read_reply
+from entrench.sim.recording.backends.reading import Token, read_reply
 
 Body = TypeVar("Body")
 
