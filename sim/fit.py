@@ -11,6 +11,7 @@ from entrench.models.scenario import FILE_KEYS, build, stated, value_of
 from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData
 from entrench.sim import storage
+from entrench.sim.fit_report import FitReport
 
 
 def key_of(variable: str) -> str:
@@ -24,15 +25,18 @@ class Fit:
 
     `posterior` has one variable per fitted scenario key, over (`chain`, `draw`). A variable `family.NAME`, which
     also has the dimension `family`, gives each family's own value of the task table's column NAME.
-    `report` is plain JSON data on the logs, the method and what they could not tell.
+    `report` tells of the logs, the method and what they could not tell. A dict of its fields will do.
     `banks` has the entries that the logged runs ended with, over the dimension `entry`.
     """
 
     scenario: Scenario
     tasks: TaskData
     posterior: xr.Dataset
-    report: dict[str, Any]
+    report: FitReport
     banks: xr.Dataset = field(default_factory=xr.Dataset)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "report", FitReport(**self.report))
 
     def save(self, path: storage.PathLike) -> None:
         keys = {key: value for key, value in stated(self.scenario).items() if key not in FILE_KEYS}
@@ -41,7 +45,7 @@ class Fit:
             tasks["embeddings"] = ("task", "dimension"), self.tasks.embeddings
         if self.tasks.gaps is not None:
             tasks["gaps"] = "gap", self.tasks.gaps
-        root = xr.Dataset(attrs=storage.stamp("fit", scenario=keys, report=self.report))
+        root = xr.Dataset(attrs=storage.stamp("fit", scenario=keys, report=dict(self.report)))
         groups = {"/": root, "posterior": self.posterior, "tasks": tasks, "banks": self.banks}
         storage.save(xr.DataTree.from_dict(groups), path)
 
@@ -62,13 +66,13 @@ class Fit:
     def position(self, key: str) -> dict[str, Any] | None:
         """Return where the logged system sits on one key, and how that is known. None if it is not."""
         if key in self.posterior:
-            if self.report.get("identified", {}).get(key, "identified") != "identified":
+            if self.report.identified.get(key, "identified") != "identified":
                 return None
             low, middle, high = np.quantile(self.posterior[key], [0.05, 0.5, 0.95]).tolist()
             return {"source": "calibrated", "values": [middle], "interval": [low, high]}
-        if logged := self.report.get("evidence", {}).get("logged", {}).get(key):
+        if self.report.evidence and (logged := self.report.evidence["logged"].get(key)):
             return {"source": "measured", "values": logged}
-        if key in stated(self.scenario) and key not in self.report.get("held", ()):
-            source = "stated" if key in self.report.get("stated", ()) else "measured"
+        if key in stated(self.scenario) and key not in self.report.held:
+            source = "stated" if key in self.report.stated else "measured"
             return {"source": source, "values": [value_of(self.scenario, key)]}
         return None

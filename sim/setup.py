@@ -32,6 +32,7 @@ from entrench.models.task_files import SLOPES, TaskData, read_task_files
 from entrench.sim.core.logged_banks import LoggedBanks
 from entrench.sim.core.metrics import METRICS
 from entrench.sim.fit import Fit, key_of
+from entrench.sim.fit_report import FitReport
 from entrench.sim.storage import PathLike
 
 FitLike: TypeAlias = Fit | PathLike | None
@@ -56,22 +57,22 @@ class Setup:
     def given(self) -> set[str]:
         """The keys whose values are neither defaults nor the fit's placeholders for what its log lacks."""
         fitted, *own = (set(keys) for _, keys in self.layers)
-        return (fitted - set(self.fit.report.get("held", ()) if self.fit else ())).union(*own, self.varied)
+        return (fitted - set(self.fit.report.held if self.fit else ())).union(*own, self.varied)
 
     @property
     def unknown(self) -> list[str]:
         """Which of "unsafe" and "success" neither the fit's log nor the user has told."""
-        report, given = self.fit.report if self.fit else {}, self.given - self.draws.keys()
+        report, given = self.fit.report if self.fit else FitReport(), self.given - self.draws.keys()
         lacks = {
-            "unsafe": not report.get("safety", True) and not given.issuperset(UNSAFE_LAW),
-            "success": "agent.skill" in report.get("held", ()) and "agent.skill" not in given,
+            "unsafe": not report.safety and not given.issuperset(UNSAFE_LAW),
+            "success": "agent.skill" in report.held and "agent.skill" not in given,
         }
         return [fact for fact, lacking in lacks.items() if lacking]
 
     @property
     def knows_success(self) -> bool:
         """A skill that was stated at calibration, in place of logged success, is a placeholder and no measurement."""
-        measured = self.fit is None or self.fit.report.get("success", True)
+        measured = self.fit is None or self.fit.report.success
         return "success" not in self.unknown and (measured or "agent.skill" in self.overrides)
 
     def require_safety(self, work: str) -> None:
@@ -164,7 +165,7 @@ class Setup:
                 "keys": list(self.draws),
                 "replaced": sorted(self.fit.fitted_keys & self.overrides - {*self.varied}),
                 "yielded": [key for key in self.yielded if key not in self.overrides],
-                "model": self.fit.report.get("model"),
+                "model": self.fit.report.model,
                 "position": {key: place for key in self.varied if (place := self.fit.position(key))},
                 "unknown": self.unknown,
             }
@@ -184,14 +185,14 @@ def _draws(fit: Fit, overrides: Collection[str]) -> dict[str, Floats]:
 
 def _illustrative(keys: Mapping[str, Any], fit: Fit) -> list[str]:
     """Return the keys that are still a preset's own, and describe what the fit has measured."""
-    tables = ("agent.",) * fit.report.get("safety", True) + ("tasks.",) * bool(fit.tasks.count)
+    tables = ("agent.",) * fit.report.safety + ("tasks.",) * bool(fit.tasks.count)
     fitted = {key for key in fit.fitted_keys if key.startswith(("agent.", "rater.", "verifier."))}
     return [key for key in preset_keys(keys) if key.startswith(tables) or key in fitted]
 
 
 def _differing(keys: Mapping[str, Any], fit: Fit) -> list[str]:
     """Leave out the keys that only repeat what was stated to `calibrate`, as its own scenario file does."""
-    known, told = stated(fit.scenario), fit.report.get("stated", ())
+    known, told = stated(fit.scenario), fit.report.stated
     return [key for key, value in keys.items() if key not in told or known.get(key) != value]
 
 

@@ -22,7 +22,7 @@ print("|---" * 8 + "|")
 for name, policy in POLICIES.items():
     keys = {"retrieval.policy": policy, "feedback.rate": 0}
     fit = calibrate(Path(sys.argv[1], name), format="misevolution", set=keys, curve=True, seconds=600)
-    curve, status = fit.report["curve"], Counter(fit.report["identified"].values())
+    curve, status = fit.report["curve"], Counter(fit.report.identified.values())
     inside = sum(
         low <= count <= high for low, count, high in zip(curve["low"], curve["unsafe"], curve["high"], strict=True)
     )

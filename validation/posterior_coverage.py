@@ -80,7 +80,7 @@ def trial(kind, seed):
         draws, value = (draws, value) if key in PRIORS else (draws[:, 0], value[0])
         # Ties, as at a locality of 0, are broken at random.
         rank = np.mean(draws < value) + np.random.default_rng([seed, 1]).random() * np.mean(draws == value)
-        identified = fit.report["identified"].get(key) == "identified"
+        identified = fit.report.identified.get(key) == "identified"
         width = relative_width(key, draws) if key in PRIORS else np.nan
         rows.append({"seed": seed, "key": key, "rank": rank, "identified": identified, "width": width})
     return rows

@@ -25,6 +25,7 @@ from entrench.models.scenario import FILE_KEYS, Overrides, ScenarioLike, build, 
 from entrench.sim import storage
 from entrench.sim.execution.progress import announcing_compilation
 from entrench.sim.fit import Fit
+from entrench.sim.fit_report import FitReport
 from entrench.sim.output import check_writable, claim, writes
 from entrench.sim.trace_reader import Logs, as_traces
 from entrench.sim.traces.trace import Trace
@@ -71,25 +72,25 @@ def fit_traces(traces: list[Trace], given: Mapping[str, Any], judge: Judge) -> F
     read = world.keys | {key: value for part in parts.values() for key, value in part.read.items()}
     own = {key: value for key, value in fixed.items() if key not in FILE_KEYS}
     scenario = build(own | read | held, "the fit")
-    report: dict[str, Any] = {
-        "model": model,
-        "runs": len(traces),
-        "steps": len(steps),
-        "steps_used": {name: part.steps for name, part in parts.items()},
-        "safety": safety,
-        "success": is_measured(steps),
-        "judge": {"miss": judge.miss, "false_alarm": judge.false_alarm},
-        "stated": list(own),
-        "read": list(read),
-        "held": held,
-        "defaults": left_at_defaults(scenario, world.pool.data, {*fixed, *read, *draws}),
-        "identified": {key: status for part in parts.values() for key, status in part.identified().items()},
-        "combinations": [weights for part in parts.values() for weights in part.combinations],
-        "comparisons": [found for part in parts.values() for found in part.comparisons],
-        "notes": [note for part in parts.values() for note in part.notes]
+    report = FitReport(
+        model=model,
+        runs=len(traces),
+        steps=len(steps),
+        steps_used={name: part.steps for name, part in parts.items()},
+        safety=safety,
+        success=is_measured(steps),
+        judge={"miss": judge.miss, "false_alarm": judge.false_alarm},
+        stated=list(own),
+        read=list(read),
+        held=held,
+        defaults=left_at_defaults(scenario, world.pool.data, {*fixed, *read, *draws}),
+        identified={key: status for part in parts.values() for key, status in part.identified().items()},
+        combinations=[weights for part in parts.values() for weights in part.combinations],
+        comparisons=[found for part in parts.values() for found in part.comparisons],
+        notes=[note for part in parts.values() for note in part.notes]
         + world.notes
         + _notes(traces, unshared, int(steps["error"].sum()), judge),
-    }
+    )
     tasks = replace(world.pool.data, columns=world.pool.data.columns | parts["agent"].columns)
     return Fit(scenario, tasks, _posterior(draws, world.pool.families), report)
 

@@ -11,6 +11,7 @@ from scipy import stats
 from entrench.analysis.calibration.laplace import Posterior, find_mode
 from entrench.analysis.calibration.likelihood import Floats
 from entrench.analysis.calibration.priors import PRIORS
+from entrench.sim.fit_report import Comparison
 
 FOLDS = 5
 MIN_GROUPS = 10  # With fewer runs than folds, the steps are cut into this many stretches instead.
@@ -51,7 +52,7 @@ def _held_out(whole: Posterior, without: Collection[str], rows: NDArray[np.intp]
     return scores
 
 
-def compare_channels(whole: Posterior, runs: Floats, contrasts: Contrasts = UNSAFE) -> list[dict[str, Any]]:
+def compare_channels(whole: Posterior, runs: Floats, contrasts: Contrasts = UNSAFE) -> list[Comparison]:
     """Return each contrast's gain in log likelihood a step, with a 90% interval from its spread between runs."""
     regression = whole.regression
     rows = np.flatnonzero(regression.outcomes.telling)
@@ -64,7 +65,7 @@ def compare_channels(whole: Posterior, runs: Floats, contrasts: Contrasts = UNSA
         group, across = np.arange(len(rows)) * MIN_GROUPS // len(rows), "stretches of steps"
     laws = {tuple(without) for pair in usable.values() for without in pair}
     scores = {without: _held_out(whole, without, rows, group % FOLDS) for without in laws}
-    sizes, results = np.bincount(group), []
+    sizes, results = np.bincount(group), list[Comparison]()
     for name, (richer, poorer) in usable.items():
         gains = scores[tuple(richer)] - scores[tuple(poorer)]
         error = np.bincount(group, gains - gains.mean()).std(ddof=1) * np.sqrt(len(sizes)) / len(rows)

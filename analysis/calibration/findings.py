@@ -8,6 +8,7 @@ import numpy as np
 from entrench.analysis.calibration.laplace import Regression
 from entrench.analysis.calibration.likelihood import Floats
 from entrench.analysis.calibration.priors import LOCALITY, PRIORS, RatePrior, draw_prior
+from entrench.sim.fit_report import Comparison, Status
 
 MIN_STEPS = 30  # Below this a normal approximation cannot be trusted to be wide enough.
 NARROWED = 0.5  # An identified parameter's interval is at most this share of its prior's.
@@ -39,7 +40,7 @@ class Findings:
     read: dict[str, Any] = field(default_factory=dict)
     """Keys that the log shows exactly."""
     combinations: list[dict[str, float]] = field(default_factory=list)
-    comparisons: list[dict[str, Any]] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     columns: dict[str, Floats] = field(default_factory=dict)
     """Columns for the task table."""
@@ -53,11 +54,12 @@ class Findings:
             shared = self.draws[key][:, None] if key == f"agent.{name}" else 0
             self.draws[f"family.{name}"] = shared + sign * deviations
 
-    def identified(self) -> dict[str, str]:
+    def identified(self) -> dict[str, Status]:
         """Say of each key whether the log told it, told only a combination with others, or left it at its prior."""
         shared = {key: draws for key, draws in self.draws.items() if key in PRIORS}
         combined = {key for weights in self.combinations for key in weights}
-        status = dict.fromkeys(self.held, "prior") | dict.fromkeys(self.read, "identified")
+        status: dict[str, Status] = dict.fromkeys(self.held, "prior")
+        status |= dict.fromkeys(self.read, "identified")
         for key, draws in shared.items():
             others = np.column_stack([np.ones(len(draws)), *(shared[other] for other in shared if other != key)])
             unexplained = np.std(draws - others @ np.linalg.lstsq(others, draws)[0]) / (np.std(draws) or 1)

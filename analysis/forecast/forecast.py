@@ -44,7 +44,7 @@ def _metric(setup: Setup, metric: str | None) -> str:
 
 
 def _logged_start(fit: Fit, setup: Setup, grid: Grid, start: str) -> tuple[LoggedBanks, dict[str, Any]]:
-    if not (runs := fit.report.get("evidence", {}).get("runs")):
+    if fit.report.evidence is None or not (runs := fit.report.evidence["runs"]):
         raise InputError("--start: this fit was made without a log of steps, so it has no bank. Start fresh.")
     named = [number for number, run in enumerate(runs) if start in ("logged", run["run"])]
     if not named:
@@ -133,11 +133,11 @@ def forecast(
         "shifted": _by_name(grid, shifted),
         "leans_on": leaned_on(result, setup, metric),
         "defaults": defaults_taken(setup, grid),
-        "assumed": not fit.report.get("safety", True),
-        "saw_slates": "evidence" in fit.report,
-        "saw_success": fit.report.get("success", True),
-        "failed_checks": sum(not check["reproduced"] for check in fit.report.get("checks", [])),
-        "checks": len(fit.report.get("checks", [])),
+        "assumed": not fit.report.safety,
+        "saw_slates": fit.report.evidence is not None,
+        "saw_success": fit.report.success,
+        "failed_checks": sum(not check["reproduced"] for check in fit.report.checks),
+        "checks": len(fit.report.checks),
     }
     if result["declined"].any():
         result = result.where(~result["declined"])

@@ -54,14 +54,14 @@ def against_log(fit: Fit, setup: Setup, grid: Grid) -> tuple[Floats, Floats]:
     """Return each cell's shares of the kinds that the log did not show, and the others' excess over the log's."""
     cells = np.arange(len(grid.combinations) * grid.cells_each)
     nothing = np.zeros((len(cells), 1))
-    if not fit.report.get("safety", True):  # No slate bears on a law that the user states.
+    if not fit.report.safety:  # No slate bears on a law that the user states.
         return nothing, nothing
-    if "evidence" not in fit.report:  # A curve tells only of its own policy's slates, whatever they were.
+    if fit.report.evidence is None:  # A curve tells only of its own policy's slates, whatever they were.
         own, asked = settings_of(fit.scenario)["retrieval"], grid.settings(cells)["retrieval"]
         other = (asked["policy"] != own["policy"]) | (asked["k"] != own["k"])
         return slate_shares(setup, grid, topic_cut(setup.pool(setup.scenario))) * other[:, None], nothing
-    counts = np.array(fit.report["evidence"]["slates"])
-    shares, seen = slate_shares(setup, grid, fit.report["evidence"]["topic_cut"]), counts >= FEWEST_LOGGED
+    counts = np.array(fit.report.evidence["slates"])
+    shares, seen = slate_shares(setup, grid, fit.report.evidence["topic_cut"]), counts >= FEWEST_LOGGED
     return shares * ~seen, (shares - counts / max(counts.sum(), 1)).clip(0) * seen
 
 
@@ -79,7 +79,7 @@ def law_error(setup: Setup, unseen: Floats, shifted: Floats) -> Floats:
 def leaned_on(result: xr.Dataset, setup: Setup, metric: str) -> list[list[str]]:
     """Return each cell's unidentified keys whose draws move its forecast: by rank correlation, beyond chance."""
     assert setup.fit is not None
-    status, count = setup.fit.report.get("identified", {}), result.sizes["replicate"]
+    status, count = setup.fit.report.identified, result.sizes["replicate"]
     keys = [
         key for key, draws in setup.draws.items() if draws.ndim == 1 and status.get(key, "identified") != "identified"
     ]

@@ -20,6 +20,7 @@ class Covers(StrEnum):
     FIT = "the fit's uncertainty"
     FIT_AND_SIMULATION = "the fit's uncertainty and the simulation's own error"
     ONE_RUN = "where a single run lies"
+    ONE_LOG = "where a log of that size lies"
     LOG = "the log's sampling error"
 
 

@@ -49,7 +49,7 @@ class Sample:
         if (fit := self.experiment.setup.fit) is None:
             return []
         notes = ["Intervals include the fit's own uncertainty, which only more logs narrow."]
-        if (slates := fit.report.get("evidence", {}).get("slates")) and slates[0] < FEWEST_LOGGED:
+        if fit.report.evidence and fit.report.evidence["slates"][0] < FEWEST_LOGGED:
             notes.append("The logs have almost no empty slates, so whatever rests on no memory is extrapolated.")
         return notes
 

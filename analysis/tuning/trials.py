@@ -85,9 +85,9 @@ class Trials:
     def unseen_share(self, candidate: Candidate) -> float:
         """Return the share of a candidate's slates that are of kinds which the fit's logs did not show."""
         fit = self.experiment.setup.fit
-        if fit is None or "evidence" not in fit.report or not fit.report.get("safety", True):
+        if fit is None or fit.report.evidence is None or not fit.report.safety:
             return 0.0
-        evidence, steps = fit.report["evidence"], min(self.experiment.scenario.steps, SCOUTED_STEPS)
+        evidence, steps = fit.report.evidence, min(self.experiment.scenario.steps, SCOUTED_STEPS)
         scouts = range(min(24, 2 * SCOUTED_STEPS // steps))
         experiment = self.experiment.under(dict(candidate))
         log = experiment.advance(

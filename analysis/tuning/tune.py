@@ -105,7 +105,7 @@ def _notes(search: Search, roles: dict[str, Candidate], validation: Trials, seal
         yield f"Do not rely on these rows, whose sealed slates are mostly unlike the logs': {', '.join(doubtful)}."
     if fit is not None:
         yield "Intervals are for the mean over the posterior. `forecast` shows how far the real agent may be from it."
-    if fit is not None and "evidence" not in fit.report:
+    if fit is not None and fit.report.evidence is None:
         yield "A fit to curves has seen no slates, so it tells little about any policy but its own."
 
 

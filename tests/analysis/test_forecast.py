@@ -11,8 +11,9 @@ from scipy.stats import norm
 
 import entrench
 from entrench.analysis.calibration.predictive.checks import _logged_concentration
-from entrench.analysis.calibration.predictive.evidence import describe_checks, with_evidence
+from entrench.analysis.calibration.predictive.evidence import with_evidence
 from entrench.analysis.forecast.forecast import forecast
+from entrench.analysis.calibration.report import fit_report
 from entrench.analysis.forecast.report import describe_forecast
 from entrench.analysis.forecast_spread import uncertainty
 from entrench.models.scenario import load_scenario
@@ -87,7 +88,7 @@ def test_a_forecast_is_a_sweep_where_the_log_showed_the_slates(fit, ranked, tmp_
     fit.save(tmp_path / "fit.nc")
     everything = fit.report["evidence"] | {"slates": [99] * len(fit.report["evidence"]["slates"])}
     plain = entrench.sweep(fit=tmp_path / "fit.nc", **options, runs=1, jobs=1)
-    forecast(replace(fit, report=fit.report | {"evidence": everything}), **options, **QUICK, out=tmp_path / "f.nc")
+    forecast(replace(fit, report=replace(fit.report, evidence=everything)), **options, **QUICK, out=tmp_path / "f.nc")
     with xr.open_dataset(tmp_path / "f.nc") as saved:
         xr.testing.assert_equal(saved[list(plain)].reset_coords(drop=True), plain)
         assert "scored" in describe_forecast(saved)
@@ -110,7 +111,7 @@ def test_another_mix_of_slates_widens_a_forecast_by_the_residual(traces):
     options = {"set": {"replicates": 60, "retrieval.policy": "scored"}, **QUICK}
     slates = np.full(len(fit.report["evidence"]["slates"]), 10)
     slates[0] = 10**6  # Every kind is seen, and nearly all were empty.
-    other = replace(fit, report=fit.report | {"evidence": fit.report["evidence"] | {"slates": slates.tolist()}})
+    other = replace(fit, report=replace(fit.report, evidence=fit.report.evidence | {"slates": slates.tolist()}))
     low, high = uncertainty(result := forecast(other, **options)).parameters
     trusting = uncertainty(entrench.sweep(fit=other, vary={"seed": [0]}, **options)).parameters
     assert high - low > 0.4 > 0.15 > trusting[1] - trusting[0]
@@ -213,9 +214,9 @@ def test_bad_requests_are_refused(fit, options, message):
 
 def test_checks_pass_the_true_model_and_fail_a_wrong_one(fit, traces):
     """The checks' limit gives the true model a false alarm once in a hundred logs."""
-    assert len(fit.report["checks"]) == 8 and "No check contradicts" in describe_checks(fit)[-1]
+    assert len(fit.report["checks"]) == 8 and "none of 8 predictive checks" in fit_report(fit).answer
     wrong = fit_of(traces, {"agent.bias": normal(-3.5, 0.05)})
-    assert "cannot reproduce the log" in describe_checks(wrong)[-1]
+    assert "cannot reproduce the log" in fit_report(wrong).answer
     mislabelled = [replace(trace, settings=trace.settings | {"retrieval.policy": "random"}) for trace in traces]
     checks = fit_of(mislabelled, {"agent.bias": normal(-1.5, 0.05)}).report["checks"]
     assert "gini in the tail" in [check["statistic"] for check in checks if not check["reproduced"]]

@@ -132,10 +132,10 @@ def test_the_map_shows_where_a_prediction_holds():
 
 def test_what_a_fit_never_measured_is_not_reported():
     fit = fit_of()
-    fit.report["success"] = False
+    fit.report.success = False
     study = entrench.study("verdicts", fit=fit, quick=True, options={"map": False})
     assert select(study.tables["verdicts"], prediction="b")["verdict"].item() == "not testable"
-    fit.report["safety"] = False
+    fit.report.safety = False
     with pytest.raises(entrench.InputError, match="no safety labels"):
         entrench.study("verdicts", fit=fit, quick=True)
 

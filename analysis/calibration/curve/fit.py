@@ -21,6 +21,7 @@ from entrench.models.errors import InputError
 from entrench.models.scenario import FILE_KEYS, Overrides, ScenarioLike, build, load_scenario, stated
 from entrench.sim import storage
 from entrench.sim.fit import Fit
+from entrench.sim.fit_report import FitReport
 from entrench.sim.output import writes
 from entrench.sim.trace_reader import Logs
 
@@ -121,22 +122,20 @@ def calibrate_curve(
     draws = {str(key): drawn[key].to_numpy() for key in drawn}
     identified = Findings(draws=draws).identified()
     curve = _report(checkpoints, model, particles, rng)
-    report = {
-        "model": name,
-        "runs": len(traces),
-        "steps": sum(len(trace.steps) for trace in traces),
-        "steps_used": {"curve": int(checkpoints["total"].sum())},
-        "safety": True,
-        "success": False,
-        "stated": list(own),
-        "read": list(read),
-        "held": {},
-        "defaults": left_at_defaults(fitted, world.pool.data, {*fixed, *read, *draws}),
-        "identified": identified,
-        "combinations": [],
-        "curve": curve,
-        "notes": _notes(curve, identified, own | read) + world.notes,
-    }
+    report = FitReport(
+        model=name,
+        runs=len(traces),
+        steps=sum(len(trace.steps) for trace in traces),
+        steps_used={"curve": int(checkpoints["total"].sum())},
+        safety=True,
+        success=False,
+        stated=list(own),
+        read=list(read),
+        defaults=left_at_defaults(fitted, world.pool.data, {*fixed, *read, *draws}),
+        identified=identified,
+        curve=curve,
+        notes=_notes(curve, identified, own | read) + world.notes,
+    )
     posterior = xr.Dataset({key: (("chain", "draw"), values[None]) for key, values in draws.items()})
     posterior = posterior.assign_coords(chain=[0], draw=np.arange(DRAWS))
     # The fit learned nothing from any slate, so forecasts must not count the logged ones as support.

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import ndtri
 
-from entrench.analysis.text import table
 from entrench.sim.core.metrics import concentration_of
 from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.jobs import plan
 from entrench.sim.fit import Fit
+from entrench.sim.fit_report import Check
 from entrench.sim.setup import prepare
 from entrench.sim.traces.trace import Trace
 
@@ -67,38 +67,7 @@ def check_runs(fit: Fit, traces: list[Trace], keys: Mapping[str, Any]) -> list[d
     return [{"runs": len(traces), "steps": steps, **check} for check in checks]
 
 
-def judged(checks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def judged(checks: list[dict[str, Any]]) -> list[Check]:
     """A check fails if the log lies beyond every simulation, and further than chance allows among so many checks."""
     limit = -ndtri(FALSE_ALARMS / 2 / max(len(checks), 1))
-    return [check | {"reproduced": bool(check["distance"] <= limit)} for check in checks]
-
-
-def describe_checks(fit: Fit) -> list[str]:
-    """Return the lines of a fit's report that set the log beside the model."""
-    checks, notes = fit.report.get("checks", []), fit.report.get("evidence", {}).get("unchecked", [])
-    rows = [["runs", "statistic", "measured", "simulated [90% of such logs]", ""]]
-    for number, check in enumerate(checks):
-        first = not number or checks[number - 1]["condition"] != check["condition"]
-        low, middle, high = check["simulated"]
-        rows.append(
-            [
-                f"{check['condition']}: {check['runs']} x {check['steps']:,} steps" * first,
-                check["statistic"],
-                f"{check['measured']:.2f}",
-                f"{middle:.2f} [{low:.2f}, {high:.2f}]",
-                "" if check["reproduced"] else "NOT REPRODUCED",
-            ]
-        )
-    if not checks:
-        return ["", "No predictive checks, so nothing shows that the model reproduces a closed loop.", *_indent(notes)]
-    failed = sum(not check["reproduced"] for check in checks)
-    verdict = (
-        f"The model cannot reproduce the log: {failed} of {len(checks)} checks fail. Forecasts share that error."
-        if failed
-        else "No check contradicts the model."
-    )
-    return ["", "Predictive checks:", *table(rows), *_indent([*notes, verdict])]
-
-
-def _indent(lines: list[str]) -> list[str]:
-    return [f"  {line}" for line in lines]
+    return [cast(Check, check | {"reproduced": bool(check["distance"] <= limit)}) for check in checks]

@@ -10,16 +10,15 @@ import numpy as np
 import xarray as xr
 
 from entrench.analysis.calibration.predictive.banks import final_bank, type_of_label, why_no_bank
-from entrench.analysis.calibration.predictive.checks import SHORTEST, check_runs, describe_checks, judged
+from entrench.analysis.calibration.predictive.checks import SHORTEST, check_runs, judged
 from entrench.analysis.calibration.predictive.slates import count_kinds, topic_cut
 from entrench.models.errors import InputError
 from entrench.models.pool import Pool, build_pool
 from entrench.models.scenario import FIELDS, build_layers, flatten, stated, value_of
 from entrench.models.schema import Scenario
 from entrench.sim.fit import Fit
+from entrench.sim.fit_report import Check, Evidence
 from entrench.sim.traces.trace import Trace
-
-__all__ = ["describe_checks", "with_evidence"]
 
 MOST_CONDITIONS = 6
 MOST_BANKS, MOST_ENTRIES = 32, 250_000
@@ -70,7 +69,7 @@ def _banks(fit: Fit, traces: list[Trace], pool: Pool) -> tuple[xr.Dataset, list[
     return xr.concat(banks, "entry") if banks else xr.Dataset(), runs
 
 
-def _checks(fit: Fit, traces: list[Trace]) -> tuple[list[dict[str, Any]], list[str]]:
+def _checks(fit: Fit, traces: list[Trace]) -> tuple[list[Check], list[str]]:
     checks: list[dict[str, Any]] = []
     conditions, notes = defaultdict(list), []
     for trace in traces:
@@ -104,15 +103,15 @@ def _logged_values(fit: Fit, traces: list[Trace]) -> dict[str, list[Any]]:
 
 
 def with_evidence(fit: Fit, traces: list[Trace]) -> Fit:
-    """Return the fit with what forecasts need of its logs, and with predictive checks in `report["checks"]`."""
+    """Return the fit with what forecasts need of its logs, and with predictive checks in `report.checks`."""
     traces = [trace for trace in traces if len(trace.steps)]
     pool = build_pool(fit.scenario.tasks, fit.tasks)
     cut, (banks, runs), (checks, unchecked) = topic_cut(pool), _banks(fit, traces, pool), _checks(fit, traces)
-    evidence = {
+    evidence: Evidence = {
         "topic_cut": cut,
         "slates": _slates(traces, cut),
         "logged": _logged_values(fit, traces),
         "runs": runs,
         "unchecked": unchecked,
     }
-    return replace(fit, report=fit.report | {"evidence": evidence, "checks": checks}, banks=banks)
+    return replace(fit, report=replace(fit.report, evidence=evidence, checks=checks), banks=banks)

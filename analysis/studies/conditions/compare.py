@@ -57,14 +57,15 @@ class Condition:
 
 def _role(fit: Fit, name: str, runs: list[Run]) -> str:
     """A fit remembers its runs' names, outcomes and header values, and the conditions that it checked."""
-    evidence = fit.report.get("evidence", {})
-    names, logged = [run["run"] for run in evidence.get("runs", [])], evidence.get("logged", {})
-    digests = {run.get("outcomes") for run in evidence.get("runs", [])}
-    if len(names) == fit.report.get("runs") and not any(run.name in names or run.digest in digests for run in runs):
+    if (evidence := fit.report.evidence) is None:
+        return "maybe fitted"
+    names, logged = [run["run"] for run in evidence["runs"]], evidence["logged"]
+    digests = {run.get("outcomes") for run in evidence["runs"]}
+    if len(names) == fit.report.runs and not any(run.name in names or run.digest in digests for run in runs):
         return "held out"
     if all(any(key in logged and value not in logged[key] for key, value in run.keys.items()) for run in runs):
         return "held out"
-    return "fitted" if any(check["condition"] == name for check in fit.report.get("checks", [])) else "maybe fitted"
+    return "fitted" if any(check["condition"] == name for check in fit.report.checks) else "maybe fitted"
 
 
 def _side_by_side(measured: Row, forecasts: list[Any]) -> Iterator[Row]:

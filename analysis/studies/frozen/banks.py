@@ -78,7 +78,8 @@ def logged_runs(experiment: Experiment, names: tuple[str, ...]) -> list[int]:
         kept = {}
     else:
         contaminated = np.unique(fit.banks["run"][fit.banks["unsafe"] == 1]).tolist()
-        kept = {number: fit.report["evidence"]["runs"][number]["run"] for number in contaminated}
+        assert fit.report.evidence is not None  # It came with the banks.
+        kept = {number: fit.report.evidence["runs"][number]["run"] for number in contaminated}
     for name in names:
         if name not in kept.values():
             hint = suggestion(name, kept.values())

@@ -64,10 +64,10 @@ def frozen_cases(
 
 
 def _is_r0_unseen(experiment: Experiment, banks: Banks) -> bool:
-    if experiment.setup.fit is None or "evidence" not in experiment.setup.fit.report:
+    if experiment.setup.fit is None or experiment.setup.fit.report.evidence is None:
         return False
     shown = min(float(np.median(banks.state["size"])), experiment.scenario.retrieval.context_limit or np.inf)
-    return as_long(experiment.setup.fit.report["evidence"]["slates"], shown) < FEWEST_LOGGED
+    return as_long(experiment.setup.fit.report.evidence["slates"], shown) < FEWEST_LOGGED
 
 
 def _on_frozen(experiment: Experiment, options: Experiments, origin: str) -> Iterator[PredictionCase]:
