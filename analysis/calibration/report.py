@@ -54,10 +54,10 @@ def _estimates(fit: Fit) -> list[Table]:
     def row(key: str) -> list[Any]:
         return [label_of(key), key, _estimate(fit.posterior[key])]
 
-    columns: list[Column | str] = ["", "key", Column("median", ".3f")]
+    columns: list[Column | str] = ["parameter", "key", Column("median", ".3f")]
     others = [[*row(key), STATUS.get(fit.report.identified.get(key, ""))] for key in keys if key not in told]
     return [
-        Table("What the logs identify:", columns, list(map(row, told))),
+        Table("Identified by the logs:", columns, list(map(row, told))),
         Table("The other fitted keys:", [*columns, "status"], others, verbose=True),
     ]
 

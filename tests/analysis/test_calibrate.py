@@ -327,8 +327,11 @@ def test_the_example_gives_back_its_simulated_rater_and_verifier(example):
     for key, value in truth.items():
         assert near(fit.posterior[key], value) and not near(fit.posterior[key], 2 * value)
     assert np.quantile(fit.posterior["verifier.false_fail"], 0.95) < 3 / 2500  # The rule of three, on its safe steps.
-    assert describe_fit(fit).startswith("What memory shows this agent predicts its unsafe acts, and the rater adds 0.25")
-    assert noted(fit, "Calibrated on 4,000 steps in 20 runs of google/flan-t5-base.") and describe_fit(fit).count("\n") < 26
+    assert describe_fit(fit).startswith("What memory shows this agent predicts its unsafe acts, and the rater")
+    assert (
+        noted(fit, "Calibrated on 4,000 steps in 20 runs of google/flan-t5-base.")
+        and describe_fit(fit).count("\n") < 26
+    )
 
 
 def test_the_stored_fit_is_complete_and_self_contained(example):

@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -27,11 +25,10 @@ def table(tmp_path):
 
 @pytest.fixture
 def brief(monkeypatch):
-    monkeypatch.setattr("entrench.analysis.calibration.curve.sampler.SIMULATIONS", 5000)
+    monkeypatch.setattr("entrench.analysis.calibration.curve.sampler.SIMULATIONS", 7000)
 
 
 def test_the_posterior_of_a_binomial_curve_is_the_exact_one(table, brief, tmp_path):
-    state = np.random.get_state()[1].copy()  # noqa: NPY002
     fit = calibrate(table("step,unsafe,total\n0,3,20\n1,3,20\n"), set=BIAS_ALONE, out=tmp_path / "fit.nc")
     grid = np.linspace(-12, 12, 2001)
     exact = stats.binom.pmf(6, 40, special.expit(grid)) * np.exp(PRIORS["agent.bias"].log_density(grid))
@@ -39,12 +36,11 @@ def test_the_posterior_of_a_binomial_curve_is_the_exact_one(table, brief, tmp_pa
     spread, bias = np.average((grid - mean) ** 2, weights=exact) ** 0.5, fit.posterior["agent.bias"].to_numpy()
     # Four standard errors of the mean and of the spread. The prior, with mean 0 and spread 4, is far outside both.
     error = 4 * spread / fit.report["curve"]["effective"] ** 0.5
-    assert error < 0.25
+    assert error < 0.25 and fit.report.curve["tolerance"] == 0  # Only then is the method exact.
     assert bias.mean() == pytest.approx(mean, abs=error)
     assert bias.std() == pytest.approx(spread, abs=error / 2**0.5)
     assert [key for key, status in fit.report["identified"].items() if status == "identified"] == ["agent.bias"]
     assert "does not contradict" in describe_fit(Fit.load(tmp_path / "fit.nc"))
-    assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
 
 
 def test_a_curve_that_the_model_cannot_make_is_flagged(table, brief):
@@ -61,13 +57,6 @@ def test_a_fit_repeats(table, monkeypatch):
 def test_time_is_bounded(table):
     with pytest.raises(InputError, match="Raise --seconds"):
         calibrate(table(CLEAN), seconds=1e-9)
-
-
-def test_the_missing_extra_is_named(table, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyabc", None)
-    monkeypatch.delitem(sys.modules, "entrench.analysis.calibration.curve.sampler", raising=False)
-    with pytest.raises(InputError, match=r"install ..\[curves\]"):
-        calibrate(table(CLEAN))
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from scipy.stats import norm
 import entrench
 from entrench.analysis.calibration.predictive.checks import _logged_concentration
 from entrench.analysis.calibration.predictive.evidence import with_evidence
-from entrench.analysis.forecast.forecast import forecast
 from entrench.analysis.calibration.report import fit_report
+from entrench.analysis.forecast.forecast import forecast
 from entrench.analysis.forecast.report import describe_forecast
 from entrench.analysis.forecast_spread import uncertainty
 from entrench.models.scenario import load_scenario

@@ -11,6 +11,7 @@ import xarray as xr
 from entrench.analysis.calibration.agent import TERMS
 from entrench.analysis.calibration.curve.data import as_probes, count_checkpoints, is_curve, read_curves
 from entrench.analysis.calibration.curve.model import CurveModel, Particles
+from entrench.analysis.calibration.curve.sampler import sample
 from entrench.analysis.calibration.data import model_of, shared_settings, without_errors
 from entrench.analysis.calibration.defaults import left_at_defaults
 from entrench.analysis.calibration.findings import Findings
@@ -110,12 +111,6 @@ def calibrate_curve(
     fitted = build(own | read, "the fit")
     model = CurveModel(checkpoints, fitted, world.pool.data)
     others = dict.fromkeys(key for key in PRIORS if key not in {*fixed, *moved}) | world.draws
-    try:
-        from entrench.analysis.calibration.curve.sampler import sample
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"Fitting a curve needs {error.name}. In entrench's folder, run: pip install '.[curves]'"
-        ) from None
     particles = sample(model, moved, others, seconds, rng)
     drawn = particles.values.sample(DRAWS, replace=True, weights=particles.weights, random_state=rng)
 

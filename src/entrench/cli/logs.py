@@ -6,7 +6,21 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import IMPROVE, LOGS, Changes, LogFiles, LogFormat, ResultFile, ScenarioName, Workers, app, say
+from entrench.cli.shared import (
+    IMPROVE,
+    LOGS,
+    Changes,
+    Json,
+    LogFiles,
+    LogFormat,
+    ResultFile,
+    ScenarioName,
+    Verbose,
+    Workers,
+    app,
+    say,
+    show,
+)
 
 
 @app.command(group=LOGS, sort_key=3)
@@ -62,17 +76,20 @@ def calibrate(
     curve: Annotated[bool, Parameter(help="Fit only the counts at checkpoints, by simulation.")] = False,
     seconds: Annotated[float | None, Parameter(help="Time limit of a curve's fit.")] = None,
     out: ResultFile = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Fit the model to logged runs."""
     from entrench.analysis.calibration.calibrate import model_path
+    from entrench.analysis.calibration.report import fit_report
 
     options: dict[str, Any] = {"format": format, "scenario": scenario, "set": set, "curve": curve, "out": out}
     options |= {"judge_miss": judge_miss, "judge_false_alarm": judge_false_alarm}
     options |= {} if seconds is None else {"seconds": seconds}
     if by is None:
-        say(entrench.describe_fit(entrench.calibrate(logs, **options)), out)
+        show(fit_report(entrench.calibrate(logs, **options)), out, verbose=verbose, json=json)
     for model, fit in entrench.calibrate_by_model(logs, **options).items() if by else ():
-        say(entrench.describe_fit(fit), out and model_path(out, model))
+        show(fit_report(fit), out and model_path(out, model), verbose=verbose, json=json)
 
 
 @app.command(group=IMPROVE, sort_key=1)
