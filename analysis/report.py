@@ -4,7 +4,7 @@ import json
 import math
 import textwrap
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -21,11 +21,20 @@ FEWEST_ROWS = 4
 MISSING = "-"
 
 
+class WithText(NamedTuple):
+    """A cell that its column's format does not suit. Text prints `text`, and JSON and CSV keep `value`."""
+
+    value: Any
+    text: str
+
+
 def shown(cell: Any, form: str | None = None) -> str:
     """Return a value as every report prints it, such as "0.31 [0.28, 0.35]" for an `Estimate`.
 
     `form` is a format such as ".2f" or ".0%". What is unknown is "-", and a step beyond the horizon is "later".
     """
+    if isinstance(cell, WithText):
+        return cell.text
     if isinstance(cell, Estimate):
         value, low, high = (shown(float(part), form or ".2f") for part in cell)
         return value if MISSING in (value, low) or low == "later" else f"{value} [{low}, {high}]"
@@ -57,13 +66,25 @@ class Column(NamedTuple):
 class Table:
     """Rows of texts, numbers and estimates, the most important first.
 
-    A column that has nothing known is left out of text. A `verbose` table is printed only on request.
+    A column that has nothing known is left out of text. A `verbose` table is printed only on request. So are the
+    rows that `brief` does not number, if it is given.
     """
 
     title: str
     columns: Sequence[Column | str]
     rows: Sequence[Sequence[Any]]
     verbose: bool = False
+    brief: Sequence[int] | None = None
+
+    @property
+    def _values(self) -> list[list[Any]]:
+        return [[cell.value if isinstance(cell, WithText) else cell for cell in row] for row in self.rows]
+
+    def _briefly(self) -> "Table":
+        if self.brief is None or len(self.brief) == len(self.rows):
+            return self
+        title = f"{self.title.removesuffix(':')} ({len(self.brief):,} of {len(self.rows):,} rows):".lstrip()
+        return replace(self, title=title, rows=[self.rows[number] for number in self.brief])
 
     @property
     def _columns(self) -> list[Column]:
@@ -91,7 +112,7 @@ class Table:
     def frame(self) -> pd.DataFrame:
         """Return the numbers unrounded. An estimate fills its column and two more, `HEADING low` and `HEADING high`."""
         records = []
-        for row in self.rows:
+        for row in self._values:
             records.append(record := dict[str, Any]())
             for (heading, _), cell in zip(self._columns, row, strict=True):
                 names = heading, *(f"{heading} {end}" for end in PARTS[1:])
@@ -148,7 +169,7 @@ class Report:
         ]
 
     def _shorter_forms(self) -> Iterator[tuple[Sequence[Table], int | None, Sequence[str]]]:
-        tables = [table for table in self.tables if not table.verbose and table.rows]
+        tables = [table._briefly() for table in self.tables if not table.verbose and table.rows]
         for count in range(len(tables), min(len(tables), 1) - 1, -1):
             for rows in None, *range(MOST_LINES, FEWEST_ROWS - 1, -1):
                 yield tables[:count], rows, self.notes
@@ -157,12 +178,12 @@ class Report:
 
     def text(self, verbose: bool = False) -> str:
         """Return the report as text: all of it if `verbose`, and otherwise as much as fits on a screen."""
-        whole = self._lines(self.tables, None, [*self.notes, *self.details])
         if verbose:
-            return "\n".join(whole)
+            return "\n".join(self._lines(self.tables, None, [*self.notes, *self.details]))
+        every_row = sum(len(table.rows) for table in self.tables)
         for tables, rows, notes in self._shorter_forms():
             lines, left = self._lines(tables, rows, notes), len(self.notes) - len(notes)
-            if lines != whole:
+            if rows or left or self.details or sum(len(table.rows) for table in tables) < every_row:
                 lines.append(f"--verbose shows {counted(left, 'more note') + ' and ' if left else ''}the rest.")
             if len(lines) <= MOST_LINES:
                 break
@@ -174,7 +195,7 @@ class Report:
             {
                 "title": table.title,
                 "columns": [column.heading for column in table._columns],
-                "rows": [list(map(_plain, row)) for row in table.rows],
+                "rows": [list(map(_plain, row)) for row in table._values],
             }
             for table in self.tables
         ]
@@ -198,7 +219,7 @@ def _brackets(tables: Sequence[Table]) -> list[str]:
     """Say what the tables' intervals cover. If they differ in that, name the columns."""
     kinds: dict[str, dict[str, None]] = {}
     for table in tables:
-        for row in table.rows:
+        for row in table._values:
             for column, cell in zip(table._columns, row, strict=True):
                 if isinstance(cell, Estimate) and not math.isnan(cell.low):
                     kinds.setdefault(f"{cell.level:.0%} intervals for {cell.covers}", {})[column.heading] = None

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from entrench.analysis.report import MOST_LINES, Column, Report, Table, shown
+from entrench.analysis.report import MOST_LINES, Column, Report, Table, WithText, shown
 from entrench.analysis.stats.estimate import Covers, Estimate
 
 RATE = Estimate(0.314, 0.28, 0.35)
@@ -48,3 +48,12 @@ def test_a_report_says_what_its_intervals_cover_and_drops_a_column_that_nothing_
     assert json.loads(report.to_json())["tables"][0]["rows"][0][1]["source"] == "calibrated"
     assert table.csv().splitlines()[1] == "'=x_1,0.5,0.4,0.6,,0.314,0.28,0.35"
     assert r"x\_" in table.latex("name")
+
+
+def test_a_brief_table_says_how_many_rows_it_has_and_json_has_them_all_as_numbers():
+    rows = [[number, WithText(RATE, f"about {number}")] for number in range(9)]
+    report = Report("Yes.", tables=[Table("Cells:", ["cell", "rate"], rows, brief=[0, 8])])
+    text = report.text()
+    assert "Cells (2 of 9 rows):" in text and "about 8" in text and "about 4" not in text and "--verbose" in text
+    assert "about 4" in report.text(verbose=True)
+    assert [row[1]["value"] for row in json.loads(report.to_json())["tables"][0]["rows"]] == [0.314] * 9
