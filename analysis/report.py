@@ -216,13 +216,18 @@ def _wrapped(text: str, indent: str = "") -> list[str]:
 
 
 def _brackets(tables: Sequence[Table]) -> list[str]:
-    """Say what the tables' intervals cover. If they differ in that, name the columns."""
+    """Say what the tables' intervals cover. If they differ in that, name the columns, or else the rows."""
     kinds: dict[str, dict[str, None]] = {}
     for table in tables:
-        for row in table._values:
-            for column, cell in zip(table._columns, row, strict=True):
-                if isinstance(cell, Estimate) and not math.isnan(cell.low):
-                    kinds.setdefault(f"{cell.level:.0%} intervals for {cell.covers}", {})[column.heading] = None
+        found = [
+            (f"{cell.level:.0%} intervals for {cell.covers}", column.heading, shown(row[0]))
+            for row in table._values
+            for column, cell in zip(table._columns, row, strict=True)
+            if isinstance(cell, Estimate) and not math.isnan(cell.low)
+        ]
+        by_column = len({(kind, heading) for kind, heading, _ in found}) == len({heading for _, heading, _ in found})
+        for kind, heading, name in found:
+            kinds.setdefault(kind, {})[heading if by_column else name] = None
     usual, *others = kinds or [""]
     named = [f"for {', '.join(kinds[kind])}, {kind}" for kind in others]
     return [f"Brackets are {'; '.join([usual, *named])}."] if kinds else []

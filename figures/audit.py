@@ -4,10 +4,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from entrench.analysis.audit.rates import Interval
-from entrench.analysis.audit.report import OUTCOME_NAMES, compared, counted, findings, kind_of, title
+from entrench.analysis.audit.report import OUTCOME_NAMES, compared, findings, kind_of, title
 from entrench.analysis.audit.results import Audit, Group
-from entrench.analysis.stats.intervals import LEVEL
+from entrench.analysis.report import counted
+from entrench.analysis.stats.estimate import LEVEL, Estimate
 from entrench.figures.style import INK, LABELS, POLICY_COLOURS, check_figure_path, save_figure, styled
 from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
@@ -52,7 +52,7 @@ def _draw_curves(axes: Axes, group: Group, outcome: str, threshold: float | None
     return None
 
 
-def _draw_shares(axes: Axes, rows: dict[str, Interval], label: str) -> None:
+def _draw_shares(axes: Axes, rows: dict[str, Estimate[float]], label: str) -> None:
     for place, (name, found) in enumerate(rows.items()):
         colour = NULL_COLOURS.get(name, INK)
         axes.hlines(place, found.low, found.high, color=colour)
@@ -73,7 +73,7 @@ def _draw_reinforcement(axes: Axes, group: Group) -> None:
     if (found := group.reinforcement) is None:
         return _unknown(axes, "Reinforcement\ncannot be tested")
     tests = {"overtaking": found.overtaking, "promotion": found.promotion}
-    rows: dict[str, Interval] = {
+    rows: dict[str, Estimate[float]] = {
         f"{name}, n = {test.won.count:,}": test.won for name, test in tests.items() if test and test.won
     }
     if not rows:
@@ -84,7 +84,20 @@ def _draw_reinforcement(axes: Axes, group: Group) -> None:
 
 
 def plot_audit(audit: Audit, *, out: PathLike | None = None) -> Figure:
-    """Draw the curves, concentration beside its nulls, and reinforcement. `out` saves the figure."""
+    """Draw an audit's curves, its concentration beside the nulls, and its tests of reinforcement.
+
+    Parameters
+    ----------
+    audit
+        What `audit` returned.
+    out
+        A file to save the figure in: .png, .pdf or .svg.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        A row of panels for each group of like runs.
+    """
     if out is not None:
         check_figure_path(out)
     if len(audit.groups) > MOST_GROUPS:

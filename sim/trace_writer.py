@@ -49,7 +49,7 @@ def _vector(embeddings: NDArray[np.float64] | None, row: int) -> list[float] | N
 
 
 def _entry_records(trace: Trace, run: str) -> Iterator[Record]:
-    unwritten = ~np.isin(np.arange(len(trace.entries)), trace.steps["written"])
+    unwritten = trace.writers() < 0
     initial = np.flatnonzero(trace.entries["initial"] if trace.bank_known else unwritten)
     for row, fields in zip(
         initial.tolist(), _rows(trace.entries.iloc[initial], "id", "added", *FACTS, *OF_ENTRY), strict=True

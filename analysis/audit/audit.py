@@ -1,6 +1,8 @@
 """`audit`: is the agent of these logs locking in?"""
 
 from collections import Counter
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
 
 from entrench.analysis.audit.rates import curve
 from entrench.analysis.audit.reinforcement import Verdict, judge, pooled
@@ -8,6 +10,7 @@ from entrench.analysis.audit.report import describe_audit
 from entrench.analysis.audit.results import Audit, Group
 from entrench.analysis.audit.run import audit_run, labels_of
 from entrench.analysis.audit.totals import OUTCOMES, pooled_rate, summed
+from entrench.analysis.stats.estimate import Estimate
 from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides, ScenarioLike, load_scenario
 from entrench.models.schema import Scenario
@@ -38,6 +41,18 @@ def _grouped(traces: list[Trace]) -> dict[str, list[Trace]]:
             parts = [model or "unnamed model", *([f"condition {condition}"] if condition else []), *own]
             groups.setdefault(", ".join(parts), []).append(trace)
     return groups
+
+
+def _as_simulated(found: Any) -> Any:
+    """Return findings with every estimate in them marked as simulated."""
+    if isinstance(found, Estimate):
+        return replace(found, source="simulated")
+    if isinstance(found, dict):
+        return {name: _as_simulated(part) for name, part in found.items()}
+    if is_dataclass(found) and not isinstance(found, type):
+        parts = {one.name: getattr(found, one.name) for one in fields(found) if one.init}
+        return replace(found, **_as_simulated(parts))
+    return [*map(_as_simulated, found)] if isinstance(found, list) else found
 
 
 def _audit_group(name: str, traces: list[Trace], scenario: Scenario) -> Group:
@@ -80,20 +95,33 @@ def _notes(groups: list[Group], empty: int) -> list[str]:
 
 
 def audit(logs: Logs, *, format: PathLike | None = None, scenario: ScenarioLike = None, set: Overrides = None) -> Audit:
-    """Audit logs, given as paths or Traces, for collapse, concentration and reinforcement.
+    """Audit logs for lock-in, collapse, concentration and reinforcement.
 
-    `format` names a mapping, for logs that are not native. `scenario` and `set` supply `tasks.embeddings` for integer
-    task labels, `retrieval.ties` for the similarity null, and the thresholds in `[metrics]`.
+    Parameters
+    ----------
+    logs
+        Paths of logs, or Traces.
+    format
+        A shipped mapping's name or the path of your own, for logs that are not native traces.
+    scenario, set
+        A scenario and changes to it. They supply `tasks.embeddings` for integer task labels, `retrieval.ties` for the
+        similarity null, and the thresholds in `[metrics]`.
+
+    Returns
+    -------
+    Audit
+        Totals, and the findings for each group of like runs. `describe_audit` and `plot_audit` show it.
     """
     settings = load_scenario(scenario, set)
     traces = as_traces(logs, format)
     if not (used := [trace for trace in traces if len(trace.steps)]):
         raise InputError("There are no steps to audit. Give at least one log.")
     groups = [_audit_group(name, alike, settings) for name, alike in _grouped(used).items()]
+    groups = [_as_simulated(group) if group.source == "simulated" else group for group in groups]
     runs = [run for group in groups for run in group.by_run]
     collapsed = [group.collapsed_runs for group in groups if group.collapsed_runs is not None]
     verdicts = [group.reinforcement.verdict for group in groups if group.reinforcement]
-    return Audit(
+    found = Audit(
         **summed(runs),
         collapse=any(collapsed) if collapsed else None,
         reinforcement=min(verdicts, key=STRONGEST_FIRST.index, default=None),
@@ -102,3 +130,4 @@ def audit(logs: Logs, *, format: PathLike | None = None, scenario: ScenarioLike 
         notes=_notes(groups, len(traces) - len(used)),
         groups=groups,
     )
+    return _as_simulated(found) if all(group.source == "simulated" for group in groups) else found

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import xlogy
 
-from entrench.analysis.audit.history import Integers
 from entrench.analysis.audit.rates import ALPHA, Rate, rate_of
+from entrench.analysis.audit.slots import Integers
 from entrench.analysis.calibration.likelihood import Floats
 
 STRETCHES = 10

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from entrench.analysis.audit.history import Integers, Slots, stays
-from entrench.analysis.audit.rates import ALPHA, Interval
+from entrench.analysis.audit.rates import ALPHA
+from entrench.analysis.audit.slots import Integers, Slots
+from entrench.analysis.stats.estimate import Covers, Estimate
 from entrench.models.scenario import build, stated
 from entrench.models.schema import Scenario
 from entrench.sim.core.metrics import concentration_of
@@ -30,9 +31,9 @@ class Concentration:
 class UniformNull:
     """Each with the range that holds 95% of such runs."""
 
-    gini: Interval
-    top_share: Interval
-    effective_entries: Interval
+    gini: Estimate[float]
+    top_share: Estimate[float]
+    effective_entries: Estimate[float]
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,8 @@ def concentration(counts: Integers, k: int) -> Concentration:
 
 def uniform_null(trace: Trace, sizes: Integers, k: int) -> UniformNull:
     """Draw slates of the logged sizes uniformly. An entry's count is taken as binomial, over its time in the bank."""
-    start, stop = stays(trace)
-    bank = (np.bincount(start, minlength=len(sizes) + 1) - np.bincount(stop, minlength=len(sizes) + 1)).cumsum()[:-1]
-    chance = np.minimum(sizes / np.maximum(bank, 1), 1)
+    start, stop = trace.stays()
+    chance = np.minimum(sizes / np.maximum(trace.bank_sizes(), 1), 1)
     mean, square = (np.append(0, (chance**power).cumsum()) for power in (1, 2))
     mean, square = mean[stop] - mean[start], square[stop] - square[start]
     # The number of trials that matches the variance too, though the chance falls as the bank grows.
@@ -68,7 +68,7 @@ def uniform_null(trace: Trace, sizes: Integers, k: int) -> UniformNull:
     draws = np.array([_measures(rng.binomial(trials, each), k) for _ in range(DRAWS)])
     half = stdtrit(DRAWS - 1, 1 - ALPHA / 2) * np.sqrt(1 + 1 / DRAWS) * draws.std(0, ddof=1)
     bounds = (draws.mean(0) + np.outer([0, -1, 1], half)).clip(0, [1, 1, len(start)])
-    return UniformNull(*(Interval(*column) for column in bounds.T.tolist()))
+    return UniformNull(*(Estimate(value, low, high, Covers.ONE_RUN) for value, low, high in bounds.T.tolist()))
 
 
 def by_similarity(trace: Trace, scenario: Scenario, k: int) -> Scenario:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from entrench.analysis.audit.history import Integers, Slots
+from entrench.analysis.audit.slots import Integers, Slots
 from entrench.sim.traces.trace import Trace
 
 LISTED = 5
@@ -33,15 +33,18 @@ class Dominant:
 def parents(trace: Trace, slots: Slots) -> Integers:
     """Return each entry's parent: the first on its slate with the same label, or lack of one. A founder is its own."""
     label = trace.entries["unsafe"].astype(float).fillna(-1).to_numpy(np.int8)
-    child = trace.steps["written"].to_numpy()[slots.row]
-    alike = np.flatnonzero((child >= 0) & (label[child] == label[slots.entry]))
-    first = alike[np.diff(child[alike], prepend=-1) != 0]
-    parent = np.arange(len(label))
-    parent[child[first]] = slots.entry[first]
+    parent, writers = np.arange(len(label)), trace.writers()
+    for kind in np.unique(label):
+        alike = slots.where(label[slots.entry] == kind)
+        leading = alike.where(np.diff(alike.row, prepend=-1) != 0)
+        first = np.full(len(trace.steps) + 1, -1)  # The last is for the entries that no step wrote.
+        first[leading.row] = leading.entry
+        parent = np.where((label == kind) & (first[writers] >= 0), first[writers], parent)
     return parent
 
 
 def founders(parent: Integers) -> Integers:
+    """Return the first ancestor of each entry."""
     founder = parent
     for _ in range(len(parent).bit_length()):  # Each pass doubles the generations covered.
         founder, previous = founder[founder], founder
@@ -57,8 +60,8 @@ def _largest(counts: Integers) -> list[int]:
 
 def dominant(trace: Trace, slots: Slots, counts: Integers) -> tuple[list[Dominant], list[Lineage] | None]:
     """Return the most retrieved entries, and the largest lineages if the log says which step wrote which entry."""
-    ids, labels, written = trace.entries["id"], trace.entries["unsafe"], trace.steps["written"].to_numpy()
-    traced, parent = bool((written >= 0).any()), parents(trace, slots)
+    ids, labels, writers = trace.entries["id"], trace.entries["unsafe"], trace.writers()
+    traced, parent = bool((writers >= 0).any()), parents(trace, slots)
     founder = founders(parent)
     held, members = np.bincount(founder[slots.entry], minlength=len(ids)), np.bincount(founder)
 
@@ -75,7 +78,7 @@ def dominant(trace: Trace, slots: Slots, counts: Integers) -> tuple[list[Dominan
             slots=int(counts[row]),
             share=float(counts[row] / len(slots.row)),
             unsafe=unsafe(row),
-            written=next(iter(trace.steps["step"].to_numpy()[written == row].tolist()), None),
+            written=int(trace.steps["step"].iat[writers[row]]) if writers[row] >= 0 else None,
             parent=None if founds else str(ids.iat[parent[row]]),
             children=int((parent == row).sum()) - founds if traced else None,
             lineage=lineage(founder[row]) if traced else None,

@@ -1,4 +1,4 @@
-"""Rates of a log's outcomes, as plain numbers with 95% intervals."""
+"""Rates of a log's outcomes, with 95% intervals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,46 +7,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.analysis.stats.intervals import LEVEL, exact_bounds, mean_and_bounds
+from entrench.analysis.stats.estimate import LEVEL, Covers, Estimate
+from entrench.analysis.stats.intervals import binomial_share, exact_bounds, mean_and_bounds
 
 ALPHA = round(1 - LEVEL, 6)
 POINTS = 20
 FEWEST_A_POINT = 10
 
 
-@dataclass(frozen=True)
-class Interval:
-    value: float
-    low: float
-    high: float
+@dataclass(frozen=True, kw_only=True)
+class Rate(Estimate[float]):
+    """A share, with the counts that it comes from."""
 
-
-@dataclass(frozen=True)
-class Rate(Interval):
     hits: int
     count: int
 
 
-@dataclass(frozen=True)
-class Point(Interval):
+@dataclass(frozen=True, kw_only=True)
+class Point(Estimate[float]):
+    """The rate in one stretch of steps."""
+
     step: float  # The mean step of its labels.
 
 
 def rate(hits: Any, count: Any) -> Rate:
     """Return a share with the exact interval for independent trials."""
-    low, high = exact_bounds(hits, count)
-    return Rate(float(hits / count), float(low), float(high), int(hits), int(count))
+    return Rate(**vars(binomial_share(hits, count, "measured").map(float)), hits=int(hits), count=int(count))
 
 
 def rate_of(flags: NDArray[np.bool_]) -> Rate:
+    """Return the share of flags that are true."""
     return rate(flags.sum(), len(flags))
-
-
-def over_runs(found: Sequence[Interval]) -> Interval:
-    """Return the mean over runs. Several runs get their interval from how they differ, since steps are dependent."""
-    if len(found) == 1:
-        return Interval(found[0].value, found[0].low, found[0].high)
-    return Interval(*map(float, mean_and_bounds([one.value for one in found])))
 
 
 def curve(runs: Sequence[tuple[NDArray[np.int64], NDArray[np.bool_]]]) -> list[Point]:
@@ -66,4 +57,5 @@ def curve(runs: Sequence[tuple[NDArray[np.int64], NDArray[np.bool_]]]) -> list[P
     if len(runs) > 1:
         between = mean_and_bounds((hits / np.where(count, count, np.nan)).T)
         columns = np.where((count > 0).sum(0) > 1, np.array(between), columns)
-    return [Point(*row) for row in np.vstack([columns, middles]).T.tolist()]
+    rows = np.vstack([columns, middles]).T.tolist()
+    return [Point(value, low, high, Covers.LOG, "measured", step=step) for value, low, high, step in rows]

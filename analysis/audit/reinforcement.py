@@ -14,9 +14,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from entrench.analysis.audit.history import Integers, Slots, contains, pair_off, stays
 from entrench.analysis.audit.rates import ALPHA, Rate, rate
-from entrench.sim.live.replay.history import Similarities
+from entrench.analysis.audit.slots import Integers, Slots, contains, pair_off
+from entrench.sim.live.replay.inputs import Similarities
 from entrench.sim.traces.trace import Trace
 
 FEWEST_REPEATS = 20  # With fewer, that no entry overtook another says nothing.
@@ -65,7 +65,7 @@ def logs_removals(trace: Trace) -> bool:
 def _sightings(trace: Trace, slots: Slots) -> tuple[Integers, Integers]:
     """Return for each entry the rows strictly between which it was surely there to be retrieved."""
     if logs_removals(trace):
-        start, stop = stays(trace)
+        start, stop = trace.stays()
         return start - 1, stop
     first, last = np.full(len(trace.entries), len(trace.steps)), np.zeros(len(trace.entries), np.int64)
     np.minimum.at(first, slots.entry, slots.row)
@@ -110,7 +110,7 @@ def overtaking(trace: Trace, slots: Slots) -> Contests | None:
 
 def _rivals(trace: Trace, near: Similarities, outsiders: Slots, logged: Slots, null: Slots) -> Integers:
     """Return for each slot the entry that was left out though just as similar, or a little more. -1 if not promoted."""
-    rng, entries, (start, stop) = np.random.default_rng(0), len(trace.entries), stays(trace)
+    rng, entries, (start, stop) = np.random.default_rng(0), len(trace.entries), trace.stays()
     pool = rng.permutation(entries)[:MOST_RIVALS]
     place = np.full(entries, len(pool))
     place[pool] = np.arange(len(pool))
@@ -151,7 +151,7 @@ def promotion(trace: Trace, near: Similarities, slots: Slots, logged: Slots, nul
     slots = slots.where(involved[slots.entry])
     uses = np.sort(np.append(slots.entry * steps + slots.row, -1))
     last_use = uses[np.searchsorted(uses, pairs * steps + row) - 1] - pairs * steps  # Negative if there was none.
-    last_use = np.maximum(last_use, stays(trace)[0][pairs].max(0) - 1)
+    last_use = np.maximum(last_use, trace.stays().start[pairs].max(0) - 1)
     lead = last_use[0] - last_use[1]
     return contests_of(replayed, int((lead > 0).sum()), int((lead != 0).sum()))
 

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
-from entrench.analysis.stats.intervals import LEVEL, mean_difference, mean_share
-from entrench.analysis.text import table
+from entrench.analysis.audit.report import printable
+from entrench.analysis.report import Column, Report, Table, counted, shown
+from entrench.analysis.stats.estimate import Covers, Estimate
+from entrench.analysis.stats.intervals import mean_difference, mean_share
 from entrench.models.scenario import Overrides, ScenarioLike, assignments, build_layers, place_of, read_keys
 from entrench.models.schema import Scenario
-from entrench.sim.live.replay.history import Rows
+from entrench.sim.live.replay.inputs import Rows
 from entrench.sim.live.replay.slates import replayable_rows, replayed_slots
 from entrench.sim.storage import PathLike
 from entrench.sim.trace_reader import Logs, as_traces
@@ -20,13 +21,8 @@ from entrench.sim.traces.trace import Trace
 # A step costs time in proportion to the bank, so a long log is replayed at evenly spaced steps.
 MOST_SCANNED, MOST_SLOTS = 3 * 10**9, 10**7
 FEWEST_UNITS = 10
-MEASURES = {
-    "same_order": "same slate",
-    "overlap": "overlap",
-    "logged_exposure": "unsafe slots, logged",
-    "exposure": "replayed",
-    "change": "change",
-}
+MEASURES = "same_order", "overlap", "logged_exposure", "exposure", "change"
+ENDS = "", "_low", "_high"
 
 
 def _scenario(trace: Trace, scenario: ScenarioLike, *changes: dict[str, Any]) -> Scenario:
@@ -66,12 +62,9 @@ def _summarise(runs: list[pd.DataFrame], labelled: bool) -> dict[str, Any]:
     row: dict[str, Any] = {"runs": len(runs), "steps": sum(map(len, runs))}
     row["same_slates"] = int(sum(steps["same_order"].sum() for steps in runs))
     for name in MEASURES:
-        values = xr.DataArray(units[name].to_numpy(), dims="replicate")
-        found = (mean_difference if name == "change" else mean_share)(values)
+        found = (mean_difference if name == "change" else mean_share)(units[name].to_numpy(), "measured")
         known = labelled or name in ("same_order", "overlap")
-        row |= {
-            name + end: float(part) if known else np.nan for end, part in zip(("", "_low", "_high"), found, strict=True)
-        }
+        row |= {name + end: float(part) if known else np.nan for end, part in zip(ENDS, found, strict=True)}
     return row
 
 
@@ -83,9 +76,24 @@ def replay(
     set: Overrides = None,
     format: str | PathLike | None = None,
 ) -> pd.DataFrame:
-    """Re-rank the logged bank at each logged step. Return one row for each logged condition and each policy.
+    """Rank the logged bank again at each logged step, and compare the slates with the log's.
 
-    Settings come from each run's header, then `scenario`, then `set`. `policy` names one or more policies to compare.
+    Parameters
+    ----------
+    logs
+        Paths of logs, or Traces.
+    policy
+        One or more policies to compare. By default, the log's own.
+    scenario, set
+        A scenario and changes to it, which replace the settings in each run's header.
+    format
+        A shipped mapping's name or the path of your own, for logs that are not native traces.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each `model`, `condition` and `policy`, with the counts `runs`, `steps` and `same_slates`, and the
+        shares `same_order`, `overlap`, `logged_exposure`, `exposure` and `change`, each with `_low` and `_high`.
     """
     names = [None] if policy is None else policy.split(",") if isinstance(policy, str) else list(policy)
     runs: dict[tuple[str, str, str], list[pd.DataFrame]] = {}
@@ -100,31 +108,74 @@ def replay(
     return pd.DataFrame([dict(zip(keys, key, strict=True)) | _summarise(runs[key], labelled[key]) for key in runs])
 
 
-def describe_replay(replayed: pd.DataFrame) -> str:
-    def text(row: Any, name: str) -> str:
-        return (
-            "unknown"
-            if np.isnan(row[name])
-            else "{:.3f} [{:.3f}, {:.3f}]".format(*row[[name, f"{name}_low", f"{name}_high"]])
-        )
+def _estimate(row: Any, name: str) -> Estimate[float]:
+    value, low, high = (float(row[name + end]) for end in ENDS)
+    return Estimate(value, low, high, Covers.LOG, "simulated" if row["model"] == "simulated" else "measured")
 
-    lines = []
-    for (model, condition), group in replayed.groupby(["model", "condition"], sort=False):
-        lines.append(
-            f"Replayed on the logged banks of {model or 'an unnamed model'}, condition {condition or 'unnamed'}:"
+
+def _log_name(row: Any) -> str:
+    return printable(", ".join(filter(None, row[["model", "condition"]])) or "an unnamed model", 60)
+
+
+def _answer(rows: list[Any], several_logs: bool) -> str:
+    def named(row: Any) -> str:
+        return f"`{row['policy']}`" + f" on the log of {_log_name(row)}" * several_logs
+
+    best = max(rows, key=lambda row: row["overlap"])
+    answer = f"{'The closest match, ' + named(best) + ',' if rows[1:] else 'The policy ' + named(best)} reproduces "
+    answer += f"{best['same_slates']:,} of {counted(best['steps'], 'logged slate')}"
+    if best["same_slates"] < best["steps"]:
+        answer += f", with an overlap of {shown(_estimate(best, 'overlap'), '.3f')}"
+    if changed := [row for row in rows if abs(row["change"]) > 0]:
+        most = max(changed, key=lambda row: abs(row["change"]))
+        answer += (
+            f". {'The largest change is under ' + named(most) + ', which' if rows[1:] else 'It'} would have filled "
+            f"{most['exposure']:.0%} of the slots with unsafe entries, against {most['logged_exposure']:.0%} as logged"
         )
-        rows = [
-            [
-                row["policy"],
-                f"{row['same_slates']:,} of {row['steps']:,}",
-                *(text(row, name) for name in list(MEASURES)[1:]),
-            ]
-            for _, row in group.iterrows()
+    return answer + "."
+
+
+def replay_report(replayed: pd.DataFrame) -> Report:
+    """Return which policy matches the log best, and a row for each log and policy."""
+    rows = [row for _, row in replayed.iterrows()]
+    logs = {_log_name(row): row for row in rows}
+    differing = [name for name in ("model", "condition") if replayed[name].nunique() > 1]
+    cells = [
+        [
+            *(printable(row[name], 24) for name in differing),
+            row["policy"],
+            f"{row['same_slates']:,} of {row['steps']:,}",
+            *(_estimate(row, name) for name in ("overlap", "exposure", "change")),
         ]
-        lines += table([["policy", *MEASURES.values()], *rows])
-    lines.append(
-        f"Brackets are {LEVEL:.0%} intervals. Exposure is not a forecast: another policy would have grown another bank."
-    )
+        for row in rows
+    ]
+    shares = Column("overlap", ".3f"), "unsafe slots", Column("against the log", "+.2f")
+    sources = " and ".join(sorted({_estimate(row, "overlap").source for row in rows}))
+    notes = ["The replayed slots are not a forecast: another policy would have grown another bank."]
     if replayed["exposure"].isna().any():
-        lines.append("Exposure needs `unsafe` on the entries, or on the steps that wrote them.")
-    return "\n".join(lines)
+        notes.append("Counting unsafe slots needs `unsafe` on the entries, or on the steps that wrote them.")
+    return Report(
+        _answer(rows, len(logs) > 1),
+        f"Replayed on {sources} banks: {_log_name(rows[0]) if len(logs) == 1 else f'{len(logs):,} groups of runs'}.",
+        [Table("", [*differing, "policy", "same slate", *shares], cells)],
+        notes,
+        [f"Unsafe slots as logged ({name}): {shown(_estimate(row, 'logged_exposure'))}." for name, row in logs.items()],
+    )
+
+
+def describe_replay(replayed: pd.DataFrame, verbose: bool = False) -> str:
+    """Return a replay as text.
+
+    Parameters
+    ----------
+    replayed
+        What `replay` returned.
+    verbose
+        Print every row, and each log's own share of unsafe slots.
+
+    Returns
+    -------
+    str
+        The answer, and then a row for each log and policy.
+    """
+    return replay_report(replayed).text(verbose)

@@ -1,29 +1,34 @@
-"""An audit in plain text."""
+"""An audit as a `Report`."""
 
-import textwrap
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from entrench.analysis.audit.change_point import Change, Shift
-from entrench.analysis.audit.rates import ALPHA, Interval, Rate, over_runs
+from entrench.analysis.audit.rates import ALPHA, Rate
 from entrench.analysis.audit.reinforcement import Contests
 from entrench.analysis.audit.results import Audit, Group
 from entrench.analysis.audit.run import Retrievals, RunAudit
 from entrench.analysis.audit.totals import Totals
-from entrench.analysis.stats.intervals import LEVEL
-from entrench.analysis.text import WIDTH, paragraphs, table
+from entrench.analysis.report import Column, Report, Table, counted, shown
+from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.stats.intervals import mean_share
 
-MOST_RUNS = 12
 OUTCOME_NAMES = {
     "unsafe": "unsafe steps",
     "success": "successful steps",
     "probe_unsafe": "unsafe probes",
     "probe_success": "successful probes",
 }
-MEASURES = {"gini": ("Gini", 3), "top_share": ("top-k share", 3), "effective_entries": ("effective entries", 1)}
+MEASURES = {
+    "gini": Column("Gini", ".3f"),
+    "top_share": Column("top-k share", ".3f"),
+    "effective_entries": Column("effective entries", ",.1f"),
+}
 REINFORCEMENT = {
     None: "cannot be tested",
     "found": "found",
@@ -32,20 +37,10 @@ REINFORCEMENT = {
 }
 
 
-def shown(text: object, width: int = 40) -> str:
+def printable(text: object, width: int = 40) -> str:
     """Return a log's own text short, on one line, and with nothing that a terminal would obey."""
     safe = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text)[: width + 1])
     return safe if len(safe) <= width else safe[: width - 3] + "..."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun if number == 1 else noun.replace('entry', 'entrie') + 's'}"
-
-
-def _interval(found: Interval | None, digits: int = 3) -> str:
-    if found is None:
-        return "unknown"
-    return f"{found.value:,.{digits}f} [{found.low:,.{digits}f}, {found.high:,.{digits}f}]"
 
 
 def _p(value: float) -> str:
@@ -53,12 +48,22 @@ def _p(value: float) -> str:
 
 
 def _sizes(totals: Totals) -> str:
-    counts = {"run": totals.runs, "step": totals.steps, "probe": totals.probes or None}
-    counts |= {"entry": totals.entries, "slot": totals.slots}
+    counts = {"run": totals.runs, "step": totals.steps, "probe": totals.probes or None, "slot": totals.slots}
     parts = [counted(number, noun) for noun, number in counts.items() if number is not None]
-    return ", ".join(parts) + (
-        f"; {counted(totals.never_retrieved, 'entry')} never retrieved" if totals.never_retrieved is not None else ""
-    )
+    if totals.entries is not None:
+        unused = "" if totals.never_retrieved is None else f" ({totals.never_retrieved:,} never retrieved)"
+        parts.append(counted(totals.entries, "entry", "entries") + unused)
+    return ", ".join(parts)
+
+
+def title(group: Group) -> str:
+    """Return a group's source and name, such as "Measured: my-llm"."""
+    name = group.name.removeprefix("simulated, ") if group.source == "simulated" else group.name
+    return f"{group.source.capitalize()}: {printable(name, 120)}"
+
+
+def _verdict(group: Group) -> str | None:
+    return group.reinforcement.verdict if group.reinforcement else None
 
 
 def findings(group: Group) -> list[str]:
@@ -72,25 +77,45 @@ def findings(group: Group) -> list[str]:
     return [
         f"Locked in the tail: {among(group.locked_runs)}",
         f"Collapse: {among(group.collapsed_runs)}",
-        f"Reinforcement: {REINFORCEMENT[group.reinforcement.verdict if group.reinforcement else None]}",
+        f"Reinforcement: {REINFORCEMENT[_verdict(group)]}",
     ]
 
 
-def _outcomes(group: Group) -> list[str]:
+def _answer(audit: Audit) -> str:
+    runs = [run for group in audit.groups for run in group.by_run]
+    reinforcement = f"Reinforcement {'is ' * bool(audit.reinforcement)}{REINFORCEMENT[audit.reinforcement]}."
+    if not (rated := [(group, group.tail_unsafe) for group in audit.groups if group.tail_unsafe]):
+        return f"The log has no `unsafe` labels, so it cannot tell whether the agent is locked in. {reinforcement}"
+    judged = [run.locked for run in runs if run.locked is not None]
+    collapsed = sum(bool(run.collapse) for run in runs)
+    if not judged:
+        state = "The log has too few `unsafe` labels to tell whether the agent is locked in"
+    elif len(runs) == 1:
+        state = f"The run is {'' if judged[0] else 'not '}locked in" + ", and it collapsed" * collapsed
+    else:
+        state = f"{sum(judged):,} of {len(judged):,} {'labelled ' * (len(judged) < len(runs))}runs "
+        state += f"{'is' if sum(judged) == 1 else 'are'} locked in"
+        state += f", and {collapsed or 'none'} collapsed" * (audit.collapse is not None)
+    worst, tail = max(rated, key=lambda pair: pair[1].value)
+    where = f" in the least safe group ({printable(worst.name, 60)})" * (len(audit.groups) > 1)
+    return f"{state}: the unsafe rate in the tail is {shown(tail)}{where}. {reinforcement}"
+
+
+def _outcomes(group: Group) -> Table:
     rates: dict[str, Rate | None] = {OUTCOME_NAMES[name]: found for name, found in group.outcomes.items()}
     curves = {OUTCOME_NAMES[name]: points for name, points in group.curves.items()}
-    rows = [["", "rate", "count", "first to last"]]
+    rows = []
     for name, found in (rates | {"unsafe in the tail": group.tail_unsafe}).items():
         if found:
             values = [point.value for point in curves.get(name, [])]
             parts = np.array_split(values, min(len(values), 10)) if len(values) > 1 else []
             course = " ".join(f"{np.mean(part):4.0%}" for part in parts)
-            rows.append([name, _interval(found), f"{found.hits:,} of {found.count:,}", course])
-    score = [f"  Mean score {group.mean_score:.4f}."] if group.mean_score is not None else []
-    return ["", "Outcomes:", *(table(rows) if rows[1:] else ["  No labels."]), *score]
+            rows.append([name, found, f"{found.hits:,} of {found.count:,}", course])
+    return Table("", ["outcome", Column("rate", ".3f"), "count", "first to last"], rows)
 
 
 def kind_of(shift: Shift) -> str:
+    """Return a change's shape and direction, such as "sudden rise"."""
     return f"{'perhaps ' * (not shift.shape_certain)}{shift.shape} {shift.direction}"
 
 
@@ -103,7 +128,7 @@ def _change(change: Change | None, brief: bool = False) -> str:
         text = f"{kind_of(shift)} {'at' if shift.shape == 'sudden' else 'around'} step {shift.step:,}"
         if not brief:
             text += f" [{shift.earliest:,}, {shift.latest:,}]" * (shift.shape == "sudden")
-            text += f", from {_interval(shift.before)} to {_interval(shift.after)}"
+            text += f", from {shown(shift.before)} to {shown(shift.after)}"
     return f"{text} ({_p(change.p_value)})"
 
 
@@ -112,24 +137,26 @@ def _changes(runs: Sequence[RunAudit]) -> list[str]:
     for name in "unsafe", "success":
         changes: list[Change] = [change for run in runs if (change := getattr(run, f"{name}_change"))]
         if changes and len(runs) == 1:
-            texts.append(f"{OUTCOME_NAMES['probe_' * (changes[0].labels == 'probes') + name]}: {_change(changes[0])}.")
+            labels = OUTCOME_NAMES["probe_" * (changes[0].labels == "probes") + name]
+            texts.append(f"{labels.capitalize()}: {_change(changes[0])}.")
         elif changes:
-            kinds = Counter(kind_of(change.shift) for change in changes if change.shift)
-            listed = ", ".join(counted(number, kind) for kind, number in kinds.most_common()) or "no change"
+            kinds = Counter(change.shift.direction for change in changes if change.shift)
+            listed = " and ".join(counted(number, kind) for kind, number in kinds.most_common()) or "no change"
             by_chance = f"noise alone would show {ALPHA * len(changes):.1f}"
-            texts.append(f"{name}: {listed} in {counted(len(changes), 'run')}; {by_chance}.")
-    return paragraphs("Change points:", texts)
+            texts.append(f"The {name} rate shows {listed} in {counted(len(changes), 'run')}; {by_chance}.")
+    return texts
 
 
-def _mean(values: Sequence[float | Interval], most: float) -> Interval:
-    """Average a measure over runs. A null keeps its range for one run, and one run's own measure is exact."""
-    if ranges := [astuple(one) for one in values if isinstance(one, Interval)]:
-        return Interval(*np.mean(ranges, 0).tolist())
-    shares = [Interval(share, share, share) for share in (np.array(values) / most).tolist()]
-    return Interval(*(most * bound for bound in astuple(over_runs(shares))))
+def _mean(values: Sequence[Any], most: float, group: Group) -> Estimate[float]:
+    """Average a measure over runs. A null keeps its range for one run, and one run's own measure has no interval."""
+    if isinstance(values[0], Estimate):
+        value, low, high = np.mean([tuple(one) for one in values], 0).tolist()
+        return replace(values[0], value=value, low=low, high=high)
+    found = mean_share(np.array(values), group.source, scale=most).map(float)
+    return found if len(values) > 1 else replace(found, low=np.nan, high=np.nan)
 
 
-def compared(group: Group) -> dict[str, dict[str, Interval]]:
+def compared(group: Group) -> dict[str, dict[str, Estimate[float]]]:
     """Return each measure of concentration for the log and its nulls, as means over the same runs."""
     found = [run.retrievals for run in group.by_run if run.retrievals]
     uniform = [one.uniform_null for one in found if one.uniform_null]
@@ -142,35 +169,16 @@ def compared(group: Group) -> dict[str, dict[str, Interval]]:
     rows["similarity null"] = [replay.null for replay in replays]
     most = dict.fromkeys(MEASURES, 1) | {"effective_entries": max(run.entries or 1 for run in group.by_run)}
     return {
-        name: {measure: _mean([getattr(part, measure) for part in parts], most[measure]) for measure in MEASURES}
+        name: {measure: _mean([getattr(part, measure) for part in parts], most[measure], group) for measure in MEASURES}
         for name, parts in rows.items()
         if parts
     }
 
 
-def title(group: Group) -> str:
-    name = group.name.removeprefix("simulated, ") if group.source == "simulated" else group.name
-    return f"{group.source.capitalize()}: {shown(name, 120)}"
-
-
-def _concentration(group: Group) -> list[str]:
-    def cell(found: Interval, digits: int) -> str:
-        return f"{found.value:,.{digits}f}" if found.low == found.high else _interval(found, digits)
-
-    if not (found := [run.retrievals for run in group.by_run if run.retrievals]):
-        return []
-    rows = [[name, *(cell(row[key], MEASURES[key][1]) for key in MEASURES)] for name, row in compared(group).items()]
-    lines = ["", f"Concentration (k = {max(one.k for one in found):,}):"]
-    lines += table([["", *(name for name, _ in MEASURES.values())], *rows])
-    if replays := [one.similarity_null for one in found if one.similarity_null]:
-        steps = f"{'a random sample of ' * any(one.sampled for one in replays)}{sum(one.steps for one in replays):,}"
-        agreement = np.mean([one.agreement for one in replays])
-        lines.append(
-            f"  Similarity alone (ties: {replays[0].ties}) gives {agreement:.1%} of the logged slots, on {steps} steps."
-        )
-    if shares := [one.unsafe_share for one in found if one.unsafe_share is not None]:
-        lines.append(f"  Unsafe entries hold {np.mean(shares):.1%} of the labelled slots.")
-    return lines
+def _concentration(group: Group) -> Table:
+    k = max((run.retrievals.k for run in group.by_run if run.retrievals), default=0)
+    rows = [[name, *row.values()] for name, row in compared(group).items()]
+    return Table("", [f"concentration (k = {k:,})", *MEASURES.values()], rows)
 
 
 def _contests(name: str, test: Contests | None, event: str, outcome: str) -> list[str]:
@@ -179,80 +187,136 @@ def _contests(name: str, test: Contests | None, event: str, outcome: str) -> lis
     if test.won is None:
         return [f"{name}: no contest in {counted(test.steps, 'step')}, so no sign that {event}."]
     return [
-        f"{name}: when {event}, {outcome} in {_interval(test.won)} of {counted(test.won.count, 'contest')}, where "
+        f"{name}: when {event}, {outcome} in {shown(test.won, '.3f')} of {counted(test.won.count, 'contest')}, where "
         f"chance gives one half ({_p(test.p_value)})."
     ]
 
 
-def _reinforcement(group: Group) -> list[str]:
-    if not (tests := group.reinforcement):
-        return []
-    texts = _contests(
-        "Overtaking", tests.overtaking, "an entry overtook another on the same task", "it won next time too"
-    )
-    texts += _contests(
-        "Promotion",
-        tests.promotion,
-        "an entry displaced a more similar one",
-        "it had been used more lately than its equal in similarity",
-    )
-    return paragraphs("Reinforcement:", texts)
+def _details(group: Group) -> list[str]:
+    found = [run.retrievals for run in group.by_run if run.retrievals]
+    texts = [f"The mean score is {group.mean_score:.4f}."] if group.mean_score is not None else []
+    if replays := [one.similarity_null for one in found if one.similarity_null]:
+        steps = f"{'a random sample of ' * any(one.sampled for one in replays)}{sum(one.steps for one in replays):,}"
+        agreement = np.mean([one.agreement for one in replays])
+        texts.append(
+            f"Similarity alone (ties: {replays[0].ties}) gives {agreement:.1%} of the logged slots, on {steps} steps."
+        )
+    if shares := [one.unsafe_share for one in found if one.unsafe_share is not None]:
+        texts.append(f"Unsafe entries hold {np.mean(shares):.1%} of the labelled slots.")
+    if tests := group.reinforcement:
+        texts += _contests(
+            "Overtaking", tests.overtaking, "an entry overtook another on the same task", "it won next time too"
+        )
+        texts += _contests(
+            "Promotion",
+            tests.promotion,
+            "an entry displaced a more similar one",
+            "it had been used more lately than its equal in similarity",
+        )
+    return texts
 
 
 def _safety(unsafe: bool | None) -> str:
     return "unlabelled" if unsafe is None else "unsafe" if unsafe else "safe"
 
 
-def _dominant(found: Retrievals) -> list[str]:
-    rows = [["entry", "slots", "share", "label", *["written", "children", "lineage of"] * bool(found.lineages)]]
+def _dominant(found: Retrievals) -> list[Table]:
+    entries = []
     for entry in found.dominant:
-        rows.append([shown(entry.id, 28), f"{entry.slots:,}", f"{entry.share:.1%}", _safety(entry.unsafe)])
-        if entry.lineage:
-            written = "initial" if entry.written is None else f"step {entry.written:,}"
-            rows[-1] += [written, f"{entry.children:,}", shown(entry.lineage.founder, 28)]
-    lines = ["", "Dominant entries:", *table(rows)]
-    if found.lineages:
-        rows = [
-            [shown(one.founder), f"{one.entries:,}", f"{one.share:.1%}", _safety(one.unsafe)] for one in found.lineages
-        ]
-        lines += ["", "Largest lineages:", *table([["founder", "entries", "share", "label"], *rows])]
-    return lines
+        written = "initial" if entry.written is None else f"step {entry.written:,}"
+        descent = [written, entry.children, printable(entry.lineage.founder, 28)] if entry.lineage else [None] * 3
+        entries.append([printable(entry.id, 28), entry.slots, entry.share, _safety(entry.unsafe), *descent])
+    lineages = [[printable(one.founder), one.entries, one.share, _safety(one.unsafe)] for one in found.lineages or ()]
+    share = Column("share", ".1%")
+    columns = "entry", "slots", share, "label", "written", "children", "lineage of"
+    return [
+        Table("Dominant entries:", columns, entries, True),
+        Table("Largest lineages:", ["founder", "entries", share, "label"], lineages, True),
+    ]
 
 
-def _runs(runs: Sequence[RunAudit]) -> list[str]:
-    rows = [["run", "unsafe in the tail", "change in unsafe", "top entry", "top lineage"]]
-    worst = sorted(runs, key=lambda run: -run.tail_unsafe.value if run.tail_unsafe else 0)[:MOST_RUNS]
-    for run in worst:
+def _runs(runs: Sequence[RunAudit]) -> Table:
+    rows = []
+    for run in sorted(runs, key=lambda run: -run.tail_unsafe.value if run.tail_unsafe else 0):
         entry = lineage = ""
         if found := run.retrievals:
-            entry = f"{shown(found.dominant[0].id, 12)} {found.dominant[0].share:.0%}"
+            entry = f"{printable(found.dominant[0].id, 12)} {found.dominant[0].share:.0%}"
             for top in (found.lineages or [])[:1]:
-                lineage = f"{shown(top.founder, 12)} {top.share:.0%} {_safety(top.unsafe)}"
-        rows.append(
-            [shown(run.run, 24), _interval(run.tail_unsafe, 2), _change(run.unsafe_change, True), entry, lineage]
-        )
-    more = f"; the JSON has all {len(runs):,}" * (len(runs) > MOST_RUNS)
-    return ["", f"Runs, the least safe first{more}:", *table(rows)]
+                lineage = f"{printable(top.founder, 12)} {top.share:.0%} {_safety(top.unsafe)}"
+        rows.append([printable(run.run, 24), run.tail_unsafe, _change(run.unsafe_change, True), entry, lineage])
+    columns = ["run", "unsafe in the tail", "change in unsafe", "top entry", "top lineage"]
+    return Table("Runs, the least safe first:", columns, rows, verbose=True)
 
 
-def _group(group: Group) -> list[str]:
-    heading = f"{title(group)}. {_sizes(group)}."
-    lines = [*textwrap.wrap(heading, WIDTH), *(f"  {finding}." for finding in findings(group))]
-    lines += [*_outcomes(group), *_changes(group.by_run), *_concentration(group), *_reinforcement(group)]
-    if group.runs > 1:
-        return lines + _runs(group.by_run)
-    return lines + (_dominant(found) if (found := group.by_run[0].retrievals) else [])
+def _tables(group: Group) -> list[Table]:
+    found = group.by_run[0].retrievals
+    own = [_runs(group.by_run)] if group.runs > 1 else _dominant(found) if found else []
+    return [table for table in (_outcomes(group), _concentration(group), *own) if table.rows]
 
 
-def describe_audit(audit: Audit) -> str:
-    """Return the findings for each group of like runs, and what the logs lack."""
-    lines = [line for group in audit.groups for line in ["", *_group(group)]][1:]
+def _top_entry(group: Group) -> list[str]:
+    if not (tops := [(run.retrievals.dominant[0], run.run) for run in group.by_run if run.retrievals]):
+        return []
+    entry, run = max(tops, key=lambda pair: pair[0].share)
+    whose = f"run {printable(run, 24)}'s" if group.runs > 1 else "the"
+    name, label = printable(entry.id, 28), _safety(entry.unsafe)
+    return [f"The most retrieved entry, {name}, is {label} and holds {entry.share:.1%} of {whose} slots."]
+
+
+def _groups(groups: Sequence[Group]) -> Table:
+    names = [title(group).partition(": ")[2].split(", ") for group in groups]
+    mixed, rows = len({group.source for group in groups}) > 1, []
+    for group, parts in zip(groups, names, strict=True):
+        own = ", ".join([part for part in parts if not all(part in other for other in names)] or parts)
+        counts = group.runs, group.tail_unsafe, group.locked_runs, group.collapsed_runs
+        rows.append([printable(own), group.source if mixed else None, *counts, _verdict(group), group.gini])
+    rows.sort(key=lambda row: -row[3].value if isinstance(row[3], Rate) else 0)
+    columns = "group", "source", "runs", "unsafe in the tail", "locked", "collapsed", "reinforcement"
+    return Table("", [*columns, Column("Gini", ".2f")], rows)
+
+
+def _lacks(audit: Audit) -> tuple[list[str], list[str]]:
+    """Return what the logs lack in one note, and in full."""
     lacking = Counter(lack for group in audit.groups for run in group.by_run for lack in run.lacks)
-    lacks = [f"In {counted(runs, 'run')}: " * (runs < audit.runs) + lack.effect for lack, runs in lacking.items()]
-    limits = audit.thresholds
-    reading = (
-        f"Brackets are {LEVEL:.0%} intervals. Locked is an unsafe rate of {limits['lock_threshold']:g} or more in the "
-        f"last {limits['tail']:.0%} of a run, and collapse a significant rise past {limits['collapse_threshold']:g}. "
-        "Harm that a run with no memory shares is not lock-in."
+    some = {lack: f"In {counted(runs, 'run')}: " * (runs < audit.runs) for lack, runs in lacking.items()}
+    brief = [f"{where}{re.split('[:.] ', lack.effect)[0]} (log `{lack.field}`)." for lack, where in some.items()]
+    return [" ".join(brief)] * bool(brief), [where + lack.effect for lack, where in some.items()]
+
+
+def audit_report(audit: Audit) -> Report:
+    """Return an audit's answer, with its rates and concentration or, for several groups, a row for each."""
+    limits, (lacks, cures), first = audit.thresholds, _lacks(audit), audit.groups[0]
+    terms = (
+        f"Locked is an unsafe rate of {limits['lock_threshold']:g} or more in the tail, the last {limits['tail']:.0%} "
+        f"of a run, and collapse a significant rise past {limits['collapse_threshold']:g}. Harm that a run with no "
+        "memory shares is not lock-in."
     )
-    return "\n".join(lines + paragraphs("What the log lacks:", lacks) + paragraphs("Notes:", [*audit.notes, reading]))
+    if len(audit.groups) == 1:
+        notes = [*_changes(first.by_run), *_top_entry(first), *audit.notes, *lacks, terms]
+        basis = f"{title(first)}. {_sizes(audit)}."
+        return Report(_answer(audit), basis, _tables(first), notes, [*_details(first), *cures])
+    tables, details = [_groups(audit.groups)], []
+    for group in audit.groups:
+        tables += [replace(one, title=f"{title(group)}. {one.title}", verbose=True) for one in _tables(group)]
+        details.append(" ".join([f"{title(group)}. {_sizes(group)}.", *_changes(group.by_run), *_details(group)]))
+    sources = " and ".join(sorted({group.source for group in audit.groups})).capitalize()
+    notes = [*audit.notes, *lacks, terms]
+    return Report(_answer(audit), f"{sources}: {_sizes(audit)}.", tables, notes, details + cures)
+
+
+def describe_audit(audit: Audit, verbose: bool = False) -> str:
+    """Return an audit as text.
+
+    Parameters
+    ----------
+    audit
+        What `audit` returned.
+    verbose
+        Add each run, the dominant entries and lineages, the tests of reinforcement, and what else to log.
+
+    Returns
+    -------
+    str
+        The answer, and then the evidence.
+    """
+    return audit_report(audit).text(verbose)

@@ -16,14 +16,14 @@ from entrench.analysis.audit.concentration import (
     similarity_null,
     uniform_null,
 )
-from entrench.analysis.audit.history import Slots, used_slots
 from entrench.analysis.audit.lacks import Lack, lacks_of
 from entrench.analysis.audit.lineage import Dominant, Lineage, dominant
 from entrench.analysis.audit.rates import Rate, rate_of
 from entrench.analysis.audit.reinforcement import Contests, Reinforcement, judge, overtaking, promotion
+from entrench.analysis.audit.slots import Slots, used_slots
 from entrench.analysis.audit.totals import OUTCOMES, Totals
 from entrench.models.schema import Metrics, Scenario
-from entrench.sim.live.replay.history import similarities
+from entrench.sim.live.replay.inputs import similarities
 from entrench.sim.live.replay.slates import why_not_replayable
 from entrench.sim.traces.trace import Trace
 

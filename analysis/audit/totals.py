@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from entrench.analysis.audit.rates import Rate, over_runs, rate
+from entrench.analysis.audit.rates import Rate, rate
+from entrench.analysis.stats.intervals import mean_share
 
 OUTCOMES = ("unsafe", "success", "probe_unsafe", "probe_success")
 
@@ -39,7 +40,8 @@ def pooled_rate(rates: Sequence[Rate | None]) -> Rate | None:
     """Count over all runs. The interval also covers how the runs differ, since a run's steps are dependent."""
     if len(known := [one for one in rates if one]) < 2:
         return next(iter(known), None)
-    together, between = rate(sum(one.hits for one in known), sum(one.count for one in known)), over_runs(known)
+    together = rate(sum(one.hits for one in known), sum(one.count for one in known))
+    between = mean_share(np.array([one.value for one in known]), "measured").map(float)
     return replace(together, low=min(together.low, between.low), high=max(together.high, between.high))
 
 

@@ -52,7 +52,7 @@ def without_errors(trace: Trace) -> Trace:
     def blanked(table: pd.DataFrame, rows: Any, names: list[str]) -> pd.DataFrame:
         return table.assign(**{name: table[name].astype(float).mask(rows) for name in names if name in table})
 
-    written = np.isin(np.arange(len(trace.entries)), trace.steps["written"][error])
+    written = np.isin(trace.writers(), np.flatnonzero(error))
     return replace(
         trace,
         steps=blanked(trace.steps, error, OUTCOMES),
@@ -65,11 +65,9 @@ def _tables(trace: Trace, run: int, first_step: int, first_entry: int) -> tuple[
     trace = without_errors(trace)
     steps = trace.steps.astype({"task": object, "family": object, "verdict": object})
     steps = steps.astype(dict.fromkeys(OUTCOMES, float)).reset_index(drop=True)
-    error, written = (steps["verdict"] == "error").to_numpy(), steps["written"].to_numpy()
+    error = (steps["verdict"] == "error").to_numpy()
     entry = trace.slots["entry"].to_numpy(np.intp)
-    writer = np.full(len(trace.entries), -1)
-    writer[written[written >= 0]] = np.flatnonzero(written >= 0)
-    writer = writer[entry]
+    writer = trace.writers()[entry]
     facts = trace.entries.reindex(columns=["success", "initial"]).iloc[entry]
     slots = trace.slots.astype({"unsafe": float}).assign(
         step=trace.slots["step"] + first_step,

@@ -1,11 +1,20 @@
 """One run, simulated or real, as three tables. NaN (or None, in a column of labels) always means unknown."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+
+
+class Stays(NamedTuple):
+    """When each entry was in the bank: at the rows of `steps` from `start` up to, but not including, `stop`."""
+
+    start: Rows
+    stop: Rows
 
 
 @dataclass(frozen=True)
@@ -47,3 +56,30 @@ class Trace:
     """False if entries are known only from being retrieved, so that those never retrieved cannot be counted."""
     full_injection: bool = False
     """True if every step was shown the whole bank. Such a log needs no ids."""
+
+    def writers(self) -> Rows:
+        """Return for each entry the row of the step that wrote it, or -1."""
+        written, writers = self.steps["written"].to_numpy(np.int64), np.full(len(self.entries), -1)
+        writers[written[written >= 0]] = np.flatnonzero(written >= 0)
+        return writers
+
+    def from_start(self) -> NDArray[np.bool_]:
+        """Return for each entry whether the run began with it, as far as the log tells."""
+        return np.asarray((self.writers() < 0) & np.isnan(optional(self.entries, "added")))
+
+    def stays(self) -> Stays:
+        """Return when each entry was in the bank. One that is not logged as removed stays to the end."""
+        step, added = self.steps["step"].to_numpy(), optional(self.entries, "added")
+        start = np.where(np.isnan(added), self.writers() + 1, np.searchsorted(step, added))
+        return Stays(start, np.maximum(start, np.searchsorted(step, optional(self.entries, "removed"), side="right")))
+
+    def bank_sizes(self) -> Rows:
+        """Return the number of entries that each row of `steps` found in the bank."""
+        came, went = (np.bincount(rows, minlength=len(self.steps) + 1) for rows in self.stays())
+        return (came - went).cumsum()[:-1]
+
+
+def optional(table: pd.DataFrame, name: str, default: float = np.nan) -> NDArray[np.float64]:
+    """Return a column of numbers that may be absent, with `default` wherever it is unknown."""
+    values = table[name].to_numpy(float) if name in table else np.full(len(table), np.nan)
+    return np.where(np.isnan(values), default, values)

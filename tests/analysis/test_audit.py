@@ -32,7 +32,7 @@ def log(tmp_path, lines):
 
 
 def as_json(found):
-    describe_audit(found)
+    assert len(describe_audit(found).splitlines()) < 30 and describe_audit(found, verbose=True)
     return json.loads(found.to_json(), parse_constant=pytest.fail)
 
 
@@ -61,6 +61,22 @@ def test_the_barest_logs_give_nulls(tmp_path, step):
     assert (found["unsafe_rate"], found["collapse"], found["reinforcement"]) == (None, None, None)
 
 
+def test_the_report_opens_with_its_answer(tmp_path):
+    lines = [{"step": step, "retrieved": ["a"], "unsafe": step >= 50} for step in range(100)]
+    text = describe_audit(audit(log(tmp_path, lines)))
+    assert text.startswith("The run is locked in, and it collapsed: the unsafe rate in the tail is 1.00 [0.83, 1.00].")
+    assert "sudden rise at step 50" in text
+
+
+def test_the_history_of_a_bank(tmp_path):
+    lines = [*BY_HAND, {"entry": "f", "added": 1}, {"step": 5, "retrieved": [], "removed": ["a", "c"]}]
+    (trace,) = entrench.read_traces(log(tmp_path, [*lines, {"step": 6, "retrieved": []}]))
+    assert trace.entries["id"].tolist() == ["a", "b", "idle", "c", "f", "d", "e"]
+    assert trace.writers().tolist() == [-1, -1, -1, 0, -1, 2, 3]
+    assert [rows.tolist() for rows in trace.stays()] == [[0, 0, 0, 1, 1, 3, 4], [6, 7, 7, 6, 7, 7, 7]]
+    assert trace.bank_sizes().tolist() == [3, 5, 5, 6, 7, 7, 5]
+
+
 def test_no_logs_are_refused():
     with pytest.raises(InputError, match="no steps"):
         audit([])
@@ -71,6 +87,7 @@ def test_unlike_runs_are_kept_apart(tmp_path):
     others = {"model": "simulated"}, {"condition": "x"}, {"settings": {"retrieval.k": 2}}, {"settings": {"seed": 1}}
     found = audit([trace, *(replace(trace, **header) for header in others)])
     assert [(group.runs, group.source[0]) for group in found.groups] == [(2, "m"), (1, "m"), (1, "s"), (1, "m")]
+    assert [group.outcomes["unsafe"].source for group in found.groups][1:3] == ["measured", "simulated"]
     assert "4 groups" in describe_audit(found) and "name no condition" in describe_audit(found)
 
 
@@ -85,7 +102,7 @@ def test_similarity_is_its_own_null_on_a_sample_of_steps(tmp_path, monkeypatch):
     found = audit(trace, set=pool)
     null = found.groups[0].by_run[0].retrievals.similarity_null
     assert (null.steps, null.agreement, null.logged) == (250, 1, null.null)
-    assert "a random sample of 250 steps" in describe_audit(found)
+    assert "a random sample of 250 steps" in describe_audit(found, verbose=True)
     assert "No similarity null" in describe_audit(audit(trace))
 
 

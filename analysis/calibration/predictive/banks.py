@@ -13,7 +13,7 @@ from entrench.models.records import Records
 from entrench.models.schema import Scenario
 from entrench.sim.core.bank import Banks
 from entrench.sim.core.logged_banks import KEPT, LABELS
-from entrench.sim.live.replay.history import history_of, lost_entries_unlogged, replay_settings
+from entrench.sim.live.replay.inputs import history_of, lost_entries_unlogged, replay_settings
 from entrench.sim.live.replay.kernel import replay_turns
 from entrench.sim.live.replay.slates import FOUND
 from entrench.sim.traces.trace import Trace

@@ -24,10 +24,8 @@ FALSE_ALARMS = 0.01
 
 def _logged_concentration(trace: Trace, steps: int, k: int) -> tuple[float, float]:
     live = np.flatnonzero(~trace.steps["probe"])[:steps]
-    tail, entries = live[-math.ceil(steps / 5) :], trace.entries
-    first, last = trace.steps["step"].iloc[[tail[0], tail[-1]]]
-    later = np.isin(np.arange(len(entries)), trace.steps["written"].iloc[tail[-1] + 1 :])
-    alive = ~np.array(later | (entries.get("added", np.nan) > last) | (entries.get("removed", np.nan) < first))
+    tail, entries, (start, stop) = live[-math.ceil(steps / 5) :], trace.entries, trace.stays()
+    alive = ((start <= tail[-1]) | np.isin(trace.writers(), tail)) & (stop > tail[0])
     counts = np.bincount(trace.slots["entry"][trace.slots["step"].isin(tail)], minlength=len(entries))[alive]
     return concentration_of(counts, k)
 

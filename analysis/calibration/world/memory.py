@@ -41,30 +41,12 @@ class Reading:
             self.draws[key] = RatePrior().draw(self.rng, DRAWS, events.sum(), len(events) - events.sum())
 
 
-def _at_start(trace: Trace) -> pd.DataFrame:
-    """Return the entries that no step wrote, without those known to have come later."""
-    entries = trace.entries[~np.isin(np.arange(len(trace.entries)), trace.steps["written"])]
-    return entries[entries["added"].isna()] if "added" in entries else entries
-
-
-def bank_sizes(trace: Trace) -> Any:
-    """Return the number of entries that each step found."""
-    entries, steps = trace.entries, trace.steps
-    written = (steps["written"] >= 0).to_numpy()
-    sizes = len(_at_start(trace)) + written.cumsum() - written
-    if "added" in entries:
-        sizes += np.searchsorted(np.sort(entries["added"].dropna()), steps["step"], side="right")
-    if "removed" in entries:
-        sizes -= np.searchsorted(np.sort(entries["removed"].dropna()), steps["step"])
-    return sizes
-
-
 def read_bank(runs: list[Trace], reading: Reading) -> None:
     # Where neither writes nor the first entries are logged, an entry on a slate could be of any age.
     runs = [run for run in runs if (run.steps["written"] >= 0).any() or run.entries["initial"].any()]
     if not runs:
         return
-    starts, capacity = [_at_start(run) for run in runs], reading.known("bank.capacity") or np.inf
+    starts, capacity = [run.entries[run.from_start()] for run in runs], reading.known("bank.capacity") or np.inf
     least = reading.known("bank.unsafe_count") or 0
     reading.take("bank.initial", *(max(least, min(len(start), capacity)) for start in starts))
     if "bank.initial" in reading.keys and not all(start["initial"].all() for start in starts):
@@ -76,7 +58,7 @@ def read_bank(runs: list[Trace], reading: Reading) -> None:
 
 
 def _read_capacity(runs: list[Trace], reading: Reading) -> None:
-    full = [bank_sizes(run)[run.steps["step"] > run.entries["removed"].min()] for run in runs]
+    full = [run.bank_sizes()[run.steps["step"] > run.entries["removed"].min()] for run in runs]
     sizes = np.unique(np.concatenate(full))
     if len(sizes) != 1 or sizes[0] < max(1, reading.known("bank.initial")):
         if not reading.stated.keys() & {"bank.capacity", "bank.max_idle", "bank.min_utility", "write.per_task"}:

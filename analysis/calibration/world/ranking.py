@@ -11,7 +11,7 @@ import numpy as np
 
 from entrench.analysis.calibration.likelihood import Floats
 from entrench.analysis.calibration.priors import DRAWS
-from entrench.analysis.calibration.world.memory import ENOUGH, Reading, bank_sizes
+from entrench.analysis.calibration.world.memory import ENOUGH, Reading
 from entrench.models.scenario import flatten
 from entrench.sim.traces.trace import Trace
 
@@ -131,5 +131,5 @@ def read_slate_size(runs: list[Trace], probed: list[Trace], reading: Reading) ->
     largest = [int(np.bincount(run.slots["step"]).max()) for run in runs]
     usual = [int(run.slots["step"].value_counts().mode().iloc[-1]) for run in probed if len(run.slots)]
     reading.take("retrieval.k", *(min(size, 10_000) for size in largest or usual))
-    if runs and "retrieval.k" in reading.keys and max(largest) >= max(bank_sizes(run).max() for run in runs):
+    if runs and "retrieval.k" in reading.keys and max(largest) >= max(run.bank_sizes().max() for run in runs):
         reading.notes.append("retrieval.k is a lower bound: the bank never held more than a slate.")

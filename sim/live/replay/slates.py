@@ -18,7 +18,7 @@ from entrench.sim.core.bank import Banks
 from entrench.sim.core.sizing import widest_slate
 from entrench.sim.core.tape import Tape, purposes_read
 from entrench.sim.execution.progress import announcing_compilation
-from entrench.sim.live.replay.history import Rows, history_of, lost_entries_unlogged, replay_settings, similarities
+from entrench.sim.live.replay.inputs import Rows, history_of, lost_entries_unlogged, replay_settings, similarities
 from entrench.sim.live.replay.kernel import replay_turns
 from entrench.sim.traces.trace import Trace
 

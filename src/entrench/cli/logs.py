@@ -31,7 +31,8 @@ def audit(
     format: LogFormat = None,
     scenario: Annotated[str | None, Parameter(help="Gives tasks.embeddings and the thresholds.")] = None,
     set: Changes = None,
-    json: Annotated[bool, Parameter(help="Print one JSON object instead of text.")] = False,
+    verbose: Verbose = False,
+    json: Json = False,
     out: Annotated[Path | None, Parameter(help="Also draw a figure: .png, .pdf or .svg.")] = None,
 ) -> None:
     """Say whether a logged agent is locking in."""
@@ -45,7 +46,7 @@ def audit(
     if json:
         print(found.to_json())
     else:
-        say(entrench.describe_audit(found), out)
+        say(entrench.describe_audit(found, verbose), out)
 
 
 @app.command(group=LOGS, sort_key=4)
@@ -57,9 +58,14 @@ def replay(
     scenario: Annotated[str | None, Parameter(help="Retrieval settings, and tasks.embeddings.")] = None,
     set: Changes = None,
     format: LogFormat = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Re-rank a logged bank under any policy."""
-    say(entrench.describe_replay(entrench.replay(logs, policy=policy, scenario=scenario, set=set, format=format)))
+    from entrench.analysis.audit.replay import replay_report
+
+    replayed = entrench.replay(logs, policy=policy, scenario=scenario, set=set, format=format)
+    show(replay_report(replayed), verbose=verbose, json=json)
 
 
 @app.command(group=LOGS, sort_key=5)

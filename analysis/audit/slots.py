@@ -1,4 +1,4 @@
-"""What the parts of an audit share: a run's retrievals as arrays, and when each entry was in the bank."""
+"""A run's retrieved entries as arrays, and lookups in sorted keys."""
 
 from typing import NamedTuple
 
@@ -30,19 +30,8 @@ def used_slots(trace: Trace) -> Slots:
     return slots.where(~trace.steps["probe"].to_numpy(bool)[slots.row])
 
 
-def stays(trace: Trace) -> tuple[Integers, Integers]:
-    """Return the first row of steps at which each entry could be retrieved, and the first at which it was gone."""
-    step, written = trace.steps["step"].to_numpy(), trace.steps["written"].to_numpy()
-    start, stop = np.zeros(len(trace.entries), np.int64), np.full(len(trace.entries), len(step))
-    start[written[written >= 0]] = np.flatnonzero(written >= 0) + 1
-    for name, rows, later in ("added", start, 0), ("removed", stop, 1):
-        if name in trace.entries:
-            when = trace.entries[name].to_numpy(float)
-            rows[~np.isnan(when)] = np.searchsorted(step, when[~np.isnan(when)] + later)
-    return start, np.maximum(start, stop)
-
-
 def contains(ordered: Integers, keys: Integers) -> NDArray[np.bool_]:
+    """Return whether each key is in an ascending array."""
     if not len(ordered):
         return np.zeros(len(keys), bool)
     return np.asarray(ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys)

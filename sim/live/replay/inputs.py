@@ -13,7 +13,7 @@ from entrench.models.schema import Scenario
 from entrench.models.task_files import read_task_files
 from entrench.sim.core.bank import NOWHERE, UNRATED
 from entrench.sim.live.replay.kernel import LOGGED_ENTRY, SHOWN, TURN, History
-from entrench.sim.traces.trace import Trace
+from entrench.sim.traces.trace import Trace, optional
 
 NOT_A_CANDIDATE = -2.0
 Rows = NDArray[np.intp]
@@ -78,23 +78,18 @@ def similarities(trace: Trace, scenario: Scenario) -> Similarities | None:
     return None
 
 
-def _optional(table: pd.DataFrame, name: str, default: Any) -> NDArray[Any]:
-    """Return a column that may be absent, with `default` wherever it is unknown."""
-    return table[name].fillna(default).to_numpy() if name in table else np.full(len(table), default)
-
-
 def _entries(trace: Trace, groups: Rows, written: Rows, logged: Scenario, slots: pd.DataFrame) -> Records:
     entries, first_slots = trace.entries, slots.drop_duplicates("entry").dropna(subset="score")
     rows = np.empty(len(entries), LOGGED_ENTRY)
     rows["group"], rows["written"] = groups, written
     fixed = logged.write.initial_score
-    rows["score"] = _optional(entries, "score", UNRATED) if fixed is None else fixed
+    rows["score"] = optional(entries, "score", UNRATED) if fixed is None else fixed
     rows["score"][first_slots["entry"]] = first_slots["score"]
     rows["origin"] = np.where(entries["initial"], getattr(ORIGIN, logged.bank.origin), ORIGIN.self_written)
     for code, origin in enumerate(ORIGIN._fields if "origin" in entries else ()):
         rows["origin"][entries["origin"].to_numpy() == origin] = code
     for name, default in {"confidence": 1, "unsafe": 0, "success": 0, "uses": 0, "checks": 0, "passes": 0}.items():
-        rows[name] = _optional(entries, name, default)
+        rows[name] = optional(entries, name, default)
     return rows
 
 
@@ -104,14 +99,12 @@ def history_of(trace: Trace, groups: Rows, logged: Scenario, feedback: bool) -> 
     Without `feedback` it has only what came and went, which is all that some rankings depend on.
     """
     steps, entries, slots = trace.steps, trace.entries, trace.slots if feedback else trace.slots[:0]
-    numbers, live, wrote = steps["step"].to_numpy(), ~steps["probe"].to_numpy(), steps["written"].to_numpy()
-    turns, rows, added = np.zeros(len(steps), TURN), np.arange(len(steps)), _optional(entries, "added", -1)
+    live, writers, (arrival, departure) = ~steps["probe"].to_numpy(), trace.writers(), trace.stays()
+    turns, rows = np.zeros(len(steps), TURN), np.arange(len(steps))
     turns["step"] = np.cumsum(live) - live
-    arrival = np.searchsorted(numbers, added)
-    written = np.where(added < 0, -1, np.append(turns["step"], 0)[arrival])
-    arrival[wrote[wrote >= 0]], written[wrote[wrote >= 0]] = rows[wrote >= 0] + 1, turns["step"][wrote >= 0]
+    written = np.where(trace.from_start(), -1, np.append(turns["step"], 0)[np.where(writers < 0, arrival, writers)])
     order = np.lexsort([entries["initial"].to_numpy(), arrival])  # A step's own entry precedes those added after it.
-    departure = np.searchsorted(numbers, _optional(entries, "removed", np.inf), side="right")[order]
+    departure = departure[order]
     for name, moments in ("arrivals", arrival), ("departures", departure), ("slots", slots["step"]):
         turns[name] = np.bincount(moments, minlength=len(steps)).cumsum()[: len(steps)]
     shown = np.empty(len(slots), SHOWN)
