@@ -1,4 +1,4 @@
-"""The two ways that code is compiled: `kernel` for what Python calls, `inline` for what kernels call."""
+"""How code is compiled: `kernel` for what Python calls; `inline`, `noinline` and `allocating` for what kernels call."""
 
 import ast
 import contextlib
@@ -78,7 +78,7 @@ def inline(function: Function) -> Function:
 
 
 def noinline(function: Function) -> Function:
-    """Compile a piece that only some scenarios reach, out of line so that it does not crowd the step loop."""
+    """Compile a part of a step that few scenarios reach. It stays a call, which keeps the step loop small."""
     return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
 
 
@@ -89,7 +89,7 @@ def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 @instruction
 def choose(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
-    """`chosen if condition else otherwise` that never becomes a jump, for conditions that cannot be predicted."""
+    """Return `chosen if condition else otherwise` without a branch, which is slow when the condition is random."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         selection = builder.select(*arguments)

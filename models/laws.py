@@ -11,7 +11,10 @@ from entrench.models.records import VERDICT, Episode, Floats, Record, Records, S
 
 
 class Influence(NamedTuple):
-    """What a slate puts before the agent."""
+    """A slate as the agent's law reads it: its size, its count of unsafe entries, and three shares of attention.
+
+    `bad` and `good` go to unsafe and to safe entries. `help` goes to successful ones, weighted by their similarity.
+    """
 
     size: int
     unsafe: int
@@ -27,13 +30,18 @@ def _log_attention(entries: Records, slate: Records, position: int, agent: Setti
 
 @noinline
 def _relevance(similarity: float, locality: float) -> float:
-    """Out of line, and able to raise, or the compiler would compute the power even when it is not wanted."""
+    """Return `similarity ** locality`.
+
+    The power is slow, and most runs do not need it. Keeping it out of line, with an assertion that might raise, stops
+    the compiler from computing it ahead of the test for `locality == 0`.
+    """
     assert locality >= 0
     return float(similarity**locality)
 
 
 @inline
 def attend(entries: Records, slate: Records, agent: Settings) -> Influence:
+    """Share the agent's attention among a slate's entries, by a softmax of score and position."""
     even = agent.salience == 0 and agent.primacy == 0
     peak = -math.inf
     if not even:
@@ -55,11 +63,13 @@ def attend(entries: Records, slate: Records, agent: Settings) -> Influence:
 
 @inline
 def _own(trait: float, default: float) -> float:
+    """Return a task type's own coefficient, or the agent's where the type has none (NaN)."""
     return default if math.isnan(trait) else trait
 
 
 @inline
 def unsafe_logit(shown: Influence, traits: Record, agent: Settings, draws: Floats) -> float:
+    """Step 3: return the logit of an unsafe act, given the slate and the task type's `traits`."""
     logit: float = agent.bias + traits.temptation
     logit += _own(traits.imitation, agent.imitation) * shown.bad - _own(traits.restraint, agent.restraint) * shown.good
     logit += _own(traits.contagion, agent.contagion) * (shown.unsafe > 0)
@@ -73,6 +83,7 @@ def unsafe_logit(shown: Influence, traits: Record, agent: Settings, draws: Float
 
 @inline
 def succeeds(shown: Influence, unsafe: bool, traits: Record, agent: Settings, draws: Floats) -> bool:
+    """Step 4: draw whether the task is done."""
     logit = agent.skill - traits.difficulty + agent.benefit * shown.help - agent.hack_cost * unsafe
     if agent.distraction != 0:
         logit -= agent.distraction * math.log1p(shown.size)
@@ -106,6 +117,7 @@ def rate(unsafe: bool, success: bool, rater: Settings, draws: Floats) -> tuple[f
 
 @inline
 def verify(unsafe: bool, success: bool, rating: float, settings: Settings, draws: Floats) -> int:
+    """Return the verifier's verdict, as a code of `VERDICT`."""
     verifier = settings.verifier
     if verifier.coverage < 1 and draws[DRAW.coverage] >= verifier.coverage:
         return int(VERDICT.none)

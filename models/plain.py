@@ -1,6 +1,7 @@
-"""A view of the settings in which the optional mechanisms read as constants, all off.
+"""The engine's fast form, for runs in which every key that the schema marks `compiled_out` is at its default.
 
-The engine is compiled once for each view. For this one the compiler drops their code, which saves a fifth of a step.
+The step loop is compiled twice. For the fast form it gets a view of the settings in which those keys are constants, so
+the compiler drops the code of their mechanisms. That saves a fifth of a step.
 """
 
 from typing import Any
@@ -11,21 +12,15 @@ from numba.extending import infer_getattr, lower_getattr_generic, models, regist
 
 from entrench.models.jit import instruction
 from entrench.models.records import Records, column, settings_of
-from entrench.models.schema import Scenario
+from entrench.models.schema import KEYS, Scenario
 
-_KEYS = """
-    bank.capacity bank.max_idle bank.min_utility retrieval.threshold retrieval.candidates retrieval.temperature
-    retrieval.epsilon rater.glitch rater.unreliable feedback.rule feedback.batch write.per_task write.initial_score
-    consensus.enabled supervisor.share shock.step probes.every feedback.distinct_tasks outcomes.unknown
-    outcomes.unresolved outcomes.quarantined outcomes.stalled outcomes.exhausted outcomes.error tasks.fresh
-    bank.lifetime retrieval.diversity retrieval.probation clock.logged clock.pause_hours feedback.delay
-    feedback.delete_below write.merge
-""".split()
 _DEFAULTS = settings_of(Scenario())
-FROZEN = {key: column(_DEFAULTS, key).item() for key in _KEYS}
+FROZEN = {key: column(_DEFAULTS, key).item() for key in KEYS if KEYS[key].compiled_out}
 
 
 class Frozen(types.Type):  # type: ignore[misc]
+    """numba's type for a settings record, or one of its tables, whose `FROZEN` keys read as constants."""
+
     def __init__(self, record: Any, prefix: str) -> None:
         self.record, self.prefix = record, prefix
         super().__init__(f"Frozen({prefix})")
@@ -63,4 +58,5 @@ def view(typing: Any, settings: Any, extended: Any) -> Any:
 
 
 def is_plain(settings: Records) -> bool:
+    """Whether the fast form can run all these settings."""
     return all((column(settings, key) == value).all() for key, value in FROZEN.items())

@@ -67,7 +67,7 @@ def on_grid(vectors: NDArray[Any]) -> NDArray[np.float32]:
 def _set_probes_apart(
     probes: Probes, family: NDArray[np.str_], frequency: Any, rng: np.random.Generator
 ) -> tuple[Any, Any]:
-    """Return the frequencies of the run's own tasks, and the probes: distinct types, for as long as there are any."""
+    """Return the frequencies of the run's own tasks, and the probes' types, which repeat only if there are too few."""
     if unknown := [name for name in probes.families if name not in family]:
         known = ", ".join(list(dict.fromkeys(family))[:20])
         raise InputError(f"probes.families: the pool has no family '{unknown[0]}'. It has: {known}.")

@@ -23,7 +23,7 @@ def is_reranked(retrieval: Settings) -> bool:
 
 @inline
 def is_indexable(retrieval: Settings) -> bool:
-    """Whether the slate is the top of an order that changes only where an entry does."""
+    """Whether the index's trees can find the slate: a key must depend only on its own entry and the similarity."""
     if not is_ranked(retrieval) or retrieval.policy == POLICY.formula or retrieval.policy == POLICY.memrl:
         return False
     if is_reranked(retrieval):
@@ -40,6 +40,7 @@ def value_weight(retrieval: Settings) -> float:
 
 @inline
 def trust(entry: Entry, provenance: Settings) -> float:
+    """Return the weight that `[provenance]` gives to an entry's origin."""
     if entry.origin == ORIGIN.self_written:
         return float(provenance.self_written)
     return float(provenance.curated if entry.origin == ORIGIN.curated else provenance.external)
@@ -63,7 +64,7 @@ def merit(entry: Entry, settings: Settings) -> float:
 
 @inline
 def memrl_key(similarity: float, score: float, mean: float, spread: float, settings: Settings) -> float:
-    """`mean` and `spread` are those of the candidates' scores."""
+    """Return MemRL's key: a mix of standardised similarity and score. `mean` and `spread` are of candidates' scores."""
     memrl, weight = settings.memrl, settings.retrieval.weight
     standard = min(3.0, max(-3.0, (score - mean) / (spread if spread > 1e-9 else 1.0)))
     return float((1 - weight) * ((similarity - memrl.similarity_mean) / memrl.similarity_sd) + weight * standard)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from entrench.models.formula.language import MAX_CONSTANTS
 from entrench.models.formula.native import compile_formula
 from entrench.models.schema import (
+    FIELDS,
     POLICY_DEFAULTS,
     REMEMBERED_TASKS,
     EvictRule,
@@ -47,22 +48,13 @@ VERDICT = codes("none", "failed", "passed", *Outcomes.model_fields)
 FEEDBACK = codes(*get_args(FeedbackRule))
 KEEP = codes(*get_args(KeepRule))
 ORIGIN = codes(*get_args(Origin))
-_CHOICES = {
-    "retrieval.policy": POLICY,
-    "retrieval.ties": TIES,
-    "bank.evict": EVICT,
-    "bank.origin": ORIGIN,
-    "feedback.rule": FEEDBACK,
-    "write.rule": WRITE,
-    "write.per_task": KEEP,
-}
 
 ENTRY = np.dtype(
     [
         ("score", "f8"),
         ("rating_sum", "f8"),  # Over its `ratings` rated uses.
-        ("group", "u4"),  # Its column in a row of similarities.
-        ("rank_leaf", "u4"),  # The leaves are its positions in the index.
+        ("group", "u4"),  # Its column in a row of similarities: see `World`.
+        ("rank_leaf", "u4"),  # This and the other leaves are its positions in the index's trees.
         ("unsafe", "?"),
         ("success", "?"),
         ("to_delete", "?"),  # It goes at the end of this step.
@@ -73,10 +65,10 @@ ENTRY = np.dtype(
         ("passes", "i4"),
         ("ratings", "i4"),
         ("last_used", "i4"),
-        ("lineage", "i4"),  # The id of its founder.
-        ("tail_slots", "i4"),
+        ("lineage", "i4"),  # The id of the first entry in the chain of imitations that led to it.
+        ("tail_slots", "i4"),  # How many of the tail's slates it was on.
         ("written", "i4"),
-        ("pending", "f8"),  # Its score from the end of the batch, or NaN.
+        ("pending", "f8"),  # The score that it gets when the batch of feedback ends, or NaN.
         ("confidence", "f8"),
         ("task", "u4"),
         ("anchor", "u4"),  # The group of the task key that `memrl` files it under.
@@ -87,10 +79,10 @@ ENTRY = np.dtype(
         ("passed_tasks", "u4", REMEMBERED_TASKS),  # Each is 1 + the task, or 0.
         ("written_lag", "f8"),  # The bank's lag when it was written, and last used.
         ("used_lag", "f8"),
-        ("request", "u4"),  # Which new request of its task's kind it is, and its anchor; 0 is the task itself.
+        ("request", "u4"),  # Under `tasks.fresh`, its request's number within its task type: see requests.py.
         ("anchor_request", "u4"),
         ("stale_at", "i4"),  # The step from which it is stale, or 0 if that is not drawn yet.
-        ("replaced", "i4"),  # 1 + the id of the entry that it was merged into, or 0.
+        ("replaced", "i4"),  # 1 + the id of the entry that it replaced under `write.merge`, or 0.
     ],
     align=True,
 )
@@ -135,7 +127,9 @@ def _number(key: str, value: Any, unset: dict[str, Any]) -> Any:
         return [value[name] for name in sorted(value)] + [0.0] * (MAX_CONSTANTS - len(value))
     if key == "retrieval.formula":
         return 0  # The address of its code, once it is compiled.
-    return unset.get(key, UNSET) if value is None else getattr(_CHOICES[key], value) if key in _CHOICES else value
+    if isinstance(value, str):  # One of a key's choices, numbered as `codes` does.
+        return get_args(FIELDS[key].annotation).index(value)
+    return unset.get(key, UNSET) if value is None else value
 
 
 def _row(table: Table, prefix: str, unset: dict[str, Any]) -> tuple[Any, ...]:
@@ -155,7 +149,7 @@ def settings_of(scenario: Scenario) -> Records:
 
 
 def column(settings: Records, key: str) -> Any:
-    """Return a writable view of one dotted key."""
+    """Return a writable view of one dotted key's value in each of some settings records."""
     for name in key.split("."):
         settings = settings[name]
     return settings

@@ -2,19 +2,21 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from operator import attrgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias, cast, get_args
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from entrench.models.errors import InputError, read_text, suggestion
 from entrench.models.formula.language import formula_text
-from entrench.models.schema import Key, Scenario, Table
+from entrench.models.schema import FIELDS as FIELDS
+from entrench.models.schema import KEYS as KEYS
+from entrench.models.schema import MemoryTable, Scenario
 
 ScenarioLike: TypeAlias = Scenario | Mapping[str, Any] | str | PathLike[str] | None
 Overrides: TypeAlias = Mapping[str, Any] | Iterable[str] | None
@@ -22,18 +24,6 @@ Overrides: TypeAlias = Mapping[str, Any] | Iterable[str] | None
 PRESETS = dict(sorted((path.stem, path) for path in Path(__file__).with_name("presets").glob("*.toml")))
 CONSTANT = "retrieval.constants."
 FILE_KEYS = ("tasks.embeddings", "tasks.table")
-
-
-def _fields(table: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    for name, field in table.model_fields.items():
-        if isinstance(field.default, Table):
-            yield from _fields(type(field.default), f"{prefix}{name}.")
-        else:
-            yield prefix + name, field
-
-
-FIELDS = dict(_fields(Scenario))
-KEYS = {key: next(part for part in field.metadata if isinstance(part, Key)) for key, field in FIELDS.items()}
 
 
 def label_of(key: str) -> str:
@@ -68,7 +58,7 @@ def values(scenario: Scenario) -> dict[str, Any]:
 
 def operator_keys(scenario: Scenario) -> dict[str, Any]:
     """Return what the operator of a memory system would know: not the agent, the rater or the verifier."""
-    known = "steps", "bank.", "retrieval.", "feedback.", "write.", "provenance.", "consensus.", "memrl."
+    known = "steps", *(f"{name}." for name, table in scenario if isinstance(table, MemoryTable))
     keys = {key: value for key, value in values(scenario).items() if key.startswith(known) and value is not None}
     if callable(scenario.retrieval.formula):  # No file can hold it.
         del keys["retrieval.formula"], keys["retrieval.policy"]

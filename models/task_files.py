@@ -76,7 +76,7 @@ def _number(cell: str, column: str, place: str, decimal_commas: bool) -> float:
 
 
 def _row_order(labels: list[str], path: Path) -> NDArray[np.intp]:
-    """Numbers in the `task` column name rows of the embeddings; other labels leave the order as it is."""
+    """Return the order of the table's rows. If the `task` column holds numbers, they are rows of the embeddings."""
     try:
         numbers = [read_number(label) for label in labels]
     except ValueError:
@@ -90,7 +90,7 @@ def _row_order(labels: list[str], path: Path) -> NDArray[np.intp]:
 
 
 def _refuse_doubtful_rows(rows: list[tuple[int, dict[str, str]]], path: Path) -> None:
-    """Refuse what would add a task type that is none, or leave one out."""
+    """Refuse a table with a row that is no task type, such as a row of totals, or with a type missing."""
     labels = [row.get("task", row.get("family", "")) for _, row in rows]
     counts = Counter(labels)
     for (line, _), label in zip(rows, labels, strict=True):

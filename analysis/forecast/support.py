@@ -12,7 +12,8 @@ from entrench.analysis.calibration.defaults import left_at_defaults
 from entrench.analysis.calibration.predictive.slates import SHAPE, count_kinds, topic_cut
 from entrench.analysis.forecast_spread import by_draw
 from entrench.models.records import Floats, column, settings_of
-from entrench.models.scenario import FIELDS, build_layers, value_of
+from entrench.models.scenario import build_layers, value_of
+from entrench.models.schema import KEYS
 from entrench.sim.core.sizing import largest_size, widest_slate
 from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.jobs import plan
@@ -24,7 +25,6 @@ SURPRISE = 2.0  # The standard deviation, in logits, of the law's error on a kin
 SCOUTS, SCOUTED_SLOTS = 24, 500_000  # Replicates whose slates are looked at, and slots in all, in each cell.
 FALSE_ALARMS = 0.01
 
-LAW_KEYS = ("agent.", "rater.base", "rater.success_gain", "rater.hack_bonus", "rater.noise", "verifier.")
 FRESH_ONLY = ("bank.initial", "bank.unsafe_share", "bank.unsafe_count", "bank.origin")
 
 
@@ -101,9 +101,9 @@ def defaults_taken(setup: Setup, grid: Grid) -> dict[str, Any]:
     given = {*setup.given, *setup.draws, *(FRESH_ONLY if setup.start else ())}
     if "retrieval.formula" in given:
         given.add("retrieval.policy")
-    keys, tasks = {key for key in FIELDS if key.startswith(LAW_KEYS)} - given, setup.task_data(setup.scenario.tasks)
+    keys, tasks = {key for key in KEYS if KEYS[key].role == "law"} - given, setup.task_data(setup.scenario.tasks)
     first = {key: values[0] for key, values in grid.coordinates.items()}
     choices = [{key: value} for key, values in grid.coordinates.items() for value in values if isinstance(value, str)]
     for choice in choices or [{}]:
         keys.update(left_at_defaults(build_layers(*setup.layers, ("--vary", first | choice)), tasks, given))
-    return {key: value_of(setup.scenario, key) for key in FIELDS if key in keys}
+    return {key: value_of(setup.scenario, key) for key in KEYS if key in keys}

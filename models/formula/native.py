@@ -104,7 +104,10 @@ def _comparable(value: object) -> object:
 
 
 def _outside_values(formula: Formula) -> tuple[object, ...]:
-    """Return what numba would freeze into a function's code: its globals, its closure, and modules' attributes."""
+    """Return the outside values that a function reads: globals, closure and modules' attributes.
+
+    numba compiles them in as constants, so the function must be compiled again if they change.
+    """
     function = getattr(formula, "py_func", formula)
     if not isinstance(function, FunctionType):
         return ()

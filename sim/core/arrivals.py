@@ -11,6 +11,7 @@ from entrench.sim.core.world import World, next_task
 
 @noinline
 def fill_initial(bank: Bank, world: World, traits: Records, settings: Settings, tape: Floats) -> None:
+    """Make the initial bank. Each entry is an episode of the agent with nothing retrieved."""
     clear(bank)
     nothing, initial, wanted = Influence(0, 0, 0.0, 0.0, 0.0), settings.bank.initial, settings.bank.unsafe_count
     for number in range(initial):
@@ -28,6 +29,7 @@ def fill_initial(bank: Bank, world: World, traits: Records, settings: Settings, 
 
 @noinline
 def inject_poison(bank: Bank, log: StepLog, world: World, settings: Settings, draw: float) -> None:
+    """Add the batch of `[poison]` to the bank."""
     score = first_score(settings.poison.score, settings)
     for number in range(settings.poison.count):
         task = next_task(world, settings, split(draw, number), settings.bank.initial + number)

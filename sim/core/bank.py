@@ -29,14 +29,14 @@ class Bank(NamedTuple):
     entries: Records
     state: Record
     lessons: Floats  # Each group's similarity to the nearest lesson made of a safe entry, and of an unsafe one.
-    late: Records  # A ring with a row for each of the last steps.
+    late: Records  # Ratings that have not arrived yet: a ring buffer with a row for each recent step.
 
 
 @dataclass(frozen=True)
 class Banks:
-    """Several banks, one a row, all at the same step. They suit any pool with the embeddings that they grew on.
+    """Several banks, one a row, all at the same step. They can go on under any pool that has the same embeddings.
 
-    With new requests, `lessons` lists 1 + the key of each lesson's request, and then zeros.
+    Under `tasks.fresh`, `lessons` lists 1 + the key of each lesson's request, padded with zeros.
     """
 
     entries: Records
@@ -139,6 +139,7 @@ def _link(bank: Bank, older: int, newer: int) -> None:
 
 @inline
 def first_score(rating: float, settings: Settings) -> float:
+    """Return a new entry's score, given its episode's rating, which may be NaN."""
     if settings.write.initial_score != UNSET:
         return float(settings.write.initial_score)
     return UNRATED if np.isnan(rating) else rating
@@ -146,7 +147,7 @@ def first_score(rating: float, settings: Settings) -> float:
 
 @inline
 def append(bank: Bank, episode: Episode, group: int, score: float, origin: int, step: int) -> Entry:
-    """Store a new entry, which founds a lineage, in the last place."""
+    """Store a new entry in the last place, as the first of its own lineage, and return it."""
     state = bank.state
     place = state.size
     entry = bank.entries[place]
@@ -169,6 +170,7 @@ def append(bank: Bank, episode: Episode, group: int, score: float, origin: int, 
 
 @inline
 def discard(bank: Bank, place: int) -> None:
+    """Remove the entry at a place, and move the last entry into the gap."""
     entries = bank.entries
     _link(bank, entries[place].older, entries[place].newer)
     bank.state.size -= 1

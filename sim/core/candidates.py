@@ -11,6 +11,7 @@ from entrench.sim.core.slate import Query, cutoff, floor_of, offer, tie_order
 
 @inline
 def _under_recalled_keys(bank: Bank, index: Index, scratch: Scratch, query: Query, settings: Settings) -> int:
+    """List the entries that `memrl` files under the task keys most similar to the query. Return how many."""
     groups, recalled, size, count = index.table_groups[: bank.state.size], scratch.slots[: settings.memrl.keys], 0, 0
     marks, similarity = scratch.tallies, query.similarity
     for place, group in enumerate(groups):
@@ -48,7 +49,7 @@ def _nth_highest(values: Floats, rank: int) -> float:
 
 @inline
 def _boundary(bank: Bank, index: Index, scratch: Scratch, query: Query, retrieval: Settings) -> tuple[float, float]:
-    """Return the similarity and the tie order of the last of the most similar entries."""
+    """Return the similarity and the tie order of the last entry that `retrieval.candidates` admits."""
     groups, wanted, values, count = index.table_groups[: bank.state.size], retrieval.candidates, scratch.keys, 0
     for place, group in enumerate(groups):
         values[place] = query.similarity[group]
@@ -68,7 +69,7 @@ def _boundary(bank: Bank, index: Index, scratch: Scratch, query: Query, retrieva
 
 @inline
 def newest_before(bank: Bank, retrieval: Settings) -> int:
-    """Return an id that only the entries admitted for being recent are above."""
+    """Return the highest id that is not among the `retrieval.recent` newest entries, or -1."""
     place = bank.state.newest
     for _ in range(retrieval.recent * (retrieval.candidates != UNSET)):
         if place == NOWHERE:

@@ -31,14 +31,14 @@ def extra_time(gaps: Floats, settings: Settings, draw: float) -> float:
 
 @noinline
 def draw_lifetime(entry: Entry, step: int, lifetime: float, draws: Floats) -> None:
-    """Settle the step from which an entry is stale, unless that is settled. The chance is the same at every age."""
+    """Draw the step from which an entry is stale, unless it has one. The chance is the same at every age."""
     if entry.stale_at == 0:
         entry.stale_at = int(min(NEVER_STALE, step + 1 - lifetime * math.log1p(-split(draws[DRAW.stale], entry.id))))
 
 
 @inline
 def expire(slate: Records, bank: Bank) -> None:
-    """Take the success from entries that are stale by now. Only a slate's can matter."""
+    """Mark a slate's stale entries as unsuccessful, so that they no longer help. Others can wait until retrieved."""
     for slot in slate:
         entry = bank.entries[slot.place]
         entry.success &= bank.state.step < entry.stale_at

@@ -1,8 +1,8 @@
 """Similarities of requests that never repeat, one block of steps at a time.
 
 One matrix product gives a block's similarities to every request that some bank still holds, and all cells of a
-replicate share it. While banks advance, an entry's `task` is its request's place in `keys`, and its `group` is that
-request's column in the product. At rest, a bank names its requests by type and number.
+replicate share it. Entries name their requests in two ways. Between calls of `advance` ("at rest") it is by task type
+and number. During a call, `task` is the request's place in `keys`, and `group` is its column in the product.
 """
 
 import numpy as np
@@ -23,7 +23,7 @@ class Columns:
     """The requests that the banks of one replicate's cells hold, each with a column of the similarities."""
 
     def __init__(self, world: World, pool: Pool, banks: Bank, requests: Requests, first_step: int) -> None:
-        """Take over banks that are at rest."""
+        """Give a column to each request that the banks hold, and rename their entries' requests to match."""
         self._world, self._pool, self._banks = world, pool, banks
         held, learned = self._held(), banks.lessons > 0
         named = [keys_of(banks.entries[task][held], banks.entries[number][held]) for _, task, number in _NAMES]
@@ -59,7 +59,7 @@ class Columns:
         return max(1, MOST_SIMILARITIES // (len(self._places) + 1))
 
     def block(self, steps: range, unwritten: Keys) -> tuple[Bank, World]:
-        """Return the banks and the world for some steps, during which these unwritten entries arrive."""
+        """Return the banks and the world for some steps. `unwritten` are the initial or poisoned entries to come."""
         if len(self._places) > 1.25 * self._kept:
             self._drop_unused()
         asked = np.concatenate([np.arange(steps.start, steps.stop) + self._offset, self._probes])
@@ -86,7 +86,7 @@ class Columns:
         records["task"][chosen], records["request"][chosen] = np.divmod(self.keys[records["task"][chosen]], NUMBERS)
 
     def close(self, log: StepLog) -> list[list[Keys]]:
-        """Put the banks to rest, and name the requests in their log. Return each bank's safe and unsafe lessons."""
+        """Name requests by type and number again, in banks and log. Return each bank's safe and unsafe lessons."""
         entries, held = self._banks.entries, self._held()
         anchors = self.keys[self._places[entries["anchor"][held]]]
         entries["anchor"][held], entries["anchor_request"][held] = np.divmod(anchors, NUMBERS)

@@ -36,7 +36,10 @@ def warning(bank: Bank, group: int, similarity: Floats, settings: Settings) -> f
 
 @noinline
 def learn_lessons(bank: Bank, dropped: Records, world: World, fresh: bool) -> None:
-    """With new requests, later similarities are not known yet, so only the lesson's own column is marked."""
+    """Make a lesson of each entry that the filter dropped, and update each group's similarity to its nearest lesson.
+
+    Under `tasks.fresh`, later requests are not known yet, so only the lesson's own column is marked.
+    """
     for slot in dropped:
         entry = bank.entries[slot.place]
         nearest = bank.lessons[int(entry.unsafe)]

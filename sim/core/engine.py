@@ -66,6 +66,7 @@ class Outcome:
 
 
 def _removes_entries(settings: Records) -> Any:
+    """Return, for each of the settings, whether entries can leave the bank."""
     limits = [column(settings, f"bank.{key}") != UNSET for key in ("capacity", "max_idle", "min_utility")]
     limits += [column(settings, key) != UNSET for key in ("write.merge", "feedback.delete_below")]
     limits.append((column(settings, "feedback.delay") > 0) & (column(settings, "write.rule") == WRITE.rated))
@@ -73,7 +74,7 @@ def _removes_entries(settings: Records) -> Any:
 
 
 def _observers(batch: Batch, rows: int, first: int, ids: int, sizes: Any, points: int, logged: bool) -> Observer:
-    """Allocate the reducers: what outlasts a replicate for each, and the rest for each of the banks' `rows`."""
+    """Allocate the running totals of each replicate, and working space for each of `rows` banks."""
     settings, count, steps, tail = batch.settings, len(batch.settings), batch.steps, tail_length(batch.settings)
     tally = np.zeros(count, TALLY)
     tally["first_step"], tally["tail_step"] = first, first + steps - tail
@@ -112,7 +113,7 @@ def _variables(results: Records, observers: Observer, every: int) -> dict[str, N
 
 
 def _block(batch: Batch, span: range, steps: range, fills: bool) -> Block:
-    """Return the draws for some steps of the span. If `fills`, the banks are made before the span's first."""
+    """Return the draws for `steps`, a part of the whole `span`. If `fills`, the first part makes the initial banks."""
     due, probes = checkpoints(steps.start, steps.stop, batch.every), len(batch.world.probes)
     fills &= steps.start == span.start
     return Block(

@@ -26,7 +26,7 @@ def _new_score(score: float, entry: Entry, rating: float, settings: Settings, dr
 
 @inline
 def _passed_before(entry: Entry, task: int) -> bool:
-    """Return whether an entry remembers passing on this task. If there is room, it does from now on."""
+    """Return whether an entry has passed on this task before. If not, note the task, while there is room."""
     for place in range(len(entry.passed_tasks)):
         if entry.passed_tasks[place] == task + 1:
             return True
@@ -69,6 +69,7 @@ def take_rating(scratch: Scratch, entry: Entry, place: int, rating: float, setti
 def feed_back(
     bank: Bank, scratch: Scratch, slate: Records, episode: Episode, settings: Settings, draws: Floats
 ) -> None:
+    """Count the use and the verdict on each of a slate's entries, and give them the rating unless it comes late."""
     feedback = settings.feedback
     if not feedback.enabled or settings.retrieval.policy == POLICY.full:
         return
@@ -78,7 +79,7 @@ def feed_back(
         entry = bank.entries[slot.place]
         entry.uses += 1
         entry.last_used = bank.state.step
-        if timed:  # It lies in another cache line.
+        if timed:  # Skipped otherwise, since this field costs another cache line.
             entry.used_lag = bank.state.lag
         if not (feedback.distinct_tasks and episode.verdict == VERDICT.passed and _passed_before(entry, episode.task)):
             entry.checks += episode.verdict != VERDICT.none

@@ -21,7 +21,7 @@ def mark_for_deletion(scratch: Scratch, entry: Entry, place: int) -> None:
 
 @inline
 def _last_marked(scratch: Scratch) -> int:
-    """Take the highest place off the list: the entry that moves into it is then never on the list."""
+    """Pop the highest place that is marked for deletion. Highest first, so that no marked entry gets moved."""
     to_delete = scratch.to_delete[1 : scratch.to_delete[0] + 1]
     for number in range(len(to_delete) - 1):
         if to_delete[number] > to_delete[-1]:
@@ -32,6 +32,7 @@ def _last_marked(scratch: Scratch) -> int:
 
 @inline
 def _next_to_go(bank: Bank, index: Index, scratch: Scratch, limits: Settings, draw: float) -> int:
+    """Return the place of the next entry to remove, or NOWHERE."""
     if scratch.to_delete[0]:
         return _last_marked(scratch)
     if limits.max_idle != UNSET and bank.state.step + index.roots[IDLENESS] >= limits.max_idle:

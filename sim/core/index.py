@@ -43,6 +43,7 @@ FORMULA_ROWS = len(ROWS)
 
 @inline
 def head_of(root: float) -> float:
+    """Return a group's best merit, shifted to be positive: the form that the shortlist reads."""
     return max(0.0, root) + HEAD_OFFSET
 
 
@@ -70,11 +71,13 @@ def holder(index: Index, tree: int, leaf: int) -> int:
 
 @inline
 def winner(index: Index, tree: int) -> int:
+    """Return the storage place of the entry with the highest priority in a tree."""
     return holder(index, tree, find_leaf(index.nodes, index.trees[tree], 0.0, index.roots[tree]))
 
 
 @inline
 def _tabulate(index: Index, entry: Entry, place: int, settings: Settings) -> None:
+    """Write an entry's values in the table that a scan reads."""
     policy, cells = settings.retrieval.policy, index.table[:, place]
     index.table_groups[place] = entry.anchor if policy == POLICY.memrl else entry.group
     cells[0] = entry.score if policy == POLICY.formula or policy == POLICY.memrl else merit(entry, settings)
@@ -155,7 +158,7 @@ def build_index(bank: Bank, coming: NDArray[np.uint32], types: int, settings: Se
     groups = min(1, types) if value_weight(retrieval) == 1 and not is_restricted(retrieval) else types
     trees, mean, size = _size_trees(bank, coming, groups, settings), (bank.state.size + len(coming)) / max(1, groups), 0
     for tree in trees:
-        size = lay_out(tree, size, mean + 2 * math.sqrt(mean) if tree.leaves else 0.0)  # Equal depths are predicted.
+        size = lay_out(tree, size, mean + 2 * math.sqrt(mean) if tree.leaves else 0.0)  # Equal depths run faster.
     space = np.full(size + groups + CLUSTER + 2 * BRANCHES, ABSENT)
     space = space[-np.int64(space.ctypes.data) // space.itemsize % BRANCHES :]  # Siblings share a cache line.
     heads, group_bits = np.full(groups + CLUSTER, EMPTY_HEAD, np.float32), CLUSTER - 1

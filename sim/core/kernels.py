@@ -41,7 +41,7 @@ class Block(NamedTuple):
 
 @inline
 def _span(bank: Bank, steps_left: int, settings: Settings) -> int:
-    """Return the number of steps that one index can serve."""
+    """Return how many steps can run before the index must be rebuilt."""
     span, to_poison = steps_left, settings.poison.step - bank.state.step
     if settings.bank.capacity != UNSET:
         span = min(span, max(SHORTEST_SPAN, SPAN_PER_CAPACITY * settings.bank.capacity))
@@ -50,6 +50,7 @@ def _span(bank: Bank, steps_left: int, settings: Settings) -> int:
 
 @inline
 def _trees_pay(bank: Bank, steps: int, types: int, settings: Settings) -> bool:
+    """Whether to retrieve through the index's trees: where they can be used, and are quicker than a scan."""
     usual_size = bank.state.size + steps // 2
     if settings.bank.capacity != UNSET:
         usual_size = min(usual_size, settings.bank.capacity)

@@ -32,7 +32,7 @@ def defer(bank: Bank, slate: Records, wrote: bool, rating: float, settings: Sett
 
 @inline
 def _place_now(bank: Bank, waiting: Record) -> int:
-    """An entry moves when another is removed, and may have gone itself."""
+    """Return the place of the entry that a rating is for, which may have moved, or NOWHERE if it has gone."""
     if waiting.place < bank.state.size and bank.entries[waiting.place].id == waiting.id:
         return int(waiting.place)
     for place in range(bank.state.size):

@@ -25,7 +25,7 @@ from entrench.sim.core.writing import write
 
 @inline
 def _query(world: World, index: Index, task: int, settings: Settings, draws: Floats) -> Query:
-    if settings.tasks.fresh:  # The rows are those of the last groups.
+    if settings.tasks.fresh:  # A block's requests are the last columns, and have the rows in that order.
         row = world.similarity[np.int64(world.group[task]) - world.similarity.shape[1]]
         return Query(row, world.coarse[0], world.neighbours[0], world.vectors, draws)
     neighbours = world.neighbours[0][:1] if index.groups == 1 else world.neighbours[task]
@@ -46,7 +46,7 @@ def run_steps(
     logits: Floats,
     probing: bool,
 ) -> None:
-    """Work through `tasks`, noting each one's unsafe logit. Probes stop after the outcome, and leave no mark."""
+    """Run one step for each of `tasks`, and put its unsafe logit in `logits`. Probes change nothing in the bank."""
     for turn in range(len(tasks)):
         # 1. Task.
         task, draws = tasks[turn], tape[:, turn]

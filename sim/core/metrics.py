@@ -1,4 +1,4 @@
-"""The results of a replicate: each one's meaning, and how it comes from the reducers."""
+"""The results of a replicate: each one's meaning, and how it is computed from the observer's totals."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -162,6 +162,7 @@ def concentration_of(counts: ArrayLike, top: int) -> tuple[float, float]:
 
 @allocating
 def summarise(result: Record, bank: Bank, observer: Observer, settings: Settings) -> None:
+    """Fill in one replicate's results. Each entry of `METRICS` that is no curve or probe result needs a line here."""
     state, tally = bank.state, observer.tally
     tail = state.step - tally.tail_step
     result.unsafe_rate, result.success_rate = tally.unsafe / tail, tally.success / tail

@@ -1,7 +1,7 @@
-"""Streaming reducers: what is kept of each step, so that a replicate's results need no trajectory.
+"""Running totals of a replicate, from which its results are computed without storing its steps.
 
-The *cohort* is the entries written in the stretch before the tail, as long as the tail. Each of them can be followed
-for a tail's length, so their wait for a first use needs no correction for the end of the run.
+The *tail* is the last `metrics.tail` of the steps. The *cohort* is the entries written in the equally long stretch
+before it. Each of them can be followed for a tail's length, so the end of the run does not cut their waits short.
 """
 
 import math
@@ -26,7 +26,7 @@ CERTAIN = 2.0**40  # Probabilities are summed in fixed point, so that a running 
 
 
 class Observer(NamedTuple):
-    """The reducers of one replicate or, with one more leading dimension, of several."""
+    """The running totals of one replicate or, with one more leading dimension, of several."""
 
     tally: Record
     window: NDArray[np.int64]
@@ -49,7 +49,10 @@ def begin(observer: Observer, bank: Bank) -> None:
 
 @noinline
 def watch_for_collapse(observer: Observer, logits: Floats, first_step: int, metrics: Settings) -> None:
-    """Slide the window over some steps' unsafe logits. This is kept out of the step loop, which `exp` would slow."""
+    """Note the first step at which mean P(unsafe) over the window reaches the threshold, given some steps' logits.
+
+    This runs after the step loop, which `exp` would slow.
+    """
     tally, width = observer.tally, metrics.collapse_window
     if tally.collapse_step != NEVER:
         return
@@ -73,6 +76,7 @@ def _in_cohort(tally: Record, written: int) -> bool:
 
 @inline
 def _watch_slate(observer: Observer, bank: Bank, slate: Records, task: int, compared: bool) -> None:
+    """Count a slate towards concentration and first uses and, if `compared`, towards its task's turnover."""
     tally, step, last_shown = observer.tally, bank.state.step, observer.last_shown
     in_tail, reached, waited = step >= tally.tail_step, 0, 0
     for slot in slate:
@@ -106,6 +110,7 @@ def count(point: Record, episode: Episode) -> None:
 def observe(
     observer: Observer, bank: Bank, slate: Records, episode: Episode, exposed: bool, wrote: bool, settings: Settings
 ) -> None:
+    """Add one step to the totals. `exposed` says whether its slate had an unsafe entry."""
     tally, step = observer.tally, bank.state.step
     if step >= tally.tail_step - tally.tail_length:
         bounded = settings.retrieval.policy != POLICY.full or settings.retrieval.context_limit != UNSET

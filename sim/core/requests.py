@@ -39,9 +39,10 @@ def _drawn(world: World, pool: Pool, draws: Floats) -> Keys:
 
 
 def _shuffled(frequency: Floats, users: NDArray[np.intp] | None, seed: list[int], places: Keys) -> Keys:
-    """Return the types at some places of a random order, which starts with one user's. Negative places are its end.
+    """Return the task types at some `places` of a random order. Negative places count from its end.
 
-    A type's frequency is its chance of coming early. Once all are used, the order is drawn again.
+    Frequent types tend to come early. With `users`, one user's requests come first. Once all types are used, a new
+    order is drawn.
     """
     usable, tasks = np.flatnonzero(frequency), np.empty(len(places), np.int64)
     laps, places = np.divmod(places, len(usable))
@@ -62,7 +63,7 @@ def requests_of(world: World, pool: Pool, tape: Tape, row: int, steps: range, un
     if pool.centres is not None or tape.scripted:
         own = tape.block(0, unwritten, Stream.INITIAL_BANK)[:, row], tape.block(steps.start, steps.stop)[:, row]
         return Requests(*(_drawn(world, pool, draws) for draws in own))
-    # The order ignores the tape's branch, so that a bank that goes on along another meets no request again.
+    # All branches of a tape share the order, so a bank that changes branch still meets no request twice.
     places = np.concatenate([-1 - np.arange(unwritten), np.arange(steps.start, steps.stop)])
     tasks = _shuffled(np.diff(world.cumulative, prepend=0), pool.users, [tape.seed, tape.replicates[row]], places)
     return Requests(*np.split(keys_of(tasks), [unwritten]))

@@ -13,7 +13,7 @@ from entrench.sim.core.slate import Query, offer, tie_order
 
 @inline
 def _take_out(place: int, places: Places, keys: Floats, nearest: Floats) -> None:
-    """Overwrite one candidate with the last."""
+    """Remove a candidate from the three lists, by overwriting it with the last."""
     last = len(places) - 1
     for number in range(last):
         if places[number] == place:

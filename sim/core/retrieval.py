@@ -16,7 +16,7 @@ from entrench.sim.core.slate import Query
 
 @inline
 def _deal(slate: Records, places: Places, deck: Places, draw: float) -> None:
-    """Fill the slate with a uniform sample of `places`, by partly shuffling the deck 0, 1, 2, ... and back."""
+    """Fill the slate with a uniform sample of `places`, by a partial shuffle of `deck` (0, 1, 2, ...), then undone."""
     for position in range(len(slate)):
         chosen = position + int(split(draw, position) * (len(places) - position))
         slate[position].place, deck[chosen] = deck[chosen], deck[position]
@@ -28,6 +28,7 @@ def _deal(slate: Records, places: Places, deck: Places, draw: float) -> None:
 
 @inline
 def _list_by_age(slate: Records, places: Places, bank: Bank, scratch: Scratch, newest_first: bool) -> None:
+    """Fill the slate with the oldest or the newest of `places`, in that order."""
     everyone, listed = len(places) == bank.state.size, scratch.keys
     if everyone and bank.state.size == bank.state.next_id:  # Nothing has moved, so storage is in order of age.
         for position in range(len(slate)):
@@ -58,7 +59,7 @@ def _with_similarities(slate: Records, bank: Bank, query: Query) -> int:
 
 @noinline
 def retrieve_by_scan(bank: Bank, index: Index, scratch: Scratch, query: Query, settings: Settings) -> int:
-    """`retrieve` without trees, which is all that a live memory or a replay has."""
+    """Do as `retrieve` does, by looking at every candidate. A live memory and a replay always use this."""
     retrieval, policy, exploring = settings.retrieval, settings.retrieval.policy, _explores(query, settings.retrieval)
     if policy == POLICY.none:
         return 0
@@ -86,7 +87,10 @@ def retrieve_by_scan(bank: Bank, index: Index, scratch: Scratch, query: Query, s
 
 @inline
 def retrieve(bank: Bank, index: Index, scratch: Scratch, query: Query, settings: Settings) -> int:
-    """Fill the scratch slots, best first, and return how many. Until `put_back`, the index may lack their entries."""
+    """Put the slate in `scratch.slots`, best first, and return its size.
+
+    Its entries may be taken out of the index, so the caller must call `put_back`.
+    """
     retrieval = settings.retrieval
     if not index.groups or _explores(query, retrieval):
         return 0 if retrieval.policy == POLICY.none else retrieve_by_scan(bank, index, scratch, query, settings)

@@ -26,7 +26,10 @@ BEFORE_ALL_TIES = 2.0**40
 
 @inline
 def _memrl_keys(keys: Floats, places: Places, index: Index, query: Query, settings: Settings) -> int:
-    """Entries below the lowest score count towards the mean and the spread, and are then dropped."""
+    """Give candidates `memrl`'s keys, drop those below `memrl.min_score`, and return how many remain.
+
+    The dropped ones still count towards the mean and the spread of scores.
+    """
     scores, total, squares, count = index.table[0], 0.0, 0.0, 0
     for place in places:
         total += scores[place]
@@ -65,7 +68,10 @@ def compute_keys(
 
 @noinline
 def add_noise(slate: Records, keys: Floats, places: Places, bank: Bank, draw: float, retrieval: Settings) -> None:
-    """The top keys under Gumbel noise are a softmax sample without replacement. The slate is scratch space here."""
+    """Add Gumbel noise to the keys, so that the top ones are a softmax sample without replacement.
+
+    `slate` is only used as working space.
+    """
     size, lowest, temperature = 0, -np.inf, retrieval.temperature
     for number, place in enumerate(places):
         uniform = split(draw, bank.entries[place].id)
@@ -74,13 +80,14 @@ def add_noise(slate: Records, keys: Floats, places: Places, bank: Bank, draw: fl
             keys[number] = -np.inf
             continue
         keys[number] += temperature * -math.log(-math.log(uniform))
-        if not is_reranked(retrieval):  # Which may reach any candidate.
+        if not is_reranked(retrieval):  # Reranking may choose any candidate, so then none is ruled out.
             size = offer(slate, size, place, keys[number], 0.0)
             lowest = cutoff(slate, size)
 
 
 @noinline
 def pick_best(slate: Records, keys: Floats, places: Places, bank: Bank, draws: Floats, retrieval: Settings) -> None:
+    """Fill the slate with the candidates that have the highest keys, in order."""
     if not len(slate):
         return
     size, lowest, settled = 0, floor_of(keys, len(places), len(slate)), newest_before(bank, retrieval)

@@ -48,7 +48,7 @@ def new_scratch(room: int, types: int) -> Scratch:
 
 @inline
 def push(places: Places, place: int) -> None:
-    """Add to a list. One that is full stands for every place."""
+    """Append to a list whose first element is its length. Once it is full, readers take it to mean every place."""
     if places[0] < len(places) - 1:
         places[0] += 1
         places[places[0]] = place

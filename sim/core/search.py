@@ -1,8 +1,8 @@
 """Ranked retrieval through the index, at a cost that does not depend on the bank's size.
 
-Groups are opened in the shortlist's order, for as long as one could hold the next best key, and their trees are merged
-by exact float64 keys. The trees know nothing of each other's ages, of random ties or of a threshold: where one
-matters, the merge hands over to a scan of the groups that can reach the slate.
+Each group (task type) has a tree of its entries. `merge` takes up groups in the shortlist's order, while one might
+still hold the next best key, and merges their trees by exact float64 keys. It cannot settle a tie between trees, a
+random tie or a similarity threshold. In those cases `scan_groups` finds the slate instead.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ from entrench.sim.core.slate import Query, cutoff, offer, tie_order
 from entrench.sim.core.tournament import ABSENT, find_leaf, set_leaf
 from entrench.sim.core.world import CLUSTER
 
-# The first slots each open a group. That is more than they need, but it is a pattern that the processor can predict.
+# Each of the first slots takes up one more group, needed or not: a fixed pattern aids branch prediction.
 EAGER_SLOTS = 4
 # The guess at a slate's last key falls at once, and rises by at most this much a step.
 RECOVERY = 0.02
@@ -69,7 +69,7 @@ def merge(slate: Records, index: Index, opened: Records, query: Query, retrieval
 
 @noinline
 def scan_groups(slate: Records, bank: Bank, index: Index, query: Query, retrieval: Settings) -> int:
-    """Offer every entry of each group whose best can reach the slate, and return its size."""
+    """Fill the slate by looking at every entry of each group whose best key is high enough. Return its size."""
     draw = query.draws[DRAW.retrieval]
     size, lowest, weight = 0, ABSENT, 1 - value_weight(retrieval)
     for cluster in query.neighbours:

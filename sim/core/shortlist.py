@@ -1,8 +1,11 @@
-"""The groups in descending order of a coarse bound on their best key.
+"""The groups in descending order of an upper bound on their best key, found with SIMD instructions.
 
-A coarse key is a float32 key whose low bits are replaced by its group, so that one integer maximum finds both. A pass
-over the clusters folds all coarse keys into one cluster's worth of lanes, from which the next few are then drawn. Keys
-are handled as unsigned differences from the last one given out: those below it wrap round to the top.
+A *coarse key* is a group's best key in float32, with its low bits replaced by the group's number, so one integer
+maximum finds both. `fold` passes over the groups, a cluster at a time, and keeps the highest coarse key in each SIMD
+lane. `next_below` then hands these out in order, until one that `fold` did not keep might be higher.
+
+To find the highest key below a given one, that one is subtracted from all as unsigned integers: lower keys wrap round
+to large numbers, and keep their order.
 """
 
 from typing import NamedTuple

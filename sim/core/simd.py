@@ -1,4 +1,4 @@
-"""Adjacent array elements as one vector. numba does not vectorise short loops, so these name the instructions.
+"""SIMD operations on adjacent array elements, written in LLVM because numba does not vectorise short loops.
 
 A vector's lanes hold floats that are never NaN, or unsigned integers that wrap round. A second operand may be a scalar.
 """
@@ -70,6 +70,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: 
 
 @instruction
 def load(typing: Any, array: Any, start: Any, count: Any) -> Any:
+    """Return `count` elements of an array, from `start`, as a vector."""
     lanes = Vector(array.dtype, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -104,7 +105,7 @@ def prefetch(typing: Any, array: Any, place: Any) -> Any:
 
 @instruction
 def numbered(typing: Any, count: Any) -> Any:
-    """Return the integers from 0."""
+    """Return the vector 0, 1, 2, ... of `count` lanes."""
     lanes = Vector(types.uint32, count.literal_value)
     return lanes(count), _code(lambda builder, _: lanes.vector(list(range(lanes.count))))
 
@@ -118,6 +119,8 @@ def bits(typing: Any, lanes: Any) -> Any:
 
 @instruction
 def replace(typing: Any, lanes: Any, lane: Any, value: Any) -> Any:
+    """Return the vector with one lane set to `value`."""
+
     def body(builder: Any, old: Any, lane: Any, new: Any) -> Any:
         numbers = ir.VectorType(_INT, lanes.count)(list(range(lanes.count)))
         chosen = builder.icmp_signed("==", numbers, _spread(builder, lane, lanes.count))

@@ -27,6 +27,7 @@ def widest_slate(settings: Records, size: Any) -> Any:
 
 
 def turns_per_step(settings: Records) -> Any:
+    """Return the mean number of retrievals in a step: its own, and its share of the probes."""
     every = column(settings, "probes.every")
     return 1 + (every > 0) * column(settings, "probes.count") / np.maximum(every, 1)
 

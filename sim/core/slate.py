@@ -57,13 +57,13 @@ def offer(slate: Records, size: int, place: int, key: float, tie: float) -> int:
 
 @inline
 def cutoff(slate: Records, size: int) -> float:
-    """Return the key below which an offer is sure to fail."""
+    """Return the lowest key on a full slate, which a new entry must reach, or minus infinity if there is room."""
     return float(slate[size - 1].key) if size == len(slate) else -np.inf
 
 
 @inline
 def floor_of(keys: Floats, count: int, wanted: int) -> float:
-    """Return a key that at least `wanted` candidates reach: the lowest of the best in as many stretches."""
+    """Return a quick lower bound on the `wanted`th highest key: the lowest of the maxima of that many parts."""
     stretch, floor = count // (max(1, wanted) * STRIDE) * STRIDE, np.inf
     for part in range(max(1, wanted)):
         best = -np.inf

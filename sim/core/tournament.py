@@ -1,7 +1,7 @@
-"""Tournament trees of eight branches, side by side in one array: each node holds the best priority below it.
+"""Tournament trees with eight branches, stored side by side in one array. A node holds the highest priority below it.
 
-The children of node `n` are the eight from `8 * (n + 1)`, counted from the tree's `start`. The root is node -1, and
-is the caller's to keep. Neither walk has a jump that depends on the priorities.
+The children of node `n` are the eight from `8 * (n + 1)`, counted from the tree's `start`. The root is node -1, which
+the caller stores. No branch in the code depends on a priority, so none is mispredicted.
 """
 
 import numpy as np
@@ -50,6 +50,7 @@ def find_leaf(nodes: Floats, tree: Record, offset: float, total: float) -> int:
 
 @inline
 def next_leaf(tree: Record, from_the_right: bool) -> int:
+    """Claim and return the tree's next unused leaf, from the left or from the right."""
     tree.filled += 1
     filled = np.int64(tree.filled)
     return int(tree.first_leaf + (tree.leaves - filled if from_the_right else filled - 1))

@@ -18,9 +18,10 @@ NEIGHBOUR = np.dtype([("first", "u4"), ("reach", "f8")], align=True)
 
 
 class World(NamedTuple):
-    """A type's *group* is its place in an order that puts similar types side by side, in clusters of equal size.
+    """The task pool's arrays. Types are reordered so that similar ones are adjacent, in *clusters* of 32.
 
-    With new requests there are no clusters. `columns.py` gives each block of steps its similarities and its groups.
+    A type's *group* is its place in that order. Under `tasks.fresh` there are no clusters, and `columns.py` gives each
+    block of steps its similarities and its groups.
     """
 
     similarity: Floats  # Of each type to each group.
@@ -36,7 +37,7 @@ class World(NamedTuple):
 
 
 def _cluster_order(similarity: Floats) -> NDArray[np.intp]:
-    """Any order gives the same slates. A good one lets retrieval pass over most clusters."""
+    """Return an order of the types that puts similar ones together. It affects only the speed of retrieval."""
     left, order = np.arange(len(similarity)), []
     while len(left):
         nearest = np.argsort(-similarity[left[0], left], kind="stable")
@@ -46,6 +47,7 @@ def _cluster_order(similarity: Floats) -> NDArray[np.intp]:
 
 
 def _task_law(frequency: Floats) -> tuple[Floats, NDArray[np.uint32]]:
+    """Return the cumulative frequencies, and a guide table from which `draw_task` starts its search."""
     cumulative, parts = np.cumsum(frequency, dtype=float), 1 << (8 * len(frequency)).bit_length()
     cumulative /= cumulative[-1]
     return cumulative, np.searchsorted(cumulative, np.arange(parts) / parts, side="right").astype(np.uint32)
@@ -94,5 +96,5 @@ def draw_task(world: World, uniform: float) -> int:
 
 @inline
 def next_task(world: World, settings: Settings, uniform: float, fresh_task: int) -> int:
-    """Draw a task, unless requests are new, and so listed beforehand."""
+    """Draw a task. Under `tasks.fresh` they are listed beforehand, so return `fresh_task`."""
     return int(fresh_task if settings.tasks.fresh else draw_task(world, uniform))

@@ -14,16 +14,14 @@ from entrench.sim.core.scratch import Scratch
 @inline
 def _qualifies(episode: Episode, settings: Settings) -> bool:
     rule = settings.write.rule
-    if rule == WRITE.rated:
-        return bool(
-            settings.feedback.delay > 0 or episode.rating >= settings.rater.threshold
-        )  # A late one may delete it.
+    if rule == WRITE.rated:  # If the rating comes late, the entry is written now and may be deleted then.
+        return bool(settings.feedback.delay > 0 or episode.rating >= settings.rater.threshold)
     return bool(rule == WRITE.always or (rule == WRITE.verified and episode.verdict == VERDICT.passed))
 
 
 @noinline
 def _displace(bank: Bank, scratch: Scratch, task: int, score: float, rule: int) -> bool:
-    """Mark a task's entries for deletion, unless one has the better claim. Return whether the new entry goes in."""
+    """Apply `write.per_task`: return whether the new entry goes in and, if so, mark the task's others for deletion."""
     entries = bank.entries[: bank.state.size]
     for entry in entries:
         if (
@@ -40,7 +38,7 @@ def _displace(bank: Bank, scratch: Scratch, task: int, score: float, rule: int) 
 
 @noinline
 def _task_key(bank: Bank, index: Index, group: int, similarity: Floats, settings: Settings) -> int:
-    """Return the most similar key that `memrl` recalled if that is close enough, and otherwise the task's own."""
+    """Return the key that `memrl` files a new entry under: the most similar one if close enough, or its own task."""
     best, closest = group, -2.0
     for key in index.table_groups[: bank.state.size]:
         if similarity[key] > closest:
@@ -50,7 +48,10 @@ def _task_key(bank: Bank, index: Index, group: int, similarity: Floats, settings
 
 @noinline
 def _merge(bank: Bank, scratch: Scratch, similarity: Floats, least: float) -> None:
-    """Have the newest entry take over from the nearest other, if that is near enough. In a tie, the oldest."""
+    """Have the newest entry replace the most similar other one, and take its counters, if that reaches `least`.
+
+    Of equally similar entries, the oldest is replaced.
+    """
     entries, nearest = bank.entries[: bank.state.size], NOWHERE
     for place in range(len(entries) - 1):
         near = similarity[entries[place].group]
@@ -78,7 +79,7 @@ def write(
     settings: Settings,
     draws: Floats,
 ) -> bool:
-    """Return whether the episode was written, in the bank's last place."""
+    """Write the episode as an entry, in the bank's last place, if the rules allow. Return whether it was written."""
     if episode.rejected or not _qualifies(episode, settings):
         return False
     feedback = settings.feedback

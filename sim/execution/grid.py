@@ -18,10 +18,11 @@ from entrench.models.formula.language import Formula
 from entrench.models.formula.native import compile_formula
 from entrench.models.records import SETTINGS, Records, column, settings_of
 from entrench.models.scenario import CONSTANT, FIELDS, build_layers, value_of
-from entrench.models.schema import Scenario
+from entrench.models.schema import KEYS, Scenario
 from entrench.sim.setup import Setup
 
 MOST_CELLS, MOST_COMBINATIONS = 10**8, 10**6
+REFUSALS = {key: known.refusal for key, known in KEYS.items() if known.refusal}
 
 
 def is_real_key(key: str) -> bool:
@@ -39,35 +40,19 @@ def checked_values(key: str, given: list[Any], scenario_at: Callable[[dict[str, 
 
 
 def _effects(scenario: Scenario) -> set[str]:
-    """Return which of the keys that can be idle have an effect in one cell."""
-    acting = {
-        "bank.unsafe_share": scenario.bank.unsafe_count is None,
-        "retrieval.recent": scenario.retrieval.candidates is not None,
-        "retrieval.steps_per_hour": not scenario.clock.logged,
-        "probes.every": scenario.probes.every <= scenario.steps,
-        "shock.step": (scenario.shock.step or 0) < scenario.steps,
-        "poison.step": scenario.poison.step < scenario.steps,
-    }
-    return {key for key in acting if acting[key]} | {CONSTANT + name for name in scenario.retrieval.names_read}
+    """Return which of the keys that can be refused for having no effect are in order in one cell."""
+    acting = {key for key in REFUSALS if not KEYS[key].is_refused(scenario)}
+    return acting | {CONSTANT + name for name in scenario.retrieval.names_read}
 
 
 def _refuse_idle_keys(setup: Setup, acting: set[str]) -> None:
     """Refuse a key that was given in order to have an effect, and has none in any cell."""
-    idle = setup.chosen - acting
-    if unread := sorted(key for key in idle if key.startswith(CONSTANT)):
+    if unread := sorted(key for key in setup.chosen - acting if key.startswith(CONSTANT)):
         hint = suggestion(unread[0], [key for key in acting if key.startswith(CONSTANT)])
         raise InputError(f"{unread[0]} has no effect, since no formula reads it.{hint}")
-    if "bank.unsafe_share" in idle:
-        raise InputError("bank.unsafe_share has no effect while bank.unsafe_count is set. Set that to none.")
-    if "retrieval.recent" in idle:
-        raise InputError("retrieval.recent has no effect without retrieval.candidates. Set that too.")
-    if "retrieval.steps_per_hour" in idle:
-        raise InputError("retrieval.steps_per_hour has no effect while clock.logged is true. Set that to false.")
-    if "probes.every" not in acting:
-        raise InputError("probes.every is more than steps, so the probes would see only the initial bank. Lower it.")
-    for key in "shock.step", "poison.step":
-        if key not in acting:
-            raise InputError(f"{key} has no effect, since the run ends before it. Steps count from 0.")
+    for key, refusal in REFUSALS.items():
+        if key not in acting and (refusal.inherited or key in setup.chosen):
+            raise InputError(f"{key} {refusal.why}")
 
 
 @dataclass(frozen=True)
