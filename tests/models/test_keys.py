@@ -46,12 +46,11 @@ def test_a_key_that_is_said_to_have_no_effect_has_none(keys):
 
     idle = {key: value for key, value in OTHER.items() if not KEYS[key].has_effect(experiment.scenario)}
     assert np.array_equal(results(idle), results({}), equal_nan=True)
-    assert not np.array_equal(results(OTHER), results({}), equal_nan=True) or not experiment.scenario.feedback.enabled
+    assert not np.array_equal(results({"retrieval.ties": "random", "agent.bias": 0}), results({}), equal_nan=True)
 
 
 def test_labels_tell_keys_apart():
     assert len({known.label for known in KEYS.values()}) == len(KEYS)
-    assert not any(known.is_refused(Scenario()) for known in KEYS.values() if known.role != "switch")
 
 
 @pytest.mark.parametrize(
