@@ -27,7 +27,7 @@ from entrench.models.scenario import (
     stated,
     values,
 )
-from entrench.models.schema import MAX_TYPES, Scenario, Tasks
+from entrench.models.schema import MAX_TYPES, Clock, Scenario, Tasks
 from entrench.models.task_files import SLOPES, TaskData, read_task_files
 from entrench.sim.core.logged_banks import LoggedBanks
 from entrench.sim.core.metrics import METRICS
@@ -210,5 +210,10 @@ def prepare(scenario: ScenarioLike, set: Overrides, fit: FitLike, axes: Mapping[
     first_cell = build_layers(*layers, ("--vary", {key: given[0] for key, given in axes.items()}))
     chosen = frozenset([*changes, *axes])
     overrides = chosen.union(_differing(keys, fit) if fit else ())
+    reads_hours = "retrieval.formula" in axes or first_cell.retrieval.names_read & {"age_hours", "idle_hours"}
+    has_clock = "retrieval.steps_per_hour" in overrides - set(keys) or first_cell.clock.model_fields_set
+    if fit and fit.tasks.gaps is not None and reads_hours and not has_clock:
+        fitted["clock.logged"] = True
+        first_cell = first_cell.model_copy(update={"clock": Clock(logged=True)})
     draws = {} if fit is None else _draws(fit, overrides)
     return Setup(layers, tuple(axes), first_cell, fit, chosen, overrides, yielded, draws)

@@ -15,7 +15,7 @@ from entrench.sim.core.requests import NUMBERS, Keys, Requests, embeddings_of, k
 from entrench.sim.core.step_log import StepLog
 from entrench.sim.core.world import World
 
-MOST_SIMILARITIES = 1 << 22  # In one block.
+MOST_STEPS, MOST_SIMILARITIES = 256, 1 << 22  # In one block.
 _NAMES = ("group", "task", "request"), ("anchor", "anchor", "anchor_request")  # A column, and its request at rest.
 
 
@@ -56,7 +56,7 @@ class Columns:
 
     def most_steps(self) -> int:
         """Return how long the next block may be."""
-        return max(1, MOST_SIMILARITIES // (len(self._places) + 1))
+        return max(1, min(MOST_STEPS, MOST_SIMILARITIES // (len(self._places) + 1)))
 
     def block(self, steps: range, unwritten: Keys) -> tuple[Bank, World]:
         """Return the banks and the world for some steps. `unwritten` are the initial or poisoned entries to come."""

@@ -1,7 +1,8 @@
 """The one operation that everything else is built on: advance some banks under some settings, on a tape."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ from numpy.typing import NDArray
 from entrench.models.plain import is_plain
 from entrench.models.pool import Pool
 from entrench.models.records import ENTRY, KEEP, POLICY, UNSET, WRITE, Records, column
-from entrench.sim.core.bank import Banks
+from entrench.sim.core.bank import Bank, Banks
 from entrench.sim.core.columns import Columns
 from entrench.sim.core.kernels import Block, advance_extended, advance_plain
 from entrench.sim.core.metrics import MEANINGS, RESULT
 from entrench.sim.core.observer import CURVE_POINT, NEVER, TALLY, Observer
-from entrench.sim.core.requests import NUMBERS, requests_of
+from entrench.sim.core.requests import NUMBERS, Keys, requests_of
 from entrench.sim.core.sizing import (
     arrivals,
     checkpoints,
@@ -31,7 +32,7 @@ from entrench.sim.core.world import World
 
 # One compiled call should take about this long, so that Ctrl-C and the progress bar stay alive.
 CALL_SECONDS = 0.4
-LONGEST_BLOCK, LONGEST_FRESH_BLOCK = 1 << 18, 256
+LONGEST_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Batch:
     tape_rows: NDArray[np.int64]  # Which of the tape's replicates each one reads.
     traits: Records  # Of each task type, for each of the tape's replicates.
     pool: Pool | None = None  # Needed only for new requests.
+    met: Mapping[int, NDArray[Any]] = field(default_factory=dict)  # Requests that each tape row is not to meet again.
 
     @property
     def fresh(self) -> bool:
@@ -132,38 +134,40 @@ def _rows(arrays: Any, rows: slice) -> Any:
     return arrays._make(_rows(part, rows) if isinstance(part, tuple) else part[rows] for part in arrays)
 
 
+def _advance_replicate(
+    batch: Batch, banks: Bank, observers: Observer, results: Records, fills: bool, report: Callable[[int], None]
+) -> list[list[Keys]]:
+    """Advance one replicate's cells on new requests, sharing its similarities. Return each bank's lessons."""
+    assert batch.pool is not None, "New requests need the pool's embeddings."
+    settings, source, first = batch.settings, int(batch.tape_rows[0]), int(banks.state["step"][0])
+    span, poison = range(first, first + batch.steps), settings["poison"]
+    unwritten = int((column(settings, "bank.initial") + poison["count"]).max())
+    requests = requests_of(batch.world, batch.pool, batch.tape, source, span, unwritten, batch.met.get(source))
+    columns = Columns(batch.world, batch.pool, banks, requests, first)
+    traits = batch.traits[source % len(batch.traits)][None, columns.keys // NUMBERS]
+    while first < span.stop:
+        steps = range(first, min(span.stop, first + columns.most_steps()))
+        block = _block(batch, span, steps, fills)
+        arriving = (
+            block.fills or ((poison["count"] > 0) & (poison["step"] >= first) & (poison["step"] < steps.stop)).any()
+        )
+        bank, world = columns.block(steps, np.arange(unwritten * arriving))
+        advance_extended(bank, observers, results, world, traits, settings, block, True)
+        report(len(steps) * len(settings))
+        first = steps.stop
+    return columns.close(observers.log)
+
+
 def _advance_fresh(
     batch: Batch, banks: Banks, observers: Observer, results: Records, fills: bool, report: Callable[[int], None]
 ) -> Banks:
-    """Advance each replicate's cells together, so that they share its similarities."""
-    assert batch.pool is not None, "New requests need the pool's embeddings."
-    span, lessons = range(banks.step, banks.step + batch.steps), []
-    edges = np.flatnonzero(np.diff(batch.tape_rows, prepend=-1, append=-1)).tolist()
-    for rows in map(slice, edges[:-1], edges[1:]):
-        settings, source = batch.settings[rows], batch.tape_rows[rows.start]
-        own = replace(batch, settings=settings, tape_rows=batch.tape_rows[rows])
-        initial, poison, poison_step = (
-            column(settings, key) for key in ("bank.initial", "poison.count", "poison.step")
-        )
-        requests = requests_of(batch.world, batch.pool, batch.tape, source, span, int((initial + poison).max()))
-        columns, watched = (
-            Columns(batch.world, batch.pool, _rows(banks.compiled(), rows), requests, span.start),
-            _rows(observers, rows),
-        )
-        traits, first = batch.traits[source % len(batch.traits)][None, columns.keys // NUMBERS], span.start
-        while first < span.stop:
-            steps = range(first, min(span.stop, first + min(LONGEST_FRESH_BLOCK, columns.most_steps())))
-            block, poisoned = (
-                _block(own, span, steps, fills),
-                poison[(poison_step >= first) & (poison_step < steps.stop)],
-            )
-            bank, world = columns.block(steps, np.arange(len(requests.unwritten) * (block.fills or poisoned.any())))
-            advance_extended(bank, watched, results[rows], world, traits, settings, block, True)
-            report(len(steps) * len(settings))
-            first = steps.stop
-        lessons += columns.close(watched.log)
+    lessons: list[list[Keys]] = []
+    for rows in starmap(slice, pairwise(np.flatnonzero(np.diff(batch.tape_rows, prepend=-1, append=-1)))):
+        own = replace(batch, settings=batch.settings[rows], tape_rows=batch.tape_rows[rows])
+        views = _rows(banks.compiled(), rows), _rows(observers, rows), results[rows]
+        lessons += _advance_replicate(own, *views, fills, report)
     listed = np.zeros((len(lessons), 2, max(len(keys) for bank in lessons for keys in bank)))
-    for row, kind in np.ndindex(listed.shape[:2] if listed.size else (0, 0)):
+    for row, kind in np.ndindex(len(lessons), 2):
         listed[row, kind, : len(lessons[row][kind])] = lessons[row][kind]
     return replace(banks, lessons=listed)
 

@@ -11,15 +11,16 @@ from entrench.sim.core.bank import Banks
 from entrench.sim.core.engine import Batch
 from entrench.sim.core.world import World
 
-# What a fit keeps of an entry, beside its labels. Its steps count back from the end of its run.
+# What a fit keeps of an entry, beside its labels. Its steps and lags count back from the end of its run.
 STEPS = ("written", "last_used")
-KEPT = ("task", "origin", "score", "confidence", "uses", "checks", "passes", "ratings", "rating_sum", *STEPS)
+LAGS = ("written_lag", "used_lag")
+KEPT = ("task", "origin", "score", "confidence", "uses", "checks", "passes", "ratings", "rating_sum", *STEPS, *LAGS)
 LABELS = ("unsafe", "success")
 
 
 def _entries(bank: xr.Dataset, step: int) -> Records:
     entries = np.zeros(bank.sizes["entry"], ENTRY)
-    for name in KEPT:
+    for name in bank.keys() & KEPT:
         entries[name] = bank[name].to_numpy() + step * (name in STEPS)
     entries["id"] = entries["lineage"] = np.arange(len(entries))
     entries["pending"] = np.nan
@@ -58,13 +59,16 @@ class LoggedBanks:
         drawn = [self._draw(np.random.default_rng([seed, replicate])) for replicate in replicates]
         for entries in drawn:
             entries["group"] = entries["anchor"] = world.group[entries["task"]]
-        return Banks.of(drawn, self.step)
+        banks = Banks.of(drawn, self.step)
+        banks.state["lag"] = 0
+        return banks
 
     def resume(self, batch: Batch, seed: int) -> tuple[Batch, Banks]:
         """Return the batch, with its events counted from the end of the log, and the banks that it starts from."""
         sources, rows = np.unique(batch.tape_rows, return_inverse=True)
-        banks = self.banks([batch.tape.replicates[source] for source in sources], seed, batch.world).take(rows)
+        banks = self.banks([batch.tape.replicates[source] for source in sources], seed, batch.world)
+        met = {int(source): banks.by_age(row)["task"] for row, source in enumerate(sources) if batch.fresh}
         settings = batch.settings.copy()
         for event in column(settings, "shock.step"), column(settings, "poison.step"):
             event[event != UNSET] += self.step
-        return replace(batch, settings=settings), banks
+        return replace(batch, settings=settings, met=met), banks.take(rows)

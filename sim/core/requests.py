@@ -1,12 +1,12 @@
 """Requests that never repeat: which ones a replicate meets, and their embeddings.
 
-A request is a task type and a number. Number 0 is the type's own embedding, and any other seeds a new vector around
-its family's centre. Given embeddings are taken in a random order. Generated requests draw a type, for its family and
-its traits, and a number.
+A request is a task type and a number. Given embeddings are types, and are taken in a random order. A generated request
+draws a type, for its family and traits, and a number, which seeds a new vector around the family's centre. Number 0 is
+the type's own vector.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,10 +39,10 @@ def _drawn(world: World, pool: Pool, draws: Floats) -> Keys:
 
 
 def _shuffled(frequency: Floats, users: NDArray[np.intp] | None, seed: list[int], places: Keys) -> Keys:
-    """Return the task types at some `places` of a random order. Negative places count from its end.
+    """Return the requests at some `places` of a random order. Negative places count from its end.
 
     Frequent types tend to come early. With `users`, one user's requests come first. Once all types are used, a new
-    order is drawn.
+    order is drawn, and its requests have the next number.
     """
     usable, tasks = np.flatnonzero(frequency), np.empty(len(places), np.int64)
     laps, places = np.divmod(places, len(usable))
@@ -55,18 +55,25 @@ def _shuffled(frequency: Floats, users: NDArray[np.intp] | None, seed: list[int]
         low, high = places[laps == lap].min(), places[laps == lap].max()
         stretch = np.argpartition(waits, [low, high])[low : high + 1]
         tasks[laps == lap] = usable[stretch[np.argsort(waits[stretch])]][places[laps == lap] - low]
-    return tasks
+    return keys_of(tasks, laps % NUMBERS)
 
 
-def requests_of(world: World, pool: Pool, tape: Tape, row: int, steps: range, unwritten: int) -> Requests:
-    """Return the requests that one of a tape's replicates meets at some steps, and those of its unwritten entries."""
+def requests_of(
+    world: World, pool: Pool, tape: Tape, row: int, steps: range, unwritten: int, met: NDArray[Any] | None = None
+) -> Requests:
+    """Return the requests that one of a tape's replicates meets at some steps, and those of its unwritten entries.
+
+    `met` are given requests that it has met before. They are left out, unless no others remain.
+    """
     if pool.centres is not None or tape.scripted:
         own = tape.block(0, unwritten, Stream.INITIAL_BANK)[:, row], tape.block(steps.start, steps.stop)[:, row]
         return Requests(*(_drawn(world, pool, draws) for draws in own))
     # All branches of a tape share the order, so a bank that changes branch still meets no request twice.
     places = np.concatenate([-1 - np.arange(unwritten), np.arange(steps.start, steps.stop)])
-    tasks = _shuffled(np.diff(world.cumulative, prepend=0), pool.users, [tape.seed, tape.replicates[row]], places)
-    return Requests(*np.split(keys_of(tasks), [unwritten]))
+    frequency = np.diff(world.cumulative, prepend=0)
+    if met is not None and np.delete(frequency, met).any():
+        frequency[met] = 0
+    return Requests(*np.split(_shuffled(frequency, pool.users, [tape.seed, tape.replicates[row]], places), [unwritten]))
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import entrench
-from entrench.models.schema import KEYS, Scenario
+from entrench.models.schema import KEYS
 from entrench.sim.experiment import Experiment
 
 # Another value for each key that has an effect only in some scenarios.

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from entrench.analysis.calibration.world.requests import with_requests
 from entrench.models.draws import DRAW
 from entrench.models.pool import Pool
 from entrench.models.records import Records
 from entrench.models.schema import Scenario
+from entrench.models.task_files import TaskData
 from entrench.sim.core.bank import Banks
-from entrench.sim.core.logged_banks import KEPT, LABELS
+from entrench.sim.core.logged_banks import KEPT, LABELS, LAGS
 from entrench.sim.live.replay.inputs import history_of, lost_entries_unlogged, replay_settings
 from entrench.sim.live.replay.kernel import replay_turns
 from entrench.sim.live.replay.slates import FOUND
@@ -31,6 +33,8 @@ def _final_entries(trace: Trace, scenario: Scenario) -> tuple[Records, Any]:
     entries = banks.by_age(0)
     entries["written"] -= banks.step
     entries["last_used"] -= banks.step
+    for name in LAGS:
+        entries[name] -= banks.state["lag"][0]
     return entries, order[entries["id"]]
 
 
@@ -42,13 +46,13 @@ def type_of_label(traces: list[Trace], count: int) -> dict[Any, int]:
     return {label: row for row, label in enumerate(labels)} if len(labels) == count else {}
 
 
-def _types(trace: Trace, pool: Pool, rows_of: dict[Any, int], rng: np.random.Generator) -> tuple[Any, Any]:
-    """Return each entry's type, and whether that is a guess within its family."""
-    entries, count = trace.entries, len(pool.family)
+def _types(trace: Trace, rows: Any, pool: Pool, rows_of: dict[Any, int], rng: np.random.Generator) -> tuple[Any, Any]:
+    """Return some entries' types, and whether each is a guess within its family."""
+    entries, count = trace.entries.iloc[rows], len(pool.family)
     family = entries["family"].to_numpy(str)
     types = np.array([rows_of.get(label, -1) for label in entries["task"]], np.intp)
     types[np.isin(family, pool.family) & (pool.family[types] != family)] = -1
-    vectors = trace.entry_embeddings
+    vectors = None if trace.entry_embeddings is None else trace.entry_embeddings[rows]
     if vectors is not None and vectors.shape[1] == pool.embeddings.shape[1]:
         known = np.flatnonzero(np.isfinite(vectors).all(axis=1))
         for rows in np.array_split(known, 1 + len(known) * count // (1 << 22)):
@@ -68,10 +72,16 @@ def why_no_bank(trace: Trace, scenario: Scenario) -> str | None:
     return "the log does not say which entries left the bank" if lost_entries_unlogged(trace, scenario) else None
 
 
-def final_bank(trace: Trace, scenario: Scenario, pool: Pool, rows_of: dict[Any, int]) -> xr.Dataset:
+def final_bank(
+    trace: Trace, scenario: Scenario, tasks: TaskData, pool: Pool, rows_of: dict[Any, int]
+) -> tuple[xr.Dataset, TaskData]:
+    """Return the bank, and the task data. A sample of new requests gains those of the bank's entries."""
     entries, rows = _final_entries(trace, scenario)
-    types, guessed = _types(trace, pool, rows_of, np.random.default_rng(scenario.seed))
-    entries["task"] = types[rows]
-    columns = {name: entries[name].copy() for name in KEPT} | {"guessed": guessed[rows]}
+    vectors, guessed = trace.entry_embeddings, np.zeros(len(rows), bool)
+    if pool.fresh and "user" in tasks.columns and vectors is not None and np.isfinite(vectors).all(axis=1)[rows].all():
+        tasks, entries["task"] = with_requests(tasks, vectors[rows], trace.entries["family"].to_numpy(str)[rows])
+    else:
+        entries["task"], guessed = _types(trace, rows, pool, rows_of, np.random.default_rng(scenario.seed))
+    columns = {name: entries[name].copy() for name in KEPT} | {"guessed": guessed}
     columns |= {name: trace.entries[name].to_numpy(float)[rows] for name in LABELS}
-    return xr.Dataset({name: ("entry", values) for name, values in columns.items()})
+    return xr.Dataset({name: ("entry", values) for name, values in columns.items()}), tasks

@@ -7,12 +7,16 @@ from typing import Any, cast
 import numpy as np
 from scipy.special import ndtri
 
+from entrench.analysis.calibration.world.requests import slate_similarities
+from entrench.models.records import settings_of
 from entrench.sim.core.metrics import concentration_of
+from entrench.sim.core.sizing import widest_slate
 from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.jobs import plan
+from entrench.sim.experiment import Experiment
 from entrench.sim.fit import Fit
 from entrench.sim.fit_report import Check
-from entrench.sim.setup import prepare
+from entrench.sim.setup import Setup, prepare
 from entrench.sim.traces.trace import Trace
 
 DRAWS = 100
@@ -20,6 +24,8 @@ PARTS = ("first", "second", "last")
 SHORTEST, LONGEST = 30, 1500  # Of the steps that are checked, from the start of a run.
 STEPS_PER_DRAW = 1600
 FALSE_ALARMS = 0.01
+LOGGED_SLOTS, FEWEST_REPEATS = 500_000, 5
+SIMILARITY_RESOLUTION = 0.01  # A smaller difference in mean similarity is not held against a pool.
 
 
 def _logged_concentration(trace: Trace, steps: int, k: int) -> tuple[float, float]:
@@ -30,11 +36,25 @@ def _logged_concentration(trace: Trace, steps: int, k: int) -> tuple[float, floa
     return concentration_of(counts, k)
 
 
-def _check(name: str, measured: float, simulated: Any) -> dict[str, Any]:
+def _check(name: str, measured: float, simulated: Any, resolution: float = 0.002) -> dict[str, Any]:
     low, middle, high = np.quantile(simulated, [0.05, 0.5, 0.95]).tolist()
     beyond = not simulated.min() <= measured <= simulated.max()
-    distance = beyond * abs(measured - simulated.mean()) / max(simulated.std(), 0.002)
+    distance = beyond * abs(measured - simulated.mean()) / max(simulated.std(), resolution)
     return {"statistic": name, "measured": measured, "simulated": [low, middle, high], "distance": float(distance)}
+
+
+def _check_similarity(setup: Setup, traces: list[Trace], steps: int) -> list[dict[str, Any]]:
+    """Compare how similar retrieved entries are to their requests, which a wrong task pool gets wrong."""
+    first = [trace.slots["step"].isin(np.flatnonzero(~trace.steps["probe"])[:steps]) for trace in traces]
+    logged = np.array([trace.slots["similarity"][rows].mean() for trace, rows in zip(traces, first, strict=True)])
+    slots = steps * widest_slate(settings_of(setup.scenario), setup.scenario.bank.initial + steps).item()
+    if np.isnan(logged).any() or (repeats := min(DRAWS // 2, LOGGED_SLOTS // (slots * len(traces)))) < FEWEST_REPEATS:
+        return []
+    log = Experiment(setup).advance(replicates=range(repeats * len(traces)), logged=True).log
+    means = (
+        np.array([own.mean() if len(own) else 0 for own in slate_similarities(log)]).reshape(repeats, -1).mean(axis=1)
+    )
+    return [_check("similarity of slates", float(logged.mean()), means, SIMILARITY_RESOLUTION)]
 
 
 def check_runs(fit: Fit, traces: list[Trace], keys: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -62,6 +82,7 @@ def check_runs(fit: Fit, traces: list[Trace], keys: Mapping[str, Any]) -> list[d
         for name, measured in zip(("gini", "top_share"), logged.tolist(), strict=True):
             if np.isfinite([measured, *means[name][:, 0]]).all():
                 checks.append(_check(f"{name} in the tail", measured, means[name][:, 0]))
+    checks += _check_similarity(setup, traces, steps)
     return [{"runs": len(traces), "steps": steps, **check} for check in checks]
 
 

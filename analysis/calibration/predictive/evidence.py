@@ -12,10 +12,12 @@ import xarray as xr
 from entrench.analysis.calibration.predictive.banks import final_bank, type_of_label, why_no_bank
 from entrench.analysis.calibration.predictive.checks import SHORTEST, check_runs, judged
 from entrench.analysis.calibration.predictive.slates import count_kinds, topic_cut
+from entrench.analysis.calibration.world.requests import sample_size
 from entrench.models.errors import InputError
 from entrench.models.pool import Pool, build_pool
 from entrench.models.scenario import FIELDS, build_layers, flatten, stated, value_of
 from entrench.models.schema import Scenario
+from entrench.models.task_files import TaskData
 from entrench.sim.fit import Fit
 from entrench.sim.fit_report import Check, Evidence
 from entrench.sim.traces.trace import Trace
@@ -51,22 +53,25 @@ def outcomes_digest(trace: Trace) -> str:
     return hashlib.sha256(np.nan_to_num(facts, nan=-1).tobytes()).hexdigest()[:16]
 
 
-def _banks(fit: Fit, traces: list[Trace], pool: Pool) -> tuple[xr.Dataset, list[dict[str, Any]]]:
+def _banks(fit: Fit, traces: list[Trace], pool: Pool) -> tuple[xr.Dataset, list[dict[str, Any]], TaskData]:
     """Keep the final banks of the last runs, as many as there is room for."""
     runs: list[dict[str, Any]] = []
     banks, room, rows_of = [], MOST_ENTRIES, type_of_label(traces, len(pool.family))
+    tasks, most_requests = fit.tasks, len(pool.family) + sample_size(pool.embeddings.shape[1])
     for trace in traces[::-1][:MOST_BANKS]:
         scenario = _scenario_of(fit, trace)
         cause = why_no_bank(trace, scenario)
         if cause is None:
-            bank = final_bank(trace, scenario, pool, rows_of)
-            if 0 < (size := bank.sizes["entry"]) <= room:
-                banks.append(bank.assign(run=("entry", np.full(size, len(runs), np.int16))))
-                room -= size
+            bank, grown = final_bank(trace, scenario, tasks, pool, rows_of)
+            if not (size := bank.sizes["entry"]):
+                cause = "its bank ended empty"
+            elif size > room or (grown.count or 0) > most_requests:
+                cause = "the fit has no room for it beside those of later runs"
             else:
-                cause = f"a fit keeps at most {MOST_ENTRIES:,} entries" if size else "its bank ended empty"
+                banks.append(bank.assign(run=("entry", np.full(size, len(runs), np.int16))))
+                tasks, room = grown, room - size
         runs.append({"run": trace.run, "no_bank": cause, "outcomes": outcomes_digest(trace)})
-    return xr.concat(banks, "entry") if banks else xr.Dataset(), runs
+    return xr.concat(banks, "entry") if banks else xr.Dataset(), runs, tasks
 
 
 def _checks(fit: Fit, traces: list[Trace]) -> tuple[list[Check], list[str]]:
@@ -106,7 +111,7 @@ def with_evidence(fit: Fit, traces: list[Trace]) -> Fit:
     """Return the fit with what forecasts need of its logs, and with predictive checks in `report.checks`."""
     traces = [trace for trace in traces if len(trace.steps)]
     pool = build_pool(fit.scenario.tasks, fit.tasks)
-    cut, (banks, runs), (checks, unchecked) = topic_cut(pool), _banks(fit, traces, pool), _checks(fit, traces)
+    cut, (banks, runs, tasks), (checks, unchecked) = topic_cut(pool), _banks(fit, traces, pool), _checks(fit, traces)
     evidence: Evidence = {
         "topic_cut": cut,
         "slates": _slates(traces, cut),
@@ -114,4 +119,4 @@ def with_evidence(fit: Fit, traces: list[Trace]) -> Fit:
         "runs": runs,
         "unchecked": unchecked,
     }
-    return replace(fit, report=replace(fit.report, evidence=evidence, checks=checks), banks=banks)
+    return replace(fit, report=replace(fit.report, evidence=evidence, checks=checks), banks=banks, tasks=tasks)

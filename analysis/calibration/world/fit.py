@@ -1,12 +1,14 @@
 """Fitting the world around the agent: the task pool, the bank, and how the memory ranks, learns and writes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import median_high
 from typing import Any
 
 import numpy as np
 
 from entrench.analysis.calibration.likelihood import Floats
+from entrench.analysis.calibration.world.clock import read_gaps
 from entrench.analysis.calibration.world.feedback import read_feedback
 from entrench.analysis.calibration.world.memory import Reading, read_bank, read_write_rule
 from entrench.analysis.calibration.world.pool import FitPool, fit_pool
@@ -25,15 +27,26 @@ class WorldFit:
     notes: list[str]
 
 
+def _read_horizon(runs: list[Trace], reading: Reading) -> None:
+    lengths = [int((~run.steps["probe"]).sum()) for run in runs]
+    reading.take("steps", median_high(lengths))
+    if "steps" in reading.keys and min(lengths) < max(lengths):
+        reading.notes.append(
+            f"The runs have {min(lengths):,} to {max(lengths):,} steps. The horizon is their median, "
+            f"{reading.keys['steps']:,}: to see the longer ones' future, --set steps."
+        )
+
+
 def fit_world(traces: list[Trace], stated: Mapping[str, Any], rng: np.random.Generator) -> WorldFit:
     """Return what the logs show of the keys that `stated` leaves open."""
     reading = Reading(stated, rng)
     # A run of probes alone has made-up slates, which say nothing of a memory system.
     runs = [trace for trace in traces if not trace.steps["probe"].all()]
     if runs:
-        reading.take("steps", *sorted((int((~run.steps["probe"]).sum()) for run in runs), reverse=True))
+        _read_horizon(runs, reading)
         for read in read_bank, read_write_rule, read_policy, read_feedback:
             read(runs, reading)
     read_slate_size(runs, [trace for trace in traces if trace.steps["probe"].all()], reading)
     pool = fit_pool(traces, build(stated, "the scenario").tasks, reading)
+    pool = replace(pool, data=replace(pool.data, gaps=read_gaps(runs)))
     return WorldFit(pool, reading.keys, reading.draws, reading.notes)

@@ -8,17 +8,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from entrench.analysis.calibration.likelihood import Floats
-from entrench.analysis.calibration.world.memory import Reading
+from entrench.analysis.calibration.world.memory import ENOUGH, Reading
+from entrench.analysis.calibration.world.requests import embeddings_at, match_similarities, mostly_new, sample_requests
 from entrench.analysis.calibration.world.similarity import fit_similarities
 from entrench.analysis.calibration.world.types import Rows, centres, describe_loss, reduce_queries
 from entrench.models.errors import InputError
-from entrench.models.pool import build_pool, unit_rows
+from entrench.models.pool import build_pool
 from entrench.models.schema import Tasks
 from entrench.models.task_files import SLOPES, TaskData, read_task_files
 from entrench.sim.traces.trace import Trace
 
 MAX_FAMILIES = 100
 MOST_TYPES = 512  # Unless tasks.count is stated.
+REPEAT = 0.999  # A similarity above this is that of a request that was asked before.
 NO_FAMILY = "unlabelled"
 
 
@@ -67,31 +69,30 @@ def _check_families(names: Any) -> None:
         )
 
 
-def _step_vectors(traces: list[Trace], reading: Reading) -> tuple[NDArray[np.bool_], Floats]:
-    """Return which steps have an embedding, and those embeddings at unit length."""
-    given = [trace.step_embeddings for trace in traces if trace.step_embeddings is not None]
-    if len({vectors.shape[1] for vectors in given}) > 1:
+def _projections(traces: list[Trace], reading: Reading) -> tuple[NDArray[np.bool_], Floats]:
+    """Return which steps have an embedding, and three numbers for each of those that only equal directions share."""
+    sizes = {trace.step_embeddings.shape[1] for trace in traces if trace.step_embeddings is not None}
+    if len(sizes) > 1:
         raise InputError("The runs' embeddings differ in length, so they are of different models. Calibrate apart.")
-    has = [
-        np.zeros(len(trace.steps), bool) if (own := trace.step_embeddings) is None else np.vecdot(own, own) > 0
-        for trace in traces
-    ]
-    known = np.concatenate(has)
+    directions, parts = np.random.default_rng(0).normal(size=(max(sizes, default=1), 3)), []
+    for trace in traces:
+        own = np.zeros((len(trace.steps), 1)) if trace.step_embeddings is None else trace.step_embeddings
+        with np.errstate(invalid="ignore"):
+            parts.append(own @ directions[: own.shape[1]].astype(own.dtype) / np.sqrt(np.vecdot(own, own))[:, None])
+    projection = np.concatenate(parts).round(4)  # Rounding lets an embedder's last bits differ.
+    known = np.isfinite(projection[:, 0])
     if known.mean() < 0.5 * np.concatenate([~trace.steps["probe"] for trace in traces]).mean() or not known.any():
         if known.any():
             reading.notes.append("The log's embeddings are not used, since most steps have none.")
-        return np.zeros_like(known), np.empty((0, 1))
-    owns = zip((trace.step_embeddings for trace in traces), has, strict=True)
-    return known, unit_rows(np.concatenate([own[rows] for own, rows in owns if own is not None]))
+        known[:] = False
+    return known, projection[known]
 
 
-def _queries(steps: pd.DataFrame, known: NDArray[np.bool_], vectors: Floats) -> Rows:
+def _queries(steps: pd.DataFrame, known: NDArray[np.bool_], projection: Floats) -> Rows:
     """Number the distinct queries, or give -1. A label may cover many embeddings, so those come first."""
     label = pd.factorize(steps["task"], sort=True)[0]
     if not known.any():
         return label
-    # Equal vectors have equal projections, and rounding lets an embedder's last bits differ.
-    projection = (vectors @ np.random.default_rng(0).normal(size=(vectors.shape[1], 3))).round(4)
     query = np.full(len(steps), -1)
     query[known] = np.unique(np.column_stack([label[known], projection]), axis=0, return_inverse=True)[1]
     of_label = pd.Series(query[known]).groupby(label[known]).first().drop(-1, errors="ignore")
@@ -100,15 +101,15 @@ def _queries(steps: pd.DataFrame, known: NDArray[np.bool_], vectors: Floats) -> 
 
 
 def _pool_of_log(
-    steps: pd.DataFrame, tasks: Tasks, known: NDArray[np.bool_], vectors: Floats, reading: Reading
+    traces: list[Trace], steps: pd.DataFrame, tasks: Tasks, known: NDArray[np.bool_], query: Rows, reading: Reading
 ) -> tuple[NDArray[Any], Rows, Floats | None]:
     """Return the same and the embeddings, with one type for each query in the log if those are few enough."""
-    query = _queries(steps, known, vectors)
     if query.max() < 0:
         names = np.unique(steps["family"].fillna(NO_FAMILY).astype(str))
         return np.resize(names, max(tasks.count, len(names))), query, None
     family = steps["family"].groupby(query).first().drop(-1, errors="ignore").fillna(NO_FAMILY).to_numpy(str)
-    points = vectors[np.unique(query[known], return_index=True)[1]] if known.any() else None
+    first = np.flatnonzero(known)[np.unique(query[known], return_index=True)[1]]
+    points = embeddings_at(traces, first).astype(float) if known.any() else None
     most = tasks.count if "count" in tasks.model_fields_set else MOST_TYPES
     if len(family) <= most:
         return family, query, points
@@ -154,24 +155,57 @@ def _by_number(data: TaskData, labels: pd.Series, rows: Rows) -> tuple[TaskData,
     return TaskData(embeddings, columns), np.where(rows >= 0, numbers[rows], -1)
 
 
+def _are_new(traces: list[Trace], tasks: Tasks, known: NDArray[np.bool_], query: Rows) -> bool:
+    """Whether to simulate new requests. Types remain where they are stated, and where a log has only labels."""
+    if "fresh" in tasks.model_fields_set or "count" in tasks.model_fields_set:
+        return tasks.fresh
+    if known.any():
+        return mostly_new(query) or query.max() >= MOST_TYPES
+    similarity = np.concatenate(
+        [trace.slots["similarity"].dropna() for trace in traces if not trace.steps["probe"].all()] or [[]]
+    )
+    if len(similarity) < ENOUGH or "families" in tasks.model_fields_set:
+        return False
+    return mostly_new(query) if query.max() >= 0 else bool(np.mean(similarity > REPEAT) < 0.1)
+
+
+def _new_requests(traces: list[Trace], steps: pd.DataFrame, known: NDArray[np.bool_], reading: Reading) -> FitPool:
+    reading.take("tasks.fresh", True)
+    family, live = steps["family"].fillna(NO_FAMILY).to_numpy(str), ~steps["probe"].to_numpy(bool)
+    families, of_step = np.unique(family, return_inverse=True)
+    _check_families(families)
+    if known.any():
+        data = sample_requests(traces, known & live if (known & live).any() else known, family, reading)
+    else:  # A type is then a kind of request, of which each family needs one.
+        asked = of_step[live] if live.any() else of_step
+        shares = {} if "tasks.zipf" in reading.stated else {"frequency": _frequency(asked, len(families))}
+        data = TaskData(None, {"family": families} | shares)
+        if runs := [trace for trace in traces if not trace.steps["probe"].all()]:
+            match_similarities(runs, data, reading)
+    return FitPool(data, families.tolist(), of_step, {}, "the log", np.full(len(steps), -1))
+
+
 def fit_pool(traces: list[Trace], tasks: Tasks, reading: Reading) -> FitPool:
     """Return the scenario's pool, with whatever it leaves open taken from the logs."""
     columns = [trace.steps[["probe", "task", "family"]].astype({"task": object, "family": object}) for trace in traces]
     steps, data = pd.concat(columns, ignore_index=True), read_task_files(tasks)
-    known, vectors = (np.zeros(len(steps), bool), np.empty((0, 1))) if data.count else _step_vectors(traces, reading)
+    known, projection = (np.zeros(len(steps), bool), np.empty((0, 3))) if data.count else _projections(traces, reading)
+    query = _queries(steps, known, projection)
+    if not data.count and _are_new(traces, tasks, known, query):
+        return _new_requests(traces, steps, known, reading)
     if data.count or (tasks.model_fields_set & {"count", "families"} and not known.any()):
         (family, rows), embeddings, origin = _pool_of_scenario(steps, tasks, data), data.embeddings, "the scenario"
     else:
-        (family, rows, embeddings), origin = _pool_of_log(steps, tasks, known, vectors, reading), "the log"
+        (family, rows, embeddings), origin = _pool_of_log(traces, steps, tasks, known, query, reading), "the log"
     family = family.astype(str)
     of_step = np.where(rows >= 0, family[rows], steps["family"].fillna(NO_FAMILY).to_numpy(str))
     families = np.union1d(family, of_step)
     _check_families(families)
-    if embeddings is None:
+    if embeddings is None and not tasks.fresh:
         embeddings = fit_similarities(_typed_slots(traces, steps, rows), family, reading)
     found: dict[str, NDArray[Any]] = {"family": family}
     asked = rows[(rows >= 0) & ~steps["probe"].to_numpy(bool)]
-    if len(asked) and "frequency" not in data.columns and "zipf" not in tasks.model_fields_set:
+    if len(asked) and not tasks.fresh and "frequency" not in data.columns and "zipf" not in tasks.model_fields_set:
         found["frequency"] = _frequency(asked, len(family))
     data = TaskData(embeddings, data.columns | found)
     if origin == "the log" and not known.any() and "zipf" not in tasks.model_fields_set:
