@@ -211,9 +211,9 @@ def prepare(scenario: ScenarioLike, set: Overrides, fit: FitLike, axes: Mapping[
     chosen = frozenset([*changes, *axes])
     overrides = chosen.union(_differing(keys, fit) if fit else ())
     reads_hours = "retrieval.formula" in axes or first_cell.retrieval.names_read & {"age_hours", "idle_hours"}
-    has_clock = "retrieval.steps_per_hour" in overrides - set(keys) or first_cell.clock.model_fields_set
-    if fit and fit.tasks.gaps is not None and reads_hours and not has_clock:
-        fitted["clock.logged"] = True
-        first_cell = first_cell.model_copy(update={"clock": Clock(logged=True)})
+    if fit and fit.tasks.gaps is not None and reads_hours and not first_cell.clock.model_fields_set:
+        own = chosen | overrides.difference(preset_keys(keys))  # A preset's even clock is illustrative.
+        fitted["clock.logged"] = "retrieval.steps_per_hour" not in own
+        first_cell = first_cell.model_copy(update={"clock": Clock(logged=fitted["clock.logged"])})
     draws = {} if fit is None else _draws(fit, overrides)
     return Setup(layers, tuple(axes), first_cell, fit, chosen, overrides, yielded, draws)
