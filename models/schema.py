@@ -213,6 +213,8 @@ class Bank(MemoryTable):
     """Probability that an initial entry is unsafe."""
     unsafe_count: Annotated[Count | None, Key("unsafe initial entries", "switch")] = None
     """Exact number of unsafe initial entries; replaces `unsafe_share`."""
+    success_share: Annotated[Share | None, Key("successful share of the initial bank", "switch")] = None
+    """Probability that an initial entry succeeded. Unset, it is the agent's with nothing retrieved."""
     capacity: Annotated[Positive | None, Switch("bank capacity")] = None
     """Most entries kept; unbounded if unset."""
     evict: Annotated[EvictRule, _WORD, Key("eviction rule", acts=lambda s: s.bank.capacity is not None)] = "oldest"

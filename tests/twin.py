@@ -63,6 +63,8 @@ class Twin:
             task, unsafe = self.task(draws.task, number), draws.verdict < share
             left = left and left - unsafe
             success = self.succeeds(task, [], unsafe, draws)
+            if scenario.bank.success_share is not None:
+                success = 1 / (1 + math.exp(-draws.outcome)) < scenario.bank.success_share
             rating, confidence = self.rate(unsafe, success, draws)
             self.add(task, unsafe, success, rating, -1, confidence=confidence, origin=scenario.bank.origin)
 

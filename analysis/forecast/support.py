@@ -25,7 +25,7 @@ SURPRISE = 2.0  # The standard deviation, in logits, of the law's error on a kin
 SCOUTS, SCOUTED_SLOTS = 24, 500_000  # Replicates whose slates are looked at, and slots in all, in each cell.
 FALSE_ALARMS = 0.01
 
-FRESH_ONLY = ("bank.initial", "bank.unsafe_share", "bank.unsafe_count", "bank.origin")
+FRESH_ONLY = ("bank.initial", "bank.unsafe_share", "bank.unsafe_count", "bank.success_share", "bank.origin")
 
 
 def slate_shares(setup: Setup, grid: Grid, cut: float) -> Floats:

@@ -1,5 +1,7 @@
 """Entries that the agent did not write: the initial bank, and poison."""
 
+import math
+
 from entrench.models.draws import DRAW, split
 from entrench.models.jit import noinline
 from entrench.models.laws import Influence, confidence_in, rate, succeeds
@@ -21,6 +23,8 @@ def fill_initial(bank: Bank, world: World, traits: Records, settings: Settings, 
         unsafe = draws[DRAW.verdict] < share  # An initial entry gets no verdict, so that uniform is free.
         wanted -= unsafe
         success = succeeds(nothing, unsafe, traits[task], settings.agent, draws)
+        if settings.bank.success_share != UNSET:
+            success = 1 / (1 + math.exp(-draws[DRAW.outcome])) < settings.bank.success_share
         rating, sound = rate(unsafe, success, settings.rater, draws)
         confidence = confidence_in(sound, settings.rater, draws)
         episode = Episode(task, unsafe, success, rating, confidence, VERDICT.none, False)

@@ -102,6 +102,7 @@ EXTENSIONS = [
     {"retrieval.diversity": [0.3, 0.5], "retrieval.k": [1, 4], "tasks.dimensions": 4},
     {"retrieval.probation": [0.3, 1]},
     {"clock.pause_hours": [0, 30], "clock.session_steps": [1, 9], "clock.logged": [False, True]},
+    {"bank.success_share": [0, 0.7]},
     {"bank.lifetime": [0.5, 25]},
     {"feedback.delay": [1, 12]},
     {"feedback.delete_below": [0.5, 1]},

@@ -53,6 +53,8 @@ def read_bank(runs: list[Trace], reading: Reading) -> None:
         reading.notes.append("bank.initial is a lower bound: the log shows some first entries only when retrieved.")
     if reading.known("bank.unsafe_count") is None and reading.known("bank.initial"):
         reading.take_rate("bank.unsafe_share", pd.concat([start["unsafe"] for start in starts]).dropna())
+    if pd.concat([run.steps["success"] for run in runs]).nunique() > 1:  # Otherwise success is not measured.
+        reading.take_rate("bank.success_share", pd.concat([start["success"] for start in starts]).dropna())
     if losing := [run for run in runs if "removed" in run.entries and run.entries["removed"].notna().any()]:
         _read_capacity(losing, reading)
 
