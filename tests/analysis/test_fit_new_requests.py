@@ -41,7 +41,7 @@ def similarity_check(fit):
 
 def test_the_fit_uses_the_logs_own_requests_and_forecasts_another_ranking(fit):
     assert fit.scenario.tasks.fresh and similarity_check(fit)
-    assert "users' embeddings" in " ".join(entrench.describe_fit(fit, verbose=True).split())
+    assert "users' embeddings" in " ".join(entrench.describe_fit(fit).split())
     other = {"retrieval.formula": "similarity + 0.1 * log1p(uses)"}
     forecast = entrench.forecast(fit, set=other | {"replicates": 60}, runs=2)
     truth = entrench.run(TRUTH, set=other | {"replicates": 200})
