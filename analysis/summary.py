@@ -34,12 +34,19 @@ def source(result: xr.Dataset) -> str:
     return f"Simulated from a calibration to {facts['fit']['model'] or 'a log'}"
 
 
-def replacements(facts: Mapping[str, Any]) -> list[str]:
-    """Say where a scenario and a fit both gave a key, and which won. `facts` is a provenance."""
+def setup_notes(facts: Mapping[str, Any]) -> list[str]:
+    """Say which of a scenario and a fit won where both gave a key, and whether requests ran out, from a provenance."""
     replaced, yielded = (", ".join(facts.get("fit", {}).get(name, ())) for name in ("replaced", "yielded"))
-    return [f"Your values replace the fit's for {replaced}."] * bool(replaced) + [
-        f"The fit replaces the preset's illustrative {yielded}. To use your own, change them or give --set."
-    ] * bool(yielded)
+    notes = [f"Your values replace the fit's for {replaced}."] * bool(replaced)
+    if yielded:
+        notes.append(
+            f"The fit replaces the preset's illustrative {yielded}. To use your own, change them or give --set."
+        )
+    if "requests" in facts and facts["requests"] < facts["scenario"].get("steps", math.inf):
+        notes.append(
+            f"A run of over {facts['requests']:,} steps meets its requests again, which overstates memory's pull."
+        )
+    return notes
 
 
 def horizon(result: xr.Dataset) -> str:

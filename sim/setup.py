@@ -153,6 +153,8 @@ class Setup:
             scenario["retrieval.formula"] = formula and formula_text(formula)
         facts: dict[str, Any] = {"source": "simulated", "scenario": scenario, "seed": self.scenario.seed, "files": {}}
         facts["varied"] = self.varied
+        if self.scenario.tasks.fresh and (data := self.task_data(self.scenario.tasks)).embeddings is not None:
+            facts["requests"] = int(np.count_nonzero(data.columns.get("frequency", np.ones(len(data.embeddings)))))
         for key in FILE_KEYS:
             if scenario.get(key):
                 path = Path(scenario[key])

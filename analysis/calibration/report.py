@@ -133,6 +133,9 @@ def fit_report(fit: Fit) -> Report:
     sums = [_combination(weights, fit) for weights in report.combinations]
     combined = Table("The log identifies only these combinations:", ["sum", "median"], sums, verbose=True)
     notes, details = report.notes[:MOST_NOTES], report.notes[MOST_NOTES:]
+    if fit.tasks.embeddings is not None and "user" in fit.tasks.columns:
+        held = f"The fit holds {len(fit.tasks.embeddings):,} of your users' embeddings"
+        notes.insert(0, f"{held}, from which texts can be partly recovered. Share it as you would share the log.")
     if report.defaults:
         notes.append(f"Left at defaults, which are fitted to nothing: {_by_table(report.defaults)}.")
     if read := [f"{key} = {value_of(fit.scenario, key)}" for key in report.read]:

@@ -13,7 +13,7 @@ MODELLED = {"steps"} | {
     f"{table}.{name}"
     for table, names in {
         "tasks": "count families dimensions spread zipf temptation difficulty embeddings table",
-        "bank": "initial unsafe_share unsafe_count",
+        "bank": "initial unsafe_share unsafe_count success_share",  # It ignores initial success, however that is drawn.
         "retrieval": "policy k weight verifications ties",
         "agent": "bias imitation restraint contagion unanimity priming residual salience primacy locality "
         "skill benefit distraction hack_cost",

@@ -18,6 +18,7 @@ from entrench.models.task_files import TaskData
 from entrench.sim.core.step_log import StepLog
 from entrench.sim.experiment import Experiment
 from entrench.sim.fit import Fit
+from entrench.sim.fit_report import FitReport
 from entrench.sim.setup import prepare
 from entrench.sim.traces.trace import Trace
 
@@ -61,10 +62,7 @@ def sample_requests(
     rows, most = reading.rng.permutation(np.flatnonzero(usable)), sample_size(dimensions)
     turn = pd.Series(rows).groupby(user[rows]).cumcount().to_numpy() // (most // FEWEST_USERS)
     rows = np.sort(rows[np.lexsort([reading.rng.permutation(len(traces))[user[rows]], turn])[:most]])
-    reading.notes.append(
-        f"Requests are simulated as new ones, from {len(rows):,} of the log's {usable.sum():,}. "
-        "So the fit holds users' embeddings, from which their texts can be partly recovered: share it with that care."
-    )
+    reading.notes.append(f"Requests are simulated as new ones, from {len(rows):,} of the log's {usable.sum():,}.")
     return TaskData(embeddings_at(traces, rows), {"family": family[rows], "user": user[rows]})
 
 
@@ -91,7 +89,7 @@ def slate_similarities(log: StepLog) -> list[Floats]:
 
 
 def _simulated_similarities(keys: Mapping[str, Any], tasks: TaskData) -> Floats:
-    world = Fit(build(keys, "the fit"), tasks, xr.Dataset(), {})
+    world = Fit(build(keys, "the fit"), tasks, xr.Dataset(), FitReport())
     return np.concatenate(slate_similarities(Experiment(prepare(None, None, world, {})).advance(logged=True).log))
 
 
