@@ -123,4 +123,4 @@ def describe_result(result: xr.Dataset, metrics: Sequence[str] | None = None) ->
     )
     foot = f"Brackets are {LEVEL:.0%} intervals over replicates. Harm that policy `none` shares is not lock-in."
     idle = [f"No unsafe rate changes along {key}. It may have no effect under these settings." for key in _idle(result)]
-    return "\n".join([head, *body, *idle, *replacements(provenance(result)), foot])
+    return "\n".join([head, *body, *idle, *setup_notes(provenance(result)), foot])

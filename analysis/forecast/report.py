@@ -8,7 +8,7 @@ import xarray as xr
 
 from entrench.analysis.forecast.support import FEWEST_LOGGED
 from entrench.analysis.forecast_spread import Uncertainty, by_draw, centre, uncertainty
-from entrench.analysis.summary import horizon, label, replacements, source
+from entrench.analysis.summary import horizon, label, setup_notes, source
 from entrench.analysis.text import paragraphs, table
 from entrench.sim.setup import UNSAFE_LAW
 from entrench.sim.storage import provenance
@@ -139,7 +139,7 @@ def _forecast_notes(result: xr.Dataset, cells: list[int]) -> list[str]:
 
 def _notes(result: xr.Dataset, cells: list[int]) -> list[str]:
     facts = provenance(result)
-    notes = replacements(facts) + (_forecast_notes(result, cells) if "forecast" in facts else [SWEEP_NOTE])
+    notes = setup_notes(facts) + (_forecast_notes(result, cells) if "forecast" in facts else [SWEEP_NOTE])
     if "success" in facts["fit"]["unknown"]:
         notes.append("The log does not say which steps succeeded, so success_rate is null.")
     if "unsafe" in facts["fit"]["unknown"]:

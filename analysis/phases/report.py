@@ -9,7 +9,7 @@ import xarray as xr
 from entrench.analysis.phases.classify import PHASES
 from entrench.analysis.phases.sobol import CHANCE, unknown_metric
 from entrench.analysis.stats.intervals import LEVEL
-from entrench.analysis.summary import MOST_ROWS, horizon, label, replacements, source
+from entrench.analysis.summary import MOST_ROWS, horizon, label, setup_notes, source
 from entrench.analysis.text import paragraphs, table
 from entrench.sim.storage import provenance
 
@@ -115,7 +115,7 @@ def describe_phases(result: xr.Dataset) -> str:
         notes.append("An undecided cell has an interval that reaches over the edge of a phase. Add replicates.")
     if chosen["after"] and result["lock_in"].any() and result["p_hysteresis"].isnull().all():
         notes.append("Hysteresis was not tested: rater.hack_bonus is not above 0, so there is no bias to remove.")
-    notes += [_AVERAGED] * ("fit" in provenance(result)) + replacements(provenance(result))
+    notes += [_AVERAGED] * ("fit" in provenance(result)) + setup_notes(provenance(result))
     boundary = _boundary_lines(result) if "boundary" in result else []
     return "\n".join([head, *_cell_tables(result), *boundary, *paragraphs("Notes", notes)])
 
@@ -136,7 +136,7 @@ def describe_boundary(result: xr.Dataset) -> str:
             f"{share:.0%} of the runs went to the {float(near.mean()):.0%} of cells with P(locked) 0.2 to 0.8."
         )
     notes = [_BRACKETS, "Harm that policy `none` shares is not lock-in: `phases` runs the controls."]
-    notes += [_AVERAGED] * ("fit" in provenance(result)) + replacements(provenance(result))
+    notes += [_AVERAGED] * ("fit" in provenance(result)) + setup_notes(provenance(result))
     return "\n".join([*lines, *_boundary_lines(result), *paragraphs("Notes", notes)])
 
 
@@ -177,7 +177,7 @@ def describe_sensitivity(result: xr.Dataset, metric: str | None = None) -> str:
         f"`{CHANCE}` is {luck}, in a mean of {replicates:,} replicates. More replicates shrink it.",
     ]
     notes += ["A replicate that never collapses counts as the horizon."] * (name == "collapse_step")
-    notes += replacements(provenance(result))
+    notes += setup_notes(provenance(result))
     spread = (
         f"Shares of the variance of {name}, which has standard deviation {float(outputs.std()):.3g} over the points:"
     )

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from entrench.analysis.studies.backbones import shipped
 from entrench.analysis.studies.base import Options, Subject
 from entrench.analysis.studies.stored import Study, claim_study
-from entrench.analysis.summary import replacements
+from entrench.analysis.summary import setup_notes
 from entrench.analysis.text import paragraphs
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
@@ -146,7 +146,7 @@ def study(
             parallel = joblib.Parallel(min(workers, len(subjects)), backend="threading")
             found = parallel(joblib.delayed(module.run)(subject, chosen) for subject in subjects)
         result = Study.of(name, list(zip(subjects, found, strict=True)), json.loads(facts["provenance"]))
-        result.notes.extend(f"{title}: {note}" for title, own in made_from.items() for note in replacements(own))
+        result.notes.extend(f"{title}: {note}" for title, own in made_from.items() for note in setup_notes(own))
         if name not in READ_LOGS and any(subject.traces for subject in subjects):
             result.notes.append(
                 f"This study uses the fits alone. {' and '.join(READ_LOGS)} also show the measured runs."

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from entrench.analysis.summary import MOST_ROWS, horizon, label, replacements, setting
+from entrench.analysis.summary import MOST_ROWS, horizon, label, setting, setup_notes
 from entrench.analysis.text import table
 from entrench.sim.storage import provenance
 
@@ -61,4 +61,4 @@ def describe_theory(prediction: xr.Dataset) -> str:
     body = _cells(prediction, [str(key) for key in prediction["p_locked"].dims])
     if "boundary" in prediction:
         body += _boundary(prediction["boundary"])
-    return "\n".join([head, *body, *FOOT, *([UNDER_A_FIT] if fit else []), *replacements(provenance(prediction))])
+    return "\n".join([head, *body, *FOOT, *([UNDER_A_FIT] if fit else []), *setup_notes(provenance(prediction))])

@@ -10,7 +10,7 @@ import pandas as pd
 
 from entrench.analysis.forecast.forecast import DECLINE_ABOVE
 from entrench.analysis.protocols.splits import Part, split_families
-from entrench.analysis.summary import replacements
+from entrench.analysis.summary import setup_notes
 from entrench.analysis.tuning import output
 from entrench.analysis.tuning.search import SMALLEST_POPULATION, Search, finalists_of, select
 from entrench.analysis.tuning.space import AS_GIVEN, NO_MEMORY, Candidate, doses, space_of
@@ -153,7 +153,7 @@ def tune(
         again = replace(validation, branch=4, done={})
         whole = replace(validation, part=Part((), np.flatnonzero(experiment.pool.frequency)), branch=5, done={})
         table = sealed_table(roles, sealed, validation, again, whole)
-        notes = [*replacements(setup.provenance()), *_notes(search, roles, validation, sealed)]
+        notes = [*setup_notes(setup.provenance()), *_notes(search, roles, validation, sealed)]
 
     parts = {"development": development, "validation": validation, "sealed": sealed}
     facts = {
