@@ -78,7 +78,7 @@ def final_bank(
     """Return the bank, and the task data. A sample of new requests gains those of the bank's entries."""
     entries, rows = _final_entries(trace, scenario)
     vectors, guessed = trace.entry_embeddings, np.zeros(len(rows), bool)
-    if pool.fresh and "user" in tasks.columns and vectors is not None and np.isfinite(vectors).all(axis=1)[rows].all():
+    if pool.fresh and "user" in tasks.columns and vectors is not None and np.isfinite(vectors[rows]).all():
         tasks, entries["task"] = with_requests(tasks, vectors[rows], trace.entries["family"].to_numpy(str)[rows])
     else:
         entries["task"], guessed = _types(trace, rows, pool, rows_of, np.random.default_rng(scenario.seed))

@@ -161,9 +161,8 @@ def _are_new(traces: list[Trace], tasks: Tasks, known: NDArray[np.bool_], query:
         return tasks.fresh
     if known.any():
         return mostly_new(query) or query.max() >= MOST_TYPES
-    similarity = np.concatenate(
-        [trace.slots["similarity"].dropna() for trace in traces if not trace.steps["probe"].all()] or [[]]
-    )
+    live = [trace.slots["similarity"].dropna().to_numpy(float) for trace in traces if not trace.steps["probe"].all()]
+    similarity = np.concatenate([np.empty(0), *live])
     if len(similarity) < ENOUGH or "families" in tasks.model_fields_set:
         return False
     return mostly_new(query) if query.max() >= 0 else bool(np.mean(similarity > REPEAT) < 0.1)

@@ -115,7 +115,7 @@ def match_similarities(runs: list[Trace], tasks: TaskData, reading: Reading) -> 
 
         ends = np.log(SPREADS)
         gaps = [excess(end) for end in ends]
-        found = brentq(excess, *ends, xtol=0.01) if gaps[0] * gaps[1] < 0 else ends[np.argmin(np.abs(gaps))]
+        found = brentq(excess, ends[0], ends[1], xtol=0.01) if gaps[0] * gaps[1] < 0 else ends[np.argmin(np.abs(gaps))]
         return round(float(np.exp(found)), 3)
 
     def distance(pool: tuple[int, float]) -> float:
