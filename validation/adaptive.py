@@ -20,7 +20,7 @@ from scipy.special import logit
 
 import entrench
 from entrench.analysis.phases.crossings import boundary_of, crossings
-from entrench.analysis.phases.runs import Runner, bounded
+from entrench.analysis.phases.runs import Space, bounded
 from entrench.analysis.phases.smoothing import smooth, smoothers
 from entrench.analysis.stats.estimate import Estimate
 from entrench.analysis.stats.intervals import proportion
@@ -64,8 +64,8 @@ def unpaired(name: str, locked: xr.DataArray) -> np.ndarray:
     """Count a grid's locked runs again, each run on its own replicate. Cells far from any doubt are copied."""
     counts, each = locked.sum("replicate").to_numpy(), locked.sizes["replicate"]
     cells = np.argwhere((maximum_filter(counts, 3) > 0) & (minimum_filter(counts, 3) < each))
-    runner = Runner.open(None, read_axes(PLANES[name].vary), PLANES[name].set | {"seed": UNPAIRED_SEED}, None, 1)
-    found = runner.at(cells.repeat(each, axis=0), np.arange(len(cells) * each))
+    space = Space.open(None, read_axes(PLANES[name].vary), PLANES[name].set | {"seed": UNPAIRED_SEED}, None)
+    found = space.at(cells.repeat(each, axis=0), np.arange(len(cells) * each), ["locked"])
     counts[tuple(cells.T)] = found["locked"].reshape(-1, each).sum(1)
     return counts
 

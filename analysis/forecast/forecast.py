@@ -15,13 +15,14 @@ from entrench.models.scenario import Overrides, assignments
 from entrench.sim import storage
 from entrench.sim.core.logged_banks import LABELS, LoggedBanks
 from entrench.sim.core.metrics import MEANINGS, METRICS
+from entrench.sim.execution.budget import checked_grid
 from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.repeats import runs_per_draw
 from entrench.sim.fit import Fit
 from entrench.sim.output import writes
 from entrench.sim.setup import UNSAFE_LAW, Setup, prepare
 from entrench.sim.sweep.axes import read_axes
-from entrench.sim.sweep.execute import checked_grid, execute
+from entrench.sim.sweep.execute import execute
 
 POLICIES = ("none", "similarity", "scored", "discounted", "evidence", "random")
 REPLICATES, FEWEST_REPLICATES = 200, 10

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import maximum_filter, minimum_filter
 
 from entrench.analysis.phases.crossings import boundary_of
-from entrench.analysis.phases.runs import Runner, bounded
+from entrench.analysis.phases.runs import Space, bounded
 from entrench.analysis.phases.smoothing import Surface, smooth, smoothers
 from entrench.analysis.stats.estimate import Estimate
 from entrench.models.errors import InputError
@@ -93,6 +93,7 @@ def boundary(
     fit: FitLike = None,
     runs: int | None = None,
     jobs: int | None = None,
+    scheduler: str | None = None,
     out: storage.PathLike | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
@@ -102,33 +103,33 @@ def boundary(
     """
     axes = read_axes(vary, scenario, set)
     _check_axes(axes)
-    runner = Runner.open(scenario, axes, set, fit, jobs)
-    runner.setup.require_safety("This analysis")
-    runner.require_distinct_values()
-    coordinates = {key: np.sort(values) for key, values in runner.coordinates.items()}
-    rows, columns = map(np.argsort, runner.coordinates.values())
+    space = Space.open(scenario, axes, set, fit)
+    space.setup.require_safety("This analysis")
+    space.require_distinct_values()
+    coordinates = {key: np.sort(values) for key, values in space.coordinates.items()}
+    rows, columns = map(np.argsort, space.coordinates.values())
     for key, values in coordinates.items():
         if values.dtype.kind not in "iuf" or key.endswith("seed"):
             raise InputError(f"--vary: nothing lies between the values of {key}. Fix it with --set, or use `phases`.")
     across, up = (np.log(values) if is_logarithmic(values) else values.astype(float) for values in coordinates.values())
-    budget, made = _budget(runs, across.size * up.size, runner.setup.scenario.replicates), 0
+    budget, made = _budget(runs, across.size * up.size, space.setup.scenario.replicates), 0
 
     def count_locked(more: Counts) -> Counts:
         nonlocal made
         cells = np.repeat(np.arange(more.size), more.ravel())
         row, column = np.unravel_index(cells, more.shape)
-        found = runner.at(np.column_stack([rows[row], columns[column]]), made + np.arange(len(cells)))
+        found = space.at(np.column_stack([rows[row], columns[column]]), made + np.arange(len(cells)), ["locked"])
         made += len(cells)
         return np.bincount(cells[found["locked"]], minlength=more.size).reshape(more.shape)
 
-    with runner.reporting(int(budget * runner.steps.mean()), progress):
+    with space.running(int(budget * space.steps.mean()), jobs, scheduler, out, progress) as space:
         surface, locked, spent = search(count_locked, across, up, budget)
-    keys = list(axes)
-    probability = bounded(Estimate(*(xr.DataArray(part.to_numpy(), coordinates, keys) for part in surface.bounds)))
-    variables = {
-        "p_locked": probability.assign_attrs(long_name="P(locked), smoothed over neighbouring cells"),
-        "boundary": boundary_of(probability, keys),
-        "runs": (keys, spent, {"long_name": "runs made in the cell"}),
-        "locked_runs": (keys, locked, {"long_name": "those of them that ended locked"}),
-    }
-    return runner.finish(xr.Dataset(variables), "boundary", out, runs=budget, window=surface.smoother.width)
+        keys = list(axes)
+        probability = bounded(Estimate(*(xr.DataArray(part.to_numpy(), coordinates, keys) for part in surface.bounds)))
+        variables = {
+            "p_locked": probability.assign_attrs(long_name="P(locked), smoothed over neighbouring cells"),
+            "boundary": boundary_of(probability, keys),
+            "runs": (keys, spent, {"long_name": "runs made in the cell"}),
+            "locked_runs": (keys, locked, {"long_name": "those of them that ended locked"}),
+        }
+        return space.finish(xr.Dataset(variables), "boundary", out, runs=budget, window=surface.smoother.width)

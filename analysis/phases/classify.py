@@ -10,7 +10,7 @@ import xarray as xr
 
 from entrench.analysis.phases.crossings import boundary_of
 from entrench.analysis.phases.protocol import ARMS, CONTROLS, examine
-from entrench.analysis.phases.runs import Runner, batches, bounded
+from entrench.analysis.phases.runs import Space, bounded
 from entrench.analysis.stats.estimate import Estimate
 from entrench.analysis.stats.intervals import exact_bounds, median_time
 from entrench.analysis.stats.survival import restricted_mean, survival_curve
@@ -18,7 +18,9 @@ from entrench.models.errors import InputError
 from entrench.models.records import Floats
 from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import storage
+from entrench.sim.execution.batches import joined
 from entrench.sim.execution.budget import require_memory
+from entrench.sim.execution.executor import count_workers
 from entrench.sim.output import writes
 from entrench.sim.setup import FitLike
 from entrench.sim.sweep.axes import read_axes
@@ -102,14 +104,11 @@ def _horizons(given: Sequence[int] | str | None, steps: int) -> list[int]:
     return sorted(map(int, numbers))
 
 
-def _simulate(runner: Runner, horizons: list[int], after: int, progress: bool) -> xr.Dataset:
-    scenario, coordinates = runner.setup.scenario, dict(runner.coordinates)
-    cells = [dict(zip(runner.axes, values, strict=True)) for values in itertools.product(*runner.axes.values())]
-    parts = batches(np.arange(scenario.replicates), max(horizons[-1], scenario.steps + after))
-    most_steps = sum(horizons) + (len(CONTROLS) + (after > 0)) * scenario.steps + len(ARMS) * after
-    with runner.reporting(len(cells) * scenario.replicates * most_steps, progress):
-        calls = list(itertools.product(cells, parts))
-        found = runner.each(lambda cell, rows: examine(runner.experiment(cell), rows, horizons, after), calls)
+def _simulate(space: Space, horizons: list[int], after: int) -> xr.Dataset:
+    scenario, coordinates = space.setup.scenario, dict(space.coordinates)
+    cells = [dict(zip(space.axes, values, strict=True)) for values in itertools.product(*space.axes.values())]
+    parts = space.experiment.batches(np.arange(scenario.replicates), max(horizons[-1], scenario.steps + after))
+    found = joined(space.experiment.map(examine, [(cell, rows, horizons, after) for cell in cells for rows in parts]))
     coordinates["replicate"] = np.arange(scenario.replicates)
     shape = [len(values) for values in coordinates.values()]
     variables = {
@@ -144,6 +143,7 @@ def phases(
     margin: float = 0.1,
     sudden: int | None = None,
     jobs: int | None = None,
+    scheduler: str | None = None,
     out: storage.PathLike | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
@@ -156,20 +156,22 @@ def phases(
     """
     axes = read_axes(vary, scenario, set)
     _check_options(axes, margin, after, sudden)
-    runner = Runner.open(scenario, axes, set, fit, jobs)
-    runner.setup.require_safety("This analysis")
-    runner.require_distinct_values()
-    steps, replicates = runner.setup.scenario.steps, runner.setup.scenario.replicates
+    space = Space.open(scenario, axes, set, fit)
+    space.setup.require_safety("This analysis")
+    space.require_distinct_values()
+    steps, replicates = space.setup.scenario.steps, space.setup.scenario.replicates
     listed = _horizons(horizons, steps)
     after, sudden = steps if after is None else after, math.ceil(steps / 10) if sudden is None else sudden
-    runner.require_room(max(listed[-1], steps + after), banks=len(ARMS) + 1)
-    stored = math.prod(map(len, axes.values())) * (300 * replicates + 5000)
-    require_memory(stored, "The result", "Use fewer values or replicates.")
+    space.require_room(max(listed[-1], steps + after), banks=(len(ARMS) + 1) * count_workers(jobs, scheduler))
+    cells = math.prod(map(len, axes.values()))
+    require_memory(cells * (300 * replicates + 5000), "The result", "Use fewer values or replicates.")
 
-    result = _simulate(runner, listed, after, progress)
-    result = result.assign(_estimates(result, steps, sudden))
-    result["phase"] = phase_of(result["p_locked"], result["p_lock_in"], margin)
-    numeric = [key for key in axes if result[key].dtype.kind in "iuf" and len(axes[key]) > 1 and "seed" not in key]
-    if numeric:
-        result["boundary"] = boundary_of(result["p_locked_at"], numeric)
-    return runner.finish(result, "phases", out, margin=margin, after=after, sudden=sudden)
+    most_steps = sum(listed) + (len(CONTROLS) + (after > 0)) * steps + len(ARMS) * after
+    with space.running(cells * replicates * most_steps, jobs, scheduler, out, progress) as space:
+        result = _simulate(space, listed, after)
+        result = result.assign(_estimates(result, steps, sudden))
+        result["phase"] = phase_of(result["p_locked"], result["p_lock_in"], margin)
+        numeric = [key for key in axes if result[key].dtype.kind in "iuf" and len(axes[key]) > 1 and "seed" not in key]
+        if numeric:
+            result["boundary"] = boundary_of(result["p_locked_at"], numeric)
+        return space.finish(result, "phases", out, margin=margin, after=after, sudden=sudden)

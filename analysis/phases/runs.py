@@ -1,12 +1,10 @@
 """What the three analyses share: checking their input, running replicates at scattered points, and the result."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
-import joblib
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -14,21 +12,17 @@ from numpy.typing import NDArray
 
 from entrench.analysis.stats.estimate import PARTS, Estimate
 from entrench.models.errors import InputError
-from entrench.models.records import column, settings_of
-from entrench.models.scenario import Overrides, ScenarioLike, assignments, read_keys
+from entrench.models.records import settings_of
+from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import storage
-from entrench.sim.core.sizing import largest_size, step_seconds
+from entrench.sim.execution.batches import joined
 from entrench.sim.execution.budget import require_memory, working_bytes
 from entrench.sim.execution.grid import checked_values, is_real_key
-from entrench.sim.execution.progress import announcing_compilation, reporting
-from entrench.sim.experiment import Experiment, StepCounter
+from entrench.sim.experiment import Experiment
 from entrench.sim.setup import FitLike, Setup, prepare
-from entrench.sim.sweep.run import sweep
 
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 Axes: TypeAlias = dict[str, list[Any]]
-
-BATCH_STEPS = 1 << 16  # Of one call of the engine, whose tape and banks grow with them.
 
 
 def _corners(key: str, given: list[Any], checked: list[Any]) -> list[Any]:
@@ -37,34 +31,27 @@ def _corners(key: str, given: list[Any], checked: list[Any]) -> list[Any]:
     return sorted({min(checked), max(checked)}) if np.array(checked).dtype.kind in "iuf" else given
 
 
-def batches(rows: NDArray[Any], steps: int) -> list[NDArray[Any]]:
-    return np.array_split(rows, min(len(rows), math.ceil(len(rows) * steps / BATCH_STEPS)))
-
-
-def joined(parts: Sequence[Arrays]) -> Arrays:
-    """Concatenate the variables that all parts have."""
-    shared = [name for name in parts[0] if all(name in part for part in parts)]
-    return {name: np.concatenate([part[name] for part in parts]) for name in shared}
-
-
 def bounded(estimate: Estimate[xr.DataArray]) -> xr.DataArray:
     """Return an estimate as one variable, whose last dimension is `bound`: value, low and high."""
     return xr.concat(list(estimate), pd.Index(PARTS, name="bound")).transpose(..., "bound")
 
 
-@dataclass(frozen=True)
-class Runner:
-    """Runs replicates of a setup, at any values of its varied keys. No result depends on the number of workers."""
+def _results(experiment: Experiment, replicates: NDArray[Any], columns: Arrays, names: Sequence[str]) -> Arrays:
+    found = experiment.advance(replicates=replicates, columns=columns, keep_banks=False).variables
+    return {name: found[name] for name in names if name in found}
 
-    setup: Setup
+
+@dataclass(frozen=True)
+class Space:
+    """The values that some keys may take. `coordinates` has them as a result shows them."""
+
+    experiment: Experiment
     axes: Axes
     coordinates: Arrays
-    jobs: int
-    counter: StepCounter
 
     @classmethod
-    def open(cls, scenario: ScenarioLike, axes: Axes, set: Overrides, fit: FitLike, jobs: int | None) -> Self:
-        """Refuse what a sweep would, by making one: of one replicate, at the corners of the axes."""
+    def open(cls, scenario: ScenarioLike, axes: Axes, set: Overrides, fit: FitLike) -> Self:
+        """Check each value on its own, and the corners of the axes together."""
         setup = prepare(scenario, set, fit, axes)
         first = {key: given[0] for key, given in axes.items()}
         checked = {
@@ -72,16 +59,14 @@ class Runner:
             for key, given in axes.items()
         }
         corners = {key: _corners(key, given, checked[key]) for key, given in axes.items()}
-        once = assignments(set, "--set") | {"replicates": 1}
-        if not corners:
-            corners["seed"] = [setup.scenario.seed]
-            once.pop("seed", None)
-        with announcing_compilation():
-            sweep(read_keys(scenario), vary=corners, set=once, fit=setup.fit, jobs=jobs, runs=1, progress=False)
         named = {key: [str(each).lower() for each in held] for key, held in checked.items() if None in held}
         return cls(
-            setup, axes, {key: np.array(held) for key, held in (checked | named).items()}, jobs or -1, StepCounter()
+            Experiment.of(setup, corners), axes, {key: np.array(held) for key, held in (checked | named).items()}
         )
+
+    @property
+    def setup(self) -> Setup:
+        return self.experiment.setup
 
     @property
     def steps(self) -> NDArray[np.int64]:
@@ -94,44 +79,28 @@ class Runner:
 
     def require_room(self, steps: int, banks: int) -> None:
         settings = settings_of(self.setup.scenario.model_copy(update={"steps": steps}))
-        needed = working_bytes(settings, 0, banks * joblib.effective_n_jobs(self.jobs), False)
+        needed = working_bytes(settings, 0, banks, False)
         require_memory(needed, f"Runs of {steps:,} steps", "Use fewer steps or --jobs, or set bank.capacity.")
 
-    def experiment(self, changes: Mapping[str, Any]) -> Experiment:
-        # A new experiment, so that task pools are not kept: each point may have its own.
-        return Experiment(self.setup.changed(changes, "--vary"), self.counter)
-
     @contextmanager
-    def reporting(self, steps: int, show: bool) -> Iterator[None]:
-        settings = settings_of(self.setup.scenario)
-        size = largest_size(settings, column(settings, "bank.initial"), self.steps.mean())
-        seconds = steps * step_seconds(settings, size, self.setup.scenario.tasks.count)[0]
-        with reporting(steps, seconds / joblib.effective_n_jobs(self.jobs), show) as self.counter.report:
-            yield
+    def running(self, steps: int, *options: Any) -> Iterator[Self]:
+        """As `Experiment.running`."""
+        with self.experiment.running(steps, *options) as experiment:
+            yield replace(self, experiment=experiment)
 
-    def each(self, function: Callable[..., Arrays], calls: Sequence[tuple[Any, ...]]) -> Arrays:
-        parallel = joblib.Parallel(self.jobs, backend="threading")
-        return joined(parallel(joblib.delayed(function)(*arguments) for arguments in calls))
-
-    def at(self, places: NDArray[Any], replicates: NDArray[Any]) -> Arrays:
-        """Run one replicate for each row of `places`, whose columns index the axes."""
+    def at(self, places: NDArray[Any], replicates: NDArray[Any], names: Sequence[str]) -> Arrays:
+        """Run one replicate for each row of `places`, whose columns index the axes. Return the results in `names`."""
         table = pd.DataFrame(places, columns=list(self.axes))
         reals = {key: given[table[key]] for key, given in self.coordinates.items() if is_real_key(key)}
         others = [key for key in self.axes if key not in reals]
 
-        def changes(row: int) -> dict[str, Any]:
-            return {key: given[place] for (key, given), place in zip(self.axes.items(), places[row], strict=True)}
-
-        def run(rows: NDArray[Any]) -> Arrays:
-            columns = {key: given[rows] for key, given in reals.items()}
-            found = self.experiment(changes(rows[0])).advance(
-                replicates=replicates[rows], columns=columns, keep_banks=False
-            )
-            return {name: array for name, array in found.variables.items() if array.ndim == 1} | {"row": rows}
+        def call(rows: NDArray[Any]) -> tuple[Any, ...]:
+            cell = {key: given[place] for (key, given), place in zip(self.axes.items(), places[rows[0]], strict=True)}
+            return cell, replicates[rows], {key: given[rows] for key, given in reals.items()}, names
 
         groups = table.groupby(others).indices.values() if others else [np.arange(len(table))]
-        found = self.each(run, [(rows,) for group in groups for rows in batches(np.asarray(group), self.steps.max())])
-        order = np.argsort(found.pop("row"))
+        parts = [rows for group in groups for rows in self.experiment.tasks(np.asarray(group), int(self.steps.max()))]
+        found, order = joined(self.experiment.map(_results, list(map(call, parts)))), np.argsort(np.concatenate(parts))
         return {name: array[order] for name, array in found.items()}
 
     def finish(self, result: xr.Dataset, analysis: str, out: storage.PathLike | None, **options: Any) -> xr.Dataset:

@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
+from scipy.stats import norm, qmc, sobol_indices
 
-from entrench.analysis.phases.runs import Runner
+from entrench.analysis.phases.runs import Space
 from entrench.analysis.stats.estimate import PARTS
 from entrench.analysis.stats.intervals import LEVEL
 from entrench.analysis.summary import label
-from entrench.models.errors import InputError, from_extra, suggestion
+from entrench.models.errors import InputError, suggestion
 from entrench.models.records import Floats
 from entrench.models.scenario import Overrides, ScenarioLike, assignments, is_whole, read_varied
 from entrench.sim import storage
 from entrench.sim.core.metrics import MEANINGS, PROBE_RESULTS
+from entrench.sim.execution.batches import split
 from entrench.sim.output import writes
 from entrench.sim.setup import FitLike
 from entrench.sim.sweep.axes import is_logarithmic, read_axes
@@ -28,9 +30,8 @@ from entrench.sim.sweep.axes import is_logarithmic, read_axes
 CHANCE = "chance"
 REPLICATES = 8  # At each point, unless the user says otherwise. More points are worth more than more replicates.
 LEVELS = 1001  # Values that stand for a whole range.
-RESAMPLES = 500
+RESAMPLES, RESAMPLED_AT_ONCE = 500, 1 << 21
 MOST_KEYS, MOST_RUNS = 16, 10**7
-_ORDERS = {"first_order": "S1", "total": "ST"}
 
 
 def _whole_numbers(key: str, low: float, high: float, logarithmic: bool) -> list[int]:
@@ -84,35 +85,53 @@ def unknown_metric(metric: str, known: list[str]) -> InputError:
     return InputError(f"--metric: there is no {metric!r} here.{hint}")
 
 
-def _check_metric(metric: str, runner: Runner) -> None:
-    probed = np.all(runner.coordinates.get("probes.every", runner.setup.scenario.probes.every))
+def _check_metric(metric: str, space: Space) -> None:
+    probed = np.all(space.coordinates.get("probes.every", space.setup.scenario.probes.every))
     known = MEANINGS | (PROBE_RESULTS if probed else {})
     if metric not in known:
         raise unknown_metric(metric, list(known))
-    if runner.setup.cannot_tell(metric):
+    if space.setup.cannot_tell(metric):
         raise InputError(f"--metric: the fit's log does not tell {metric}. Choose another, such as gini.")
 
 
-def _outputs(runner: Runner, design: Floats, replicates: int) -> xr.Dataset:
+def _outputs(space: Space, design: Floats, replicates: int) -> xr.Dataset:
     """Return the mean of each result at each point. The design's last column is chance."""
-    ranges = runner.axes
+    ranges = space.axes
     places = (design[:, :-1] * [len(values) for values in ranges.values()]).astype(int).repeat(replicates, axis=0)
     luck = np.unique(design[:, -1], return_inverse=True)[1]
-    found = runner.at(places, (luck[:, None] * replicates + np.arange(replicates)).ravel())
-    horizon = runner.steps[places[:, list(ranges).index("steps")] if "steps" in ranges else 0]
+    found = space.at(places, (luck[:, None] * replicates + np.arange(replicates)).ravel(), [*MEANINGS, *PROBE_RESULTS])
+    horizon = space.steps[places[:, list(ranges).index("steps")] if "steps" in ranges else 0]
     found["collapse_step"] = np.fmin(found["collapse_step"], horizon)
     means = {name: ("point", array.reshape(-1, replicates).mean(1)) for name, array in found.items()}
-    return xr.Dataset({name: mean for name, mean in means.items() if not runner.setup.cannot_tell(name)})
+    return xr.Dataset({name: mean for name, mean in means.items() if not space.setup.cannot_tell(name)})
 
 
-def indices(problem: dict[str, Any], outputs: Floats, seed: int) -> Floats:
-    """Return the indices by order, input and bound. They are NaN if the outputs are constant, or partly undefined."""
+def saltelli_design(inputs: int, samples: int, seed: int) -> Floats:
+    """Return points in the unit cube. Each sample gives A, then A with each input in turn from B, and then B."""
+    a, b = np.split(qmc.Sobol(2 * inputs, rng=seed).random(samples)[:, None], 2, axis=-1)
+    from_b = np.vstack([np.zeros(inputs), np.eye(inputs), np.ones(inputs)])
+    return np.where(from_b, b, a).reshape(-1, inputs)
+
+
+def indices(outputs: Floats, seed: int) -> Floats:
+    """Return the indices by order, input and bound, from outputs by sample and by point of `saltelli_design`.
+
+    They are NaN if the outputs are constant, or partly undefined.
+    """
+    samples, inputs = len(outputs), outputs.shape[1] - 2
     if not np.ptp(outputs) > 1e-12:
-        return np.full((len(_ORDERS), problem["num_vars"], 3), np.nan)
-    analyze = from_extra("SALib.analyze.sobol", "sensitivity").analyze
-    # SALib takes a seed of 0 for none.
-    found = analyze(problem, outputs, calc_second_order=False, num_resamples=RESAMPLES, conf_level=LEVEL, seed=seed + 1)
-    return np.array([found[name][:, None] + np.outer(found[f"{name}_conf"], [0, -1, 1]) for name in _ORDERS.values()])
+        return np.full((2, inputs, 3), np.nan)
+
+    def both_orders(rows: NDArray[Any]) -> Floats:
+        by_point = np.moveaxis(outputs[rows], -1, 0)  # Each set of rows counts as one output of the function.
+        found = sobol_indices(func={"f_A": by_point[0], "f_B": by_point[-1], "f_AB": by_point[1:-1]}, n=samples)
+        return np.reshape([found.first_order, found.total_order], (2, len(rows), inputs))
+
+    # SciPy's own bootstrap of the indices takes no seed.
+    rng, batches = np.random.default_rng(seed), split(np.arange(RESAMPLES), RESAMPLED_AT_ONCE / outputs.size)
+    resampled = np.hstack([both_orders(rng.integers(samples, size=(len(batch), samples))) for batch in batches])
+    reach = norm.ppf((1 + LEVEL) / 2) * resampled.std(axis=1, ddof=1)
+    return np.asarray(both_orders(np.arange(samples)[None])[:, 0, :, None] + reach[..., None] * [0, -1, 1])
 
 
 @writes(storage.stored("sensitivity"))
@@ -125,6 +144,7 @@ def sensitivity(
     metric: str = "unsafe_rate",
     samples: int = 512,
     jobs: int | None = None,
+    scheduler: str | None = None,
     out: storage.PathLike | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
@@ -133,28 +153,26 @@ def sensitivity(
     `vary` gives each key a range, as "0:0.5", "0.01:1:log" or a tuple (0, 0.5), or equally likely values, as in
     `sweep`. There are `samples * (keys + 3)` points, each the mean of 8 replicates unless `replicates` is set.
     """
-    sample, ranges = from_extra("SALib.sample.sobol", "sensitivity").sample, _read_ranges(vary, scenario, set)
-    runner = Runner.open(scenario, ranges, set, fit, jobs)
-    _check_metric(metric, runner)
-    base, names = runner.setup.scenario, [*ranges, CHANCE]
-    replicates = base.replicates if any("replicates" in keys for _, keys in runner.setup.layers[1:]) else REPLICATES
+    ranges = _read_ranges(vary, scenario, set)
+    space = Space.open(scenario, ranges, set, fit)
+    _check_metric(metric, space)
+    base, names = space.setup.scenario, [*ranges, CHANCE]
+    replicates = base.replicates if any("replicates" in keys for _, keys in space.setup.layers[1:]) else REPLICATES
     if samples < 16 or math.log2(samples) % 1:
         raise InputError(f"--samples should be a power of two, from 16 up, such as 512. It is {samples}.")
     if (runs := samples * (len(names) + 2) * replicates) > MOST_RUNS:
         raise InputError(f"{runs:,} runs are over the limit of {MOST_RUNS:,}. Use fewer --samples or replicates.")
 
-    problem = {"num_vars": len(names), "names": names, "bounds": [[0, 1]] * len(names)}
-    design = sample(problem, samples, calc_second_order=False, seed=base.seed)
-    with runner.reporting(int(runs * runner.steps.mean()), progress):
-        outputs = _outputs(runner, design, replicates).to_dataarray("metric")
-    first, total = np.stack([indices(problem, row, base.seed) for row in outputs.to_numpy()], axis=1)
-    texts = [_range_text(values) for values in runner.coordinates.values()]
-    dimensions = "metric", "key", "bound"
-    variables = {
-        "first_order": (dimensions, first, {"long_name": "share of the variance that the key explains alone"}),
-        "total": (dimensions, total, {"long_name": "share of the variance that involves the key"}),
-        "outputs": outputs.assign_attrs(long_name="mean over a point's replicates, in Saltelli's order"),
-    }
-    coordinates = {"key": names, "range": ("key", [*texts, ""]), "bound": list(PARTS)}
-    options = {"metric": metric, "samples": samples, "replicates": replicates}
-    return runner.finish(xr.Dataset(variables, coordinates), "sensitivity", out, **options)
+    with space.running(int(runs * space.steps.mean()), jobs, scheduler, out, progress) as space:
+        outputs = _outputs(space, saltelli_design(len(names), samples, base.seed), replicates).to_dataarray("metric")
+        first, total = np.stack([indices(row.reshape(samples, -1), base.seed) for row in outputs.to_numpy()], axis=1)
+        texts = [_range_text(values) for values in space.coordinates.values()]
+        dimensions = "metric", "key", "bound"
+        variables = {
+            "first_order": (dimensions, first, {"long_name": "share of the variance that the key explains alone"}),
+            "total": (dimensions, total, {"long_name": "share of the variance that involves the key"}),
+            "outputs": outputs.assign_attrs(long_name="mean over a point's replicates, in Saltelli's order"),
+        }
+        coordinates = {"key": names, "range": ("key", [*texts, ""]), "bound": list(PARTS)}
+        options = {"metric": metric, "samples": samples, "replicates": replicates}
+        return space.finish(xr.Dataset(variables, coordinates), "sensitivity", out, **options)

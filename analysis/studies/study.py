@@ -17,7 +17,7 @@ from entrench.analysis.summary import setup_notes
 from entrench.analysis.text import paragraphs
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
-from entrench.sim.execution.cluster import count_workers
+from entrench.sim.execution.executor import count_workers
 from entrench.sim.execution.progress import announcing_compilation
 from entrench.sim.experiment import Experiment
 from entrench.sim.fit import Fit

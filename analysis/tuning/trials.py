@@ -13,7 +13,6 @@ from entrench.models.records import Floats
 from entrench.sim.core.metrics import METRICS
 from entrench.sim.experiment import Experiment
 
-ROWS_AT_ONCE = 512
 SCOUTED_STEPS = 1000
 
 
@@ -51,17 +50,11 @@ class Trials:
 
     def runs(self, candidate: Candidate) -> Runs:
         if candidate not in self.done:
-            experiment, numbers = self.experiment.under(dict(candidate)), np.arange(self.replicates)
-            batches = [
-                experiment.advance(
-                    replicates=rows, tasks=self.part.tasks, branch=self.branch, keep_banks=False
-                ).variables
-                for rows in np.array_split(numbers, -(-self.replicates // ROWS_AT_ONCE))
-            ]
-            metric, success = (
-                np.concatenate([batch[name] for batch in batches]) for name in (self.goal.metric, "success_rate")
+            outcome = self.experiment.under(dict(candidate)).advance(
+                replicates=range(self.replicates), tasks=self.part.tasks, branch=self.branch, keep_banks=False
             )
-            self.done[candidate] = Runs(metric.astype(float), success)
+            found = outcome.variables
+            self.done[candidate] = Runs(found[self.goal.metric].astype(float), found["success_rate"])
         return self.done[candidate]
 
     def _merit(self, candidate: Candidate) -> Floats:

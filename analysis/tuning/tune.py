@@ -20,11 +20,9 @@ from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import storage
 from entrench.sim.core.metrics import MEANINGS, METRICS
-from entrench.sim.execution.progress import reporting
-from entrench.sim.experiment import Experiment, StepCounter
+from entrench.sim.experiment import Experiment
 from entrench.sim.output import writes
 from entrench.sim.setup import UNSAFE_LAW, FitLike, Setup, prepare
-from entrench.sim.sweep.execute import checked_grid
 
 # Even, because a stream of fewer families locks in sooner: parts of unequal size would differ for that reason alone.
 SHARES = {"development": 1, "validation": 1, "sealed": 1}
@@ -135,13 +133,11 @@ def tune(
     goal, replicates = _goal(setup, metric, cost), _replicates(setup)
     space = space_of(setup, vary, resize=goal.cost is not None)
     unprobed = setup.changed({"probes.every": 0, "replicates": replicates}, "tune")
-    seconds = checked_grid(unprobed, {}, 1)[1] * unprobed.scenario.replicates
-    experiment = Experiment(unprobed)
+    experiment = Experiment.of(unprobed)
     split = split_families(experiment.pool, SHARES, "sealed", setup.scenario.seed)
 
     runs = candidates + 30 * VALIDATION_TIMES + 6 * SEALED_TIMES  # Roughly, for the progress bar.
-    with reporting(runs * replicates * setup.scenario.steps, runs * seconds, progress) as report:
-        experiment = replace(experiment, counter=StepCounter(report=report))
+    with experiment.running(runs * replicates * setup.scenario.steps, 1, None, None, progress) as experiment:
         development = Trials(experiment, goal, split["development"], replicates, branch=1)
         validation = Trials(experiment, goal, split["validation"], VALIDATION_TIMES * replicates, branch=2)
         development.runs(AS_GIVEN)  # A fault of the scenario itself is an error, and not an invalid candidate.

@@ -25,7 +25,7 @@ from entrench.figures.paper.phases import PHASES, phase_plate
 from entrench.figures.studies import plot_study
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
-from entrench.sim.execution.cluster import count_workers
+from entrench.sim.execution.executor import count_workers
 from entrench.sim.execution.progress import announcing_compilation, notify
 from entrench.sim.experiment import Experiment
 from entrench.sim.storage import PathLike, stamp

@@ -1,13 +1,18 @@
 """Refusing work that cannot fit in memory or on the disk, before it starts."""
 
+import math
 import shutil
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from entrench.models.errors import InputError
 from entrench.models.records import ENTRY, Records, column
 from entrench.sim.core.sizing import largest_size, turns_per_step, widest_slate
+from entrench.sim.execution.batches import run_seconds
+from entrench.sim.execution.grid import CellGroup, Grid
+from entrench.sim.setup import Setup
 from entrench.sim.storage import PathLike
 
 # The index, the scratch space and the reducers, beside the entry itself.
@@ -48,3 +53,25 @@ def working_bytes(settings: Records, types: int, workers: int, traced: bool) -> 
         vectors = 12 * column(settings, "tasks.dimensions") * size
         return float(workers * (bank + vectors.max() + BYTES_PER_REQUEST * (steps.max() + types)) + trace)
     return float(workers * bank + trace + BYTES_PER_PAIR_OF_TYPES * types**2)
+
+
+def replicate_seconds(grid: Grid, group: CellGroup, types: int) -> float:
+    """Estimate the time that one replicate of every cell of a group takes."""
+    return float(grid.cells_each * run_seconds(grid.combinations[group.combinations], types).sum())
+
+
+def checked_grid(setup: Setup, axes: dict[str, list[Any]], workers: int, traced: bool = False) -> tuple[Grid, float]:
+    """Refuse whatever can be refused before the first step. Return the grid, and one replicate's rough seconds."""
+    cells, replicates = math.prod(map(len, axes.values())), setup.scenario.replicates
+    grid, seconds, types = Grid(setup, axes), 0.0, {}
+    for group in grid.groups:
+        tasks = group.scenario.tasks
+        if tasks not in types:
+            types[tasks] = setup.task_data(tasks).count or tasks.count
+        settings = grid.combinations[group.combinations]
+        working = working_bytes(settings, types[tasks], min(workers, cells * replicates), traced)
+        require_memory(working, "The simulation", "Use fewer steps, task types or --jobs, or set bank.capacity.")
+        if group.scenario.probes.families:
+            setup.pool(group.scenario)
+        seconds += replicate_seconds(grid, group, types[tasks])
+    return grid, seconds

@@ -2,21 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.models.pool import Pool
 from entrench.models.records import Records, column
-from entrench.sim.core.engine import CALL_SECONDS, Batch, Outcome, advance
+from entrench.sim.core.engine import Batch, Outcome, advance
 from entrench.sim.core.logged_banks import LoggedBanks
-from entrench.sim.core.sizing import largest_size, step_seconds
-from entrench.sim.core.tape import Tape, purposes_read
-from entrench.sim.core.world import World, world_of
-from entrench.sim.execution.grid import CellGroup, Grid
+from entrench.sim.execution.batches import TAPE_STEPS, Environment, joined, rows_per_batch, split
+from entrench.sim.execution.budget import replicate_seconds
+from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.repeats import by_draw
 from entrench.sim.setup import Setup
 
@@ -25,8 +23,6 @@ JOBS_PER_WORKER = 8
 MOST_RUNS = 8_000
 SHARING_CELLS = 32  # With new requests, fewer cells than this are not split, since they share the similarities.
 POINTS_PER_RUN = 25  # A curve of this length takes as much memory as the rest of its run.
-ENTRIES_AT_ONCE = 1 << 19  # Of logged banks, since each replicate needs its own copy.
-TAPE_STEPS = 1 << 15  # Few enough for a job's draws to stay in the cache.
 ROUND = 1 << 32  # A replicate's further runs read the tapes this far apart, which no other replicate reaches.
 
 
@@ -37,33 +33,21 @@ class Job:
     settings: Records  # Shaped (replicate, cell).
     runs: int  # Of each replicate.
     seed: int
-    pool: Pool
-    world: World
+    environment: Environment
     traits: Records
     start: LoggedBanks | None
 
     def batches(self) -> Iterator[Batch]:
         """Yield the runs in order of round, replicate and cell."""
         once = self.settings.ravel()
-        purposes, steps = purposes_read(once), int(once["steps"][0])
-        size = max(1, int(0.99 * CALL_SECONDS / _run_seconds(once, len(self.world.group)).max()))  # One call each.
-        if self.pool.fresh:  # A replicate's cells share its similarities, and each needs its own bank.
-            room = largest_size(once, column(once, "bank.initial"), steps).max() + steps // 4
-            size = max(
-                1, min(math.ceil(size / len(self.cells)) * len(self.cells), int(4 * ENTRIES_AT_ONCE // (room + 1)))
-            )
-        if self.start is not None:
-            size = max(1, min(size, ENTRIES_AT_ONCE // (self.start.largest + steps)))
-        together = max(1, TAPE_STEPS // (steps * len(self.replicates)))
-        for first in range(0, self.runs, together):
-            rounds = np.arange(first, min(first + together, self.runs))
-            tape = Tape(self.seed, np.ravel(ROUND * rounds[:, None] + self.replicates).tolist(), purposes)
+        start = self.start.largest if self.start else None
+        size = rows_per_batch(once, self.environment.pool, len(self.cells), start)
+        for rounds in split(np.arange(self.runs), TAPE_STEPS // (once["steps"][0] * len(self.replicates))):
+            replicates = np.repeat(ROUND * rounds[:, None] + self.replicates, len(self.cells))
             settings = once if len(rounds) == 1 else np.tile(once, len(rounds))
-            rows = np.arange(len(settings)) // len(self.cells)
-            for start in range(0, len(settings), size):
-                yield Batch(
-                    settings[start : start + size], self.world, tape, rows[start : start + size], self.traits, self.pool
-                )
+            whole = self.environment.batch(settings, replicates, self.seed, self.traits)
+            for part in (slice(first, first + size) for first in range(0, len(settings), size)):
+                yield replace(whole, settings=settings[part], tape_rows=whole.tape_rows[part])
 
     def advance(self, batch: Batch, **options: Any) -> Outcome:
         if self.start is None:
@@ -73,9 +57,8 @@ class Job:
     def rounds(self, curve_points: int, report: Callable[[int], None]) -> dict[str, NDArray[Any]]:
         """Return each variable in shape (round, cell, replicate, ...)."""
         parts = [self.advance(batch, curve_points=curve_points, report=report).variables for batch in self.batches()]
-        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         shape = self.runs, *self.settings.shape
-        return {name: array.reshape(*shape, *array.shape[1:]).swapaxes(1, 2) for name, array in joined.items()}
+        return {name: array.reshape(*shape, *array.shape[1:]).swapaxes(1, 2) for name, array in joined(parts).items()}
 
     def run(self, curve_points: int, report: Callable[[int], None]) -> dict[str, NDArray[Any]]:
         """Return the first round's variables, and summaries over all rounds if there are more."""
@@ -85,16 +68,6 @@ class Job:
             if self.runs > 1 and rounds.ndim == 3:
                 found |= by_draw(name, rounds)
         return found
-
-
-def _run_seconds(settings: Records, types: int) -> Any:
-    steps, initial = settings["steps"], column(settings, "bank.initial")
-    return steps * step_seconds(settings, largest_size(settings, initial, steps), types) + initial * 1e-7
-
-
-def replicate_seconds(grid: Grid, group: CellGroup, types: int) -> float:
-    """Estimate the time that one replicate of every cell of a section takes."""
-    return float(grid.cells_each * _run_seconds(grid.combinations[group.combinations], types).sum())
 
 
 def _missing(done: NDArray[np.bool_] | None, replicates: range, places: NDArray[np.intp]) -> Iterator[tuple[Any, Any]]:
@@ -122,7 +95,7 @@ def plan(
             continue
         if (scenario.tasks, scenario.probes) != built_for:
             built_for, pool = (scenario.tasks, scenario.probes), setup.pool(scenario)
-            world = world_of(pool)
+            environment = Environment(pool)
         seconds = runs * count * replicate_seconds(grid, group, len(pool.family))
         wanted = max(seconds / JOB_SECONDS, len(cells) * count * runs * (1 + points / POINTS_PER_RUN) / MOST_RUNS, 1)
         if workers > 1:
@@ -133,7 +106,7 @@ def plan(
         for first in range(0, count, stride):
             for replicates, lacking in _missing(done, range(first, min(first + stride, count)), places):
                 traits = setup.traits(pool, replicates)
-                for part in np.array_split(cells[lacking], math.ceil(lacking.sum() / most_cells)):
+                for part in split(cells[lacking], most_cells):
                     settings = np.tile(grid.settings(part), (len(replicates), 1))
                     setup.apply_draws(settings, replicates[:, None], part)
-                    yield Job(part, replicates, settings, runs, scenario.seed, pool, world, traits, setup.start)
+                    yield Job(part, replicates, settings, runs, scenario.seed, environment, traits, setup.start)

@@ -1,7 +1,7 @@
 """Telling the user how long they will wait, on standard error."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -42,23 +42,45 @@ def announcing_compilation(console: Console | None = None) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def reporting(steps: int, seconds: float, show: bool) -> Iterator[Callable[[int], None]]:
-    """Yield a function that workers call with the steps that they ran. Once the block ends, it stops them."""
-    console = _console(show)
-    bar = Progress(console=console, transient=True, disable=not (show and console.is_terminal))
-    task, ended = bar.add_task("Simulating", total=steps), threading.Event()
-    if seconds > NOTICE_SECONDS:
-        wait = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
-        console.print(f"Simulating {steps:,} steps, which should take roughly {wait}.")
+class ProgressBar:
+    """The steps done and the time left. Any thread may use it."""
 
-    def report(done: int) -> None:
-        if ended.is_set():
+    def __init__(self, bar: Progress) -> None:
+        self._bar, self._task = bar, bar.add_task("Simulating", total=None)
+        self._done = self._expected = 0
+        self._lock, self.ended = threading.Lock(), False
+
+    def expect(self, steps: int, seconds: float) -> None:
+        self._add(0, steps)
+        if seconds > NOTICE_SECONDS:
+            wait = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+            self._bar.console.print(f"Simulating about {steps:,} steps, which should take roughly {wait}.")
+
+    def skip(self, steps: int) -> None:
+        """Leave out steps that an earlier run finished. Counted as done, they would shorten the time left."""
+        self._add(0, -steps)
+
+    def advance(self, steps: int) -> None:
+        """Count steps as done. Once the command has ended, this stops the worker that calls it."""
+        if self.ended:
             raise InterruptedError
-        bar.advance(task, done)
+        self._add(steps, 0)
 
+    def _add(self, done: int, expected: int) -> None:
+        with self._lock:
+            self._done, self._expected = self._done + done, self._expected + expected
+            total = max(self._expected, 1.02 * self._done, 1)  # What is expected may be a low guess.
+            self._bar.tasks[0].total = total  # Given to `update`, a new total would reset the measured speed.
+            self._bar.advance(self._task, done)
+
+
+@contextmanager
+def progress_bar(show: bool) -> Iterator[ProgressBar]:
+    console = _console(show)
+    shown = Progress(console=console, transient=True, disable=not (show and console.is_terminal))
+    bar = ProgressBar(shown)
     try:
-        with bar, announcing_compilation(console):
-            yield report
+        with shown, announcing_compilation(console):
+            yield bar
     finally:
-        ended.set()
+        bar.ended = True

@@ -1,25 +1,25 @@
 """From a setup and its axes to a result: the checks, the jobs, and where their runs go."""
 
-import math
-import warnings
-from collections.abc import Callable, Generator
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from entrench.models.errors import InputError
+from entrench.models.formula.native import compile_formula
 from entrench.sim import storage
 from entrench.sim.core.metrics import CURVES, MEANINGS, METRICS, PROBE_RESULTS
-from entrench.sim.execution.budget import require_disk, require_memory, working_bytes
-from entrench.sim.execution.cluster import connect, count_workers, on_cluster, on_threads, threads_of
+from entrench.sim.execution.budget import checked_grid, require_disk, require_memory
+from entrench.sim.execution.cluster import OnSteps
 from entrench.sim.execution.definition import definition
+from entrench.sim.execution.executor import Executor, count_workers
 from entrench.sim.execution.grid import Grid
-from entrench.sim.execution.jobs import plan, replicate_seconds
-from entrench.sim.execution.progress import notify, reporting
+from entrench.sim.execution.jobs import Job, plan
+from entrench.sim.execution.progress import notify
 from entrench.sim.execution.repeats import summaries
 from entrench.sim.setup import Setup
 from entrench.sim.sweep.layout import Chunk, Layout, Variable
@@ -27,23 +27,6 @@ from entrench.sim.sweep.results import EAGER_BYTES
 from entrench.sim.sweep.store import Store
 
 CURVE_POINTS = 200
-
-
-def checked_grid(setup: Setup, axes: dict[str, list[Any]], workers: int, traced: bool = False) -> tuple[Grid, float]:
-    """Refuse whatever can be refused before the first step. Return the grid, and one replicate's rough seconds."""
-    cells, replicates = math.prod(map(len, axes.values())), setup.scenario.replicates
-    grid, seconds, types = Grid(setup, axes), 0.0, {}
-    for group in grid.groups:
-        tasks = group.scenario.tasks
-        if tasks not in types:
-            types[tasks] = setup.task_data(tasks).count or tasks.count
-        settings = grid.combinations[group.combinations]
-        working = working_bytes(settings, types[tasks], min(workers, cells * replicates), traced)
-        require_memory(working, "The simulation", "Use fewer steps, task types or --jobs, or set bank.capacity.")
-        if group.scenario.probes.families:
-            setup.pool(group.scenario)
-        seconds += replicate_seconds(grid, group, types[tasks])
-    return grid, seconds
 
 
 def _layout(setup: Setup, grid: Grid, points: int, runs: int, **facts: Any) -> Layout:
@@ -74,9 +57,14 @@ def _layout(setup: Setup, grid: Grid, points: int, runs: int, **facts: Any) -> L
     return Layout(grid.coordinates, setup.scenario.replicates, times, variables, attrs)
 
 
-def _abandon(jobs: Generator[Any]) -> None:
-    with warnings.catch_warnings(action="ignore"):  # joblib's, that some jobs went unused.
-        jobs.close()
+def _run_job(job: Job, points: int, formulas: dict[int, Any], report: OnSteps) -> tuple[Any, ...]:
+    """`formulas` are those to compile here, by the address that their code had where the job was made."""
+    if formulas:
+        settings, addresses = job.settings.copy(), job.settings["retrieval"]["formula"]
+        for address in formulas.keys() & set(addresses.flat):
+            settings["retrieval"]["formula"][addresses == address] = compile_formula(*formulas[address])
+        job = replace(job, settings=settings)
+    return job.cells, job.replicates, job.run(points, report)
 
 
 @dataclass(frozen=True)
@@ -86,7 +74,7 @@ class _Work:
     points: int
     runs: int
     seconds: float  # For one run of every cell.
-    workers: int
+    jobs: int | None
     scheduler: str | None
     progress: bool
 
@@ -96,23 +84,12 @@ class _Work:
         if not left:
             return
         steps, each = grid.combinations["steps"], left * self.runs * layout.replicates
-        with ExitStack() as stack:
-            client = stack.enter_context(connect(self.scheduler)) if self.scheduler else None
-            workers = threads_of(client) if client else self.workers
-            total = round(each * int(steps.sum()) * grid.cells_each)
-            report: Callable[[int], None] = stack.enter_context(
-                reporting(total, each * self.seconds / workers, self.progress)
-            )
-            jobs = plan(self.setup, grid, workers, self.runs, self.points, done)
-            finished = (
-                on_cluster(jobs, self.points, client, grid.formulas)
-                if client
-                else on_threads(jobs, self.points, workers, report)
-            )
-            stack.callback(_abandon, finished)
-            for cells, replicates, arrays in finished:
-                if client:
-                    report(int(steps[cells // grid.cells_each].sum()) * len(replicates) * self.runs)
+        with Executor.open(self.jobs, self.scheduler, progress=self.progress) as executor:
+            executor.expect(round(each * int(steps.sum()) * grid.cells_each), each * self.seconds)
+            jobs = plan(self.setup, grid, executor.workers, self.runs, self.points, done)
+            formulas = grid.formulas if self.scheduler else {}
+            for _, work in executor.run((None, partial(_run_job, job, self.points, formulas)) for job in jobs):
+                cells, replicates, arrays = work.value
                 places, table = grid.places(cells), layout.table_of(arrays, len(cells) * len(replicates))
                 yield Chunk(places.repeat(len(replicates)), np.tile(replicates, len(cells)), table)
 
@@ -159,9 +136,7 @@ def execute(
     progress: bool = True,
 ) -> xr.Dataset:
     """Simulate a setup's cells. More `runs` than one repeat each replicate's posterior draw on further tapes."""
-    if scheduler and jobs is not None:
-        raise InputError("--jobs has no effect with --scheduler, which uses the whole cluster. Give only one.")
-    workers, points = count_workers(jobs), min(CURVE_POINTS, setup.scenario.steps) if curves else 0
+    workers, points = count_workers(jobs, scheduler), min(CURVE_POINTS, setup.scenario.steps) if curves else 0
     grid, seconds = checked_grid(setup, axes, 1 if scheduler else workers)
-    work = _Work(setup, grid, points, runs, seconds, workers, scheduler, progress)
+    work = _Work(setup, grid, points, runs, seconds, jobs, scheduler, progress)
     return work.in_memory() if out is None else work.on_disk(out)

@@ -7,12 +7,13 @@ import xarray as xr
 from entrench.models.errors import InputError
 from entrench.models.scenario import FIELDS, Overrides, ScenarioLike
 from entrench.sim import storage
-from entrench.sim.execution.cluster import count_workers
+from entrench.sim.execution.budget import checked_grid
+from entrench.sim.execution.executor import count_workers
 from entrench.sim.execution.repeats import runs_per_draw
 from entrench.sim.output import check_not_input, claim, writes
 from entrench.sim.setup import FitLike, prepare
 from entrench.sim.sweep.axes import read_axes
-from entrench.sim.sweep.execute import checked_grid, execute
+from entrench.sim.sweep.execute import execute
 from entrench.sim.sweep.traces import SIMULATED_TRACE, simulated_traces
 from entrench.sim.trace_writer import write_traces
 

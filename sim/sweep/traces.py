@@ -12,7 +12,6 @@ from entrench.models.records import ORIGIN, VERDICT
 from entrench.models.scenario import operator_keys
 from entrench.sim.core.engine import Batch, advance
 from entrench.sim.core.requests import embeddings_of, keys_of
-from entrench.sim.core.tape import Tape, purposes_read
 from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.jobs import plan
 from entrench.sim.output import Kind
@@ -59,8 +58,7 @@ def simulated_traces(setup: Setup, grid: Grid) -> Iterator[Trace]:
     known = operator_keys(scenario)
     for job in plan(setup, grid, workers=1):
         for replicate, settings in zip(job.replicates.tolist(), job.settings, strict=True):
-            tape = Tape(job.seed, [replicate], purposes_read(settings))
-            batch = Batch(settings, job.world, tape, np.zeros(1, np.int64), setup.traits(pool, [replicate]), pool)
+            batch = job.environment.batch(settings, [replicate], job.seed, setup.traits(pool, [replicate]))
             yield trace_of(
                 batch,
                 pool,
