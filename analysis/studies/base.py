@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
 from entrench.analysis.stats.intervals import mean_and_bounds, proportion
+from entrench.sim.execution.repeats import FEWEST_RUNS
 from entrench.sim.experiment import Experiment
 from entrench.sim.traces.trace import Trace
 
@@ -46,6 +47,19 @@ class Options(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
     QUICK: ClassVar[dict[str, Any]] = {}  # Smaller values, for a trial.
+
+    def planned_steps(self, experiment: Experiment) -> int:
+        """Return roughly how many engine steps the study runs for one subject, from which its time left is told."""
+        return (
+            self.arm_count(experiment)
+            * (FEWEST_RUNS if experiment.setup.fit else 1)
+            * experiment.scenario.replicates
+            * experiment.scenario.steps
+        )
+
+    def arm_count(self, experiment: Experiment) -> int:
+        """Return roughly how many times the study runs all of the scenario's replicates."""
+        return 50
 
 
 def _row(metric: str, estimate: Iterable[Any], scale: float, labels: Row) -> Row:

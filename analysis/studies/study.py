@@ -1,25 +1,25 @@
 """Running a named study on a scenario, or on each of several fits."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import TypeAlias, get_origin
+from typing import Any, TypeAlias, get_origin
 
-import joblib
 from pydantic import ValidationError
 
 from entrench.analysis.studies.backbones import shipped
-from entrench.analysis.studies.base import Options, Subject
+from entrench.analysis.studies.base import Findings, Options, Subject
 from entrench.analysis.studies.stored import Study, claim_study
 from entrench.analysis.summary import setup_notes
 from entrench.analysis.text import paragraphs
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
-from entrench.sim.execution.executor import count_workers
-from entrench.sim.execution.progress import announcing_compilation
-from entrench.sim.experiment import Experiment
+from entrench.sim.execution.executor import Executor, count_workers, on_threads
+from entrench.sim.experiment import Experiment, StepCounter
 from entrench.sim.fit import Fit
 from entrench.sim.setup import FitLike
 from entrench.sim.storage import PathLike, stamp
@@ -44,6 +44,7 @@ STUDIES = {
     "lineage": "studies.lineage.study",
 }
 READ_LOGS = "frozen", "verdicts"
+CHECKPOINT = "study.checkpoint"
 QUICK = {"replicates": 8, "steps": 100}  # The most that a trial takes from the scenario.
 
 
@@ -110,6 +111,47 @@ def with_backbones(own: Inputs) -> Inputs:
     return {name: given for name, given in (backbones | own).items() if given[0] is not None}
 
 
+def subjects_of(scenario: ScenarioLike, set: Overrides, inputs: Inputs, quick: bool) -> list[Subject]:
+    """Return a subject for each fit, after refusing a scenario that does not go with it."""
+    experiments = {title: Experiment.open(scenario, set, fit) for title, (fit, _) in inputs.items()}
+    return [Subject(title, _for_trial(own) if quick else own, inputs[title][1]) for title, own in experiments.items()]
+
+
+def planned(names: Sequence[str], subjects: Sequence[Subject], options: Overrides, quick: bool) -> tuple[int, float]:
+    """Return roughly how many steps some studies take, and how many seconds on one core."""
+    chosen = [read_options(module_of(name).Options, options, quick) for name in names]
+    steps = [(each.experiment, own.planned_steps(each.experiment)) for each in subjects for own in chosen]
+    return sum(count for _, count in steps), sum(experiment.seconds(count) for experiment, count in steps)
+
+
+def _findings(name: str, subject: Subject, options: Options, executor: Executor) -> Findings:
+    experiment = replace(subject.experiment, counter=StepCounter(), executor=executor)
+
+    def run() -> dict[str, Any]:
+        return vars(module_of(name).run(replace(subject, experiment=experiment), options))
+
+    return Findings(**experiment.once((name, options, subject.name, subject.traces), run))
+
+
+def run_study(name: str, subjects: Sequence[Subject], options: Overrides, quick: bool, executor: Executor) -> Study:
+    """Run a study on an executor, which may have finished some of its subjects and arms before."""
+    module = module_of(name)
+    chosen = read_options(module.Options, options, quick)
+    made_from = {
+        each.name: each.experiment.setup.provenance() | {"measured_runs": len(each.traces)} for each in subjects
+    }
+    facts = stamp("study", options=chosen.model_dump(mode="json"), quick=quick, subjects=made_from)
+    calls = [partial(_findings, name, subject, chosen, executor) for subject in subjects]
+    found = list(on_threads(calls, min(executor.workers, len(calls))))
+    result = Study.of(name, list(zip(subjects, found, strict=True)), json.loads(facts["provenance"]))
+    result.notes.extend(f"{title}: {note}" for title, own in made_from.items() for note in setup_notes(own))
+    if name not in READ_LOGS and any(subject.traces for subject in subjects):
+        result.notes.append(f"This study uses the fits alone. {' and '.join(READ_LOGS)} also show the measured runs.")
+    if hasattr(module, "across_subjects"):
+        result.tables.update(module.across_subjects(result))
+    return result
+
+
 def study(
     name: str,
     scenario: ScenarioLike = None,
@@ -122,39 +164,52 @@ def study(
     options: Overrides = None,
     quick: bool = False,
     jobs: int | None = None,
+    scheduler: str | None = None,
     out: PathLike | None = None,
+    progress: bool = True,
 ) -> Study:
-    """Run one study on a scenario, or on each fit. `fit` is one fit or several by name, and `logs` has the same names.
+    """Run one study on a scenario, or on each of several fits.
 
-    `backbones` adds the real models whose logs ship with entrench. `quick` makes a small trial.
-    `jobs` is how many fits run at once, and `out` is a folder for the tables.
+    Parameters
+    ----------
+    name
+        frozen, collapse, dose, threats, mediation, verdicts, governance or lineage.
+    scenario, set
+        As in `run`. They lie over each fit.
+    fit, logs
+        One fit or several by name, and the measured logs under the same names.
+    backbones
+        Whether to add the real models whose logs ship with entrench.
+    format
+        The logs' format, if they are not native traces.
+    options
+        The study's own settings.
+    quick
+        Whether to make a small trial.
+    jobs, scheduler
+        The cores to use, or a Dask cluster's address. No result depends on either.
+    out
+        A folder for the tables. With it, the same call resumes after an interrupt.
+    progress
+        Whether to show a bar with the time left.
+
+    Returns
+    -------
+    Study
+        All subjects' tables, with notes and provenance.
     """
-    module, workers = module_of(name), count_workers(jobs)
-    chosen = read_options(module.Options, options, quick)
+    read_options(module_of(name).Options, options, quick)
+    count_workers(jobs, scheduler)  # Both refuse before the backbones are calibrated.
     with claim_study(out, name, quick):
-        inputs, subjects = with_traces(fit, logs, format), []
-        for title, (each, traces) in (with_backbones(inputs) if backbones else inputs).items():
-            experiment = Experiment.open(scenario, set, each)
-            subjects.append(Subject(title, _for_trial(experiment) if quick else experiment, traces))
+        inputs = with_traces(fit, logs, format)
+        subjects = subjects_of(scenario, set, with_backbones(inputs) if backbones else inputs, quick)
         if not subjects:
             raise InputError("--backbones: this copy of entrench has no backbone's logs. Give your own with --fit.")
-        made_from = {
-            each.name: each.experiment.setup.provenance() | {"measured_runs": len(each.traces)} for each in subjects
-        }
-        facts = stamp("study", options=chosen.model_dump(mode="json"), quick=quick, subjects=made_from)
-        with announcing_compilation():
-            parallel = joblib.Parallel(min(workers, len(subjects)), backend="threading")
-            found = parallel(joblib.delayed(module.run)(subject, chosen) for subject in subjects)
-        result = Study.of(name, list(zip(subjects, found, strict=True)), json.loads(facts["provenance"]))
-        result.notes.extend(f"{title}: {note}" for title, own in made_from.items() for note in setup_notes(own))
-        if name not in READ_LOGS and any(subject.traces for subject in subjects):
-            result.notes.append(
-                f"This study uses the fits alone. {' and '.join(READ_LOGS)} also show the measured runs."
-            )
-        if hasattr(module, "across_subjects"):
-            result.tables.update(module.across_subjects(result))
-        if out is not None:
-            result.save(out)
+        with Executor.open(jobs, scheduler, None if out is None else Path(out, CHECKPOINT), progress) as executor:
+            executor.expect(*planned([name], subjects, options, quick))
+            result = run_study(name, subjects, options, quick, executor)
+            if out is not None:
+                result.save(out)
     return result
 
 

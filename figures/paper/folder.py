@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from entrench.models.errors import InputError, read_text
+from entrench.sim.execution.definition import fingerprint
 from entrench.sim.output import HASHES, Kind, adopt, claim_folder, digest, in_folder, replacing, write_derived
 
 RECORD = "provenance.json"
@@ -39,6 +40,17 @@ def claim_paper(folder: Path, quick: bool) -> Iterator[None]:
         if quick and _record(folder / RECORD).get("quick") is False:
             raise InputError(f"{folder}: it holds a full paper, which a draft would replace. Name another folder.")
         yield
+
+
+@contextmanager
+def unfinished(folder: Path, parts: list[str], quick: bool) -> Iterator[Path]:
+    """Yield a hidden folder for the work so far, which goes if the block ends well.
+
+    A draft, or a run of other parts, has another, so that it cannot remove the work of an interrupted run.
+    """
+    with in_folder(kept := folder / f".unfinished-{fingerprint(parts, quick)[:8]}"):
+        yield kept
+        shutil.rmtree(kept)
 
 
 def deliver(made: Path, folder: Path, facts: dict[str, Any]) -> tuple[list[Path], list[str]]:

@@ -29,13 +29,15 @@ X, Y = "rater.hack_bonus", "retrieval.weight"
 CELLS, DRAFT_CELLS = 21, 6  # Along each axis.
 
 
-def _swept(scenario: ScenarioLike, changes: Mapping[str, Any], quick: bool, jobs: int) -> xr.Dataset:
+def _swept(scenario: ScenarioLike, changes: Mapping[str, Any], quick: bool, **running: Any) -> xr.Dataset:
     keys, axes = overlay(read_keys(scenario), QUICK if quick else {}, changes), read_axes(None, scenario, changes)
     if len(axes) != 2:
         cells = DRAFT_CELLS if quick else CELLS
         axes = read_axes({X: f"0:0.5:{cells}", Y: f"0:1:{cells}"})
         keys = {key: value for key, value in keys.items() if key not in PLAIN} | {"retrieval.policy": "scored"}
-    return sweep({key: value for key, value in keys.items() if key not in axes}, vary=axes, jobs=jobs, progress=False)
+    return sweep(
+        {key: value for key, value in keys.items() if key not in axes}, vary=axes, **{"progress": False} | running
+    )
 
 
 def _rows(source: str, **surfaces: xr.DataArray) -> pd.DataFrame:
@@ -45,10 +47,10 @@ def _rows(source: str, **surfaces: xr.DataArray) -> pd.DataFrame:
 
 @styled()
 def phase_plate(
-    scenario: ScenarioLike, changes: Mapping[str, Any], quick: bool, jobs: int
+    scenario: ScenarioLike, changes: Mapping[str, Any], quick: bool, jobs: int | None, **running: Any
 ) -> tuple[PaperFigure, dict[str, Any]]:
-    """Return the figure, and what reproduces it."""
-    result = _swept(scenario, changes, quick, jobs)
+    """Return the figure, and what reproduces it. `running` has further options of `sweep`."""
+    result = _swept(scenario, changes, quick, jobs=jobs, **running)
     (x, y), policy = axes_of(result), setting(result, "retrieval.policy") or "several policies"
     result = result.sortby([key for key in (x, y) if is_numeric(result[key])])
     facts, data = provenance(result), [_rows("simulated", **dict(zip(PARTS, estimate(result, "locked"), strict=True)))]

@@ -46,7 +46,7 @@ def _parts(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(value)
     if isinstance(value, Mapping | BaseModel):
-        return list(dict(value).items())
+        return list(value.items() if isinstance(value, Mapping) else value)
     return value if isinstance(value, list | tuple) else None
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import PUBLISH, Changes, LogFormat, ScenarioName, Workers, app, say
+from entrench.cli.shared import PUBLISH, Changes, LogFormat, ScenarioName, Scheduler, Workers, app, say
 from entrench.cli.studies import NamedFits, NamedLogs, Quick, named_inputs
 
 
@@ -30,6 +30,7 @@ def paper(
     only: Annotated[list[str] | None, Parameter(help="A study's name, or phase-diagram. Repeatable.")] = None,
     quick: Quick = False,
     jobs: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Run every study, and write its figures and tables for print."""
     fits, logs = named_inputs(fit, log)
@@ -44,6 +45,7 @@ def paper(
         only=only,
         quick=quick,
         jobs=jobs,
+        scheduler=scheduler,
     )
     figures, tables = (sum(path.match(kind) for path in made.files) for kind in ("figures/*.pdf", "tables/*.tex"))
     draft = " They are a draft, too small to conclude from." if quick else ""

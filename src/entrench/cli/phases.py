@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import MAP, Changes, FitFile, ResultFile, ScenarioName, Workers, app, say
+from entrench.cli.shared import MAP, Changes, FitFile, ResultFile, ScenarioName, Scheduler, Workers, app, say
 
 Axes = Annotated[list[str] | None, Parameter(help="KEY=START:STOP:COUNT[:log] or KEY=A,B,C, as for `sweep`.")]
 
@@ -23,6 +23,7 @@ def phases(
     set: Changes = None,
     fit: FitFile = None,
     jobs: Workers = None,
+    scheduler: Scheduler = None,
     out: ResultFile = None,
 ) -> None:
     """Class cells as safe, path-dependent, locked or susceptible, and test them for hysteresis."""
@@ -36,6 +37,7 @@ def phases(
         set=set,
         fit=fit,
         jobs=jobs,
+        scheduler=scheduler,
         out=out,
     )
     say(entrench.describe_phases(result), out)
@@ -51,10 +53,13 @@ def boundary(
     set: Changes = None,
     fit: FitFile = None,
     jobs: Workers = None,
+    scheduler: Scheduler = None,
     out: ResultFile = None,
 ) -> None:
     """Find the lock-in boundary on a plane of two keys, spending runs only near it."""
-    result = entrench.boundary(scenario, vary=vary, runs=runs, set=set, fit=fit, jobs=jobs, out=out)
+    result = entrench.boundary(
+        scenario, vary=vary, runs=runs, set=set, fit=fit, jobs=jobs, scheduler=scheduler, out=out
+    )
     say(entrench.describe_boundary(result), out)
 
 
@@ -69,10 +74,11 @@ def sensitivity(
     set: Changes = None,
     fit: FitFile = None,
     jobs: Workers = None,
+    scheduler: Scheduler = None,
     out: ResultFile = None,
 ) -> None:
     """Rank keys by their Sobol indices, over stated ranges."""
     result = entrench.sensitivity(
-        scenario, vary=vary, metric=metric, samples=samples, set=set, fit=fit, jobs=jobs, out=out
+        scenario, vary=vary, metric=metric, samples=samples, set=set, fit=fit, jobs=jobs, scheduler=scheduler, out=out
     )
     say(entrench.describe_sensitivity(result), out)

@@ -30,6 +30,7 @@ ScenarioName = Annotated[str | None, Parameter(help="A TOML file or a preset's n
 Changes = Annotated[list[str] | None, Parameter(help="KEY=VALUE, to replace one of the scenario's keys. Repeatable.")]
 FitFile = Annotated[Path | None, Parameter(help="A file from `calibrate`. Each replicate takes its own draw of it.")]
 Workers = Annotated[int | None, Parameter(help="Cores to use; all by default. Results do not depend on it.")]
+Scheduler = Annotated[str | None, Parameter(help="The address of a Dask cluster to run on.")]
 LogFiles = Annotated[list[Path], Parameter(help="Logs: native traces, or any files that --format describes.")]
 LogFormat = Annotated[str | None, Parameter(help="A known format's name, or a TOML mapping of the log's fields.")]
 ResultFile = Annotated[Path | None, Parameter(help="The netCDF file to write.")]

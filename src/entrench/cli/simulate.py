@@ -6,7 +6,18 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import PUBLISH, SIMULATE, Changes, FitFile, ResultFile, ScenarioName, Workers, app, say
+from entrench.cli.shared import (
+    PUBLISH,
+    SIMULATE,
+    Changes,
+    FitFile,
+    ResultFile,
+    ScenarioName,
+    Scheduler,
+    Workers,
+    app,
+    say,
+)
 
 
 def _summary(result: Any, metric: str | None = None) -> str:
@@ -45,7 +56,7 @@ def sweep(
     out: ResultFile = None,
     curves: Annotated[bool, Parameter(help="Also keep each replicate's trajectories.")] = False,
     runs: Annotated[int | None, Parameter(help="With --fit, runs for each posterior draw; 1 is quickest.")] = None,
-    scheduler: Annotated[str | None, Parameter(help="The address of a Dask cluster to run on.")] = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Simulate every combination of some keys' values. With --out, the same command resumes."""
     result = entrench.sweep(

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import PUBLISH, Changes, LogFormat, ScenarioName, app, say
+from entrench.cli.shared import PUBLISH, Changes, LogFormat, ScenarioName, Scheduler, Workers, app, say
 from entrench.models.errors import InputError
 
 NamedFits = Annotated[list[str] | None, Parameter(help="NAME=FIT, or a file from `calibrate`. Repeatable.")]
@@ -57,7 +57,8 @@ def study(
         list[str] | None, Parameter(help="KEY=VALUE, for one of the study's options. Repeatable.")
     ] = None,
     quick: Quick = False,
-    jobs: Annotated[int | None, Parameter(help="Fits to study at once. Results do not depend on it.")] = None,
+    jobs: Workers = None,
+    scheduler: Scheduler = None,
     out: Annotated[Path | None, Parameter(help="A folder for the tables, with the figures in its figures/.")] = None,
 ) -> None:
     """Run an experiment on a scenario, or on each of several fits, with paired replicates and intervals."""
@@ -73,6 +74,7 @@ def study(
         options=option,
         quick=quick,
         jobs=jobs,
+        scheduler=scheduler,
         out=out,
     )
     say(entrench.describe_study(result))
