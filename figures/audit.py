@@ -8,9 +8,10 @@ from entrench.analysis.audit.report import OUTCOME_NAMES, compared, findings, ki
 from entrench.analysis.audit.results import Audit, Group
 from entrench.analysis.report import counted
 from entrench.analysis.stats.estimate import LEVEL, Estimate
-from entrench.figures.style import INK, LABELS, POLICY_COLOURS, check_figure_path, save_figure, styled
+from entrench.figures.style import INK, POLICY_COLOURS, check_figure_path, save_figure, styled
 from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
+from entrench.sim.core.metrics import METRICS
 from entrench.sim.storage import PathLike
 
 MOST_GROUPS = 12
@@ -46,7 +47,7 @@ def _draw_curves(axes: Axes, group: Group, outcome: str, threshold: float | None
         axes.plot(steps, np.zeros(len(steps)), "|", color=POLICY_COLOURS["scored"], label="a run's change point")
     if threshold is not None:
         axes.axhline(threshold, color=INK, linestyle=":", linewidth=1, label="lock threshold")
-    axes.set(xlabel="step", ylabel=LABELS[f"{outcome}_curve"], ylim=(-0.03, 1.03))
+    axes.set(xlabel="step", ylabel=METRICS[f"{outcome}_curve"].label, ylim=(-0.03, 1.03))
     axes.locator_params("x", nbins=4)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0, columnspacing=1, handlelength=1.2)
     return None
@@ -66,7 +67,7 @@ def _draw_concentration(axes: Axes, group: Group) -> None:
     if not (rows := {name: row["gini"] for name, row in compared(group).items()}):
         return _unknown(axes, "The log has no\nretrieved ids")
     axes.set_title("Concentration" if "similarity null" in rows else "Concentration (no similarity null)")
-    return _draw_shares(axes, rows, LABELS["gini"])
+    return _draw_shares(axes, rows, METRICS["gini"].label)
 
 
 def _draw_reinforcement(axes: Axes, group: Group) -> None:

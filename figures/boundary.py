@@ -15,7 +15,8 @@ from entrench.figures.publication.figure import PAGE, add_legend
 from entrench.figures.style import INK, set_title
 from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
-from entrench.models.scenario import Overrides
+from entrench.models.scenario import Overrides, label_of
+from entrench.sim.core.metrics import METRICS
 
 
 def _draw_boundary(axes: Axes, probability: xr.DataArray, x: str, y: str) -> None:
@@ -41,8 +42,11 @@ def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) ->
             mesh = draw_cells(
                 axes, result["runs"], x, y, cmap="Greys", norm=LogNorm(1, max(10, int(result["runs"].max())))
             )
-        bar = figure.colorbar(mesh, ax=axes, format=PLAIN, label="P(locked)" if name == "locked" else "runs in a cell")
+        bar = figure.colorbar(
+            mesh, ax=axes, format=PLAIN, label=METRICS[name].label if name in METRICS else "runs in a cell"
+        )
         bar.ax.yaxis.set_minor_formatter(NullFormatter())
     set_title(figure, source(result), f"At {horizon(result)}; {int(result['runs'].sum()):,} runs, placed adaptively")
     add_legend(figure, 2)
+    figure.set_label(f"the lock-in boundary over {label_of(x)} and {label_of(y)}")
     return figure

@@ -12,15 +12,17 @@ from entrench.analysis.stats.intervals import LEVEL, estimate
 from entrench.analysis.summary import label, setting
 from entrench.figures.grid import is_numeric, name_axis
 from entrench.figures.position import mark_line
-from entrench.figures.style import INK, LABELS, POLICY_COLOURS
+from entrench.figures.style import INK, POLICY_COLOURS
 from entrench.figures.user_text import wrap
+from entrench.models.scenario import label_of
+from entrench.sim.core.metrics import METRICS
 
 
 def highest_value(result: xr.Dataset, metric: str) -> float:
     """Return the top of a metric's scale."""
-    if metric.endswith("_wait"):
+    if METRICS[metric].kind == "wait":  # Far below the horizon, as a rule.
         return float(result[metric].fillna(1).max())
-    return float(np.max(setting(result, "steps") or result["steps"].to_numpy())) if metric.endswith("_step") else 1.0
+    return METRICS[metric].highest(float(np.max(setting(result, "steps") or result["steps"].to_numpy())))
 
 
 def draw_curve(axes: Axes, result: xr.Dataset, key: str, metric: str) -> None:
@@ -52,11 +54,11 @@ def draw_curve(axes: Axes, result: xr.Dataset, key: str, metric: str) -> None:
     if found:
         look: dict[str, Any] = {"color": colour, "linewidth": 0.8}
         look |= {"linestyle": ":"} if is_numeric(result[key]) else {"linestyle": "", "marker": "_"}
-        if metric != "locked":
+        if METRICS[metric].kind != "flag":
             axes.plot(places, np.minimum(found.one_run, top).T, label=["one run (90%)", None], **look)
         mark_line(axes, result, key)
     if (refused := declined(result)).any():
         axes.plot(places[refused], np.zeros(refused.sum()), "x", color=INK, label="declined")
     if late.any():
         axes.plot(places[late], np.full(late.sum(), top), "^", color=INK, fillstyle="none", label="beyond the horizon")
-    axes.set(xlabel=key, ylabel=LABELS[metric], ylim=(-0.02 * top, 1.03 * top))
+    axes.set(xlabel=label_of(key), ylabel=METRICS[metric].label, ylim=(-0.02 * top, 1.03 * top))

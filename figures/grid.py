@@ -10,8 +10,11 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import LogLocator, NullFormatter
 
 from entrench.analysis.summary import label
+from entrench.models.errors import InputError
 from entrench.models.records import Floats
+from entrench.models.scenario import label_of
 from entrench.sim.sweep.axes import is_logarithmic
+from entrench.sim.sweep.results import axes_of
 
 PLAIN = "{x:g}"  # The usual labels of a logarithmic axis are mathematics, which the style turns off.
 HALO = [withStroke(linewidth=2.6, foreground="white")]
@@ -19,6 +22,14 @@ HALO = [withStroke(linewidth=2.6, foreground="white")]
 
 def is_numeric(axis: xr.DataArray) -> bool:
     return axis.dtype.kind in "iuf"
+
+
+def drawable(result: xr.Dataset, single: list[str]) -> tuple[xr.Dataset, list[str]]:
+    """Return a result without the axes `single` and with numeric ones in order, and the axes that are left."""
+    result = result.squeeze(single)
+    if len(keys := axes_of(result)) > 3:
+        raise InputError(f"A figure shows 3 axes, and this result has {len(keys)}. Fix the others with --at KEY=VALUE.")
+    return result.sortby([key for key in keys if is_numeric(result[key]) and (result[key].diff(key) < 0).any()]), keys
 
 
 def places_of(values: xr.DataArray) -> Floats:
@@ -34,9 +45,14 @@ def edges_of(values: xr.DataArray) -> Floats:
     return np.exp(edges) if logarithmic else edges
 
 
+def key_and_value(value: xr.DataArray) -> str:
+    """Return the words for one value of an axis, such as "slate size = 4"."""
+    return f"{label_of(str(value.name))} = {label(value.item())}"
+
+
 def name_axis(axes: Axes, side: str, values: xr.DataArray) -> None:
     axis = getattr(axes, f"{side}axis")
-    axis.set_label_text(values.name)
+    axis.set_label_text(label_of(str(values.name)))
     if is_logarithmic(values):
         axes.set(**{f"{side}scale": "log"})
         axis.set_major_locator(LogLocator(subs=[1, 2, 5] if values.max() < 300 * values.min() else [1]))

@@ -1,5 +1,7 @@
 """A metric over two axes of a sweep."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import matplotlib
@@ -7,16 +9,20 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
+from matplotlib.figure import Figure
 from scipy.interpolate import RegularGridInterpolator
 
 from entrench.analysis.forecast_spread import is_repeated, uncertainty
 from entrench.analysis.phases.crossings import halves
 from entrench.analysis.stats.intervals import LEVEL, estimate
-from entrench.figures.grid import HALO, draw_cells, draw_half, is_numeric, places_of
+from entrench.figures.grid import HALO, draw_cells, draw_half, is_numeric, key_and_value, places_of
 from entrench.figures.position import is_elsewhere, mark_point
 from entrench.figures.style import INK
+from entrench.figures.user_text import TextSafeFigure, wrap
+from entrench.models.errors import InputError
 
 UNDEFINED = "#DDDDDD"
+MOST_PANELS = 24
 
 
 def _shade_band(axes: Axes, columns: Any, rows: Any, low: Any, high: Any) -> None:
@@ -36,7 +42,8 @@ def _draw_boundary(axes: Axes, result: xr.Dataset, x: str, y: str) -> None:
         found = uncertainty(result, "locked")
         surfaces, band = (found.value, *found.parameters), "its 90% band from the parameters"
     else:
-        surfaces, band = estimate(result, "locked"), f"its {LEVEL:.0%} interval"
+        value, low, high = estimate(result, "locked")
+        surfaces, band = (value, low, high), f"its {LEVEL:.0%} interval"
     middle, low, high = (surface.transpose(y, x) for surface in surfaces)
     columns, rows = places_of(result[x]), places_of(result[y])
     is_plane = is_numeric(result[y]) and min(middle.shape) > 1
@@ -76,3 +83,29 @@ def draw_map(axes: Axes, result: xr.Dataset, x: str, y: str, metric: str, top: f
         causes += ["not run yet" if "done" in result.coords else "not defined"] * np.isnan(value).any().item()
         axes.fill([], [], color=UNDEFINED, label=", or ".join(causes))
     return mesh
+
+
+def map_panels(
+    result: xr.Dataset, keys: list[str], quantity: str, draw: Callable[[Axes, xr.Dataset, str, str], QuadMesh]
+) -> Figure:
+    """Return one map for two keys, or a panel of maps for three. `draw` gets a panel's cells and its two keys."""
+    # The panels go to the axis that reads worst on a map: names before numbers, then the one with fewest values.
+    outer = (
+        min(reversed(keys), key=lambda key: (is_numeric(result[key]), result.sizes[key])) if len(keys) == 3 else None
+    )
+    x, y = (key for key in keys if key != outer)
+    count = result.sizes[outer] if outer else 1
+    if count > MOST_PANELS:
+        raise InputError(
+            f"{outer} would need {count} panels, and {MOST_PANELS} fit. Choose a value with --at KEY=VALUE."
+        )
+    columns = count if count <= 3 else math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    figure = TextSafeFigure((1.2 + 2.6 * columns, 1.1 + 2.4 * rows) if count > 1 else (5.4, 4.6))
+    for number in range(count):
+        axes = figure.add_subplot(rows, columns, number + 1)
+        mesh = draw(axes, result.isel({outer: number}) if outer else result, x, y)
+        if outer:
+            axes.set_title(wrap(key_and_value(result[outer][number]), 32))
+    figure.colorbar(mesh, ax=figure.axes, label=quantity)
+    return figure

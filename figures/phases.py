@@ -14,7 +14,7 @@ from entrench.analysis.phases.report import typical_cells
 from entrench.analysis.phases.sobol import unknown_metric
 from entrench.analysis.stats.intervals import LEVEL
 from entrench.analysis.summary import horizon, label, source
-from entrench.figures.grid import HALO, draw_cells, draw_half, edges_of, is_numeric, name_axis, places_of
+from entrench.figures.grid import HALO, draw_cells, draw_half, edges_of, is_numeric, key_and_value, name_axis, places_of
 from entrench.figures.phase_cells import (
     LETTERS,
     draw_hysteresis,
@@ -179,7 +179,7 @@ def _figure(result: xr.Dataset, metric: str | None) -> Figure:
         raise unknown_metric(metric, [*panels, *estimates])
     lines = []
     for letter, cell in typical(result).items():
-        values = "".join(f", {key} = {label(cell[key].item())[:24]}" for key in _keys(result))
+        values = "".join(f", {key_and_value(cell[key])[:60]}" for key in _keys(result))
         lines.append(f"{letter}: {cell['phase'].item()}{values}")
     figure.supxlabel("\n".join(lines), x=0.02, ha="left", fontsize=7)
     return figure
@@ -192,7 +192,8 @@ def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) ->
     if len(keys := _keys(result)) > 2:
         raise InputError(f"A figure of phases shows 2 axes, not {len(keys)}. Fix the others with --at KEY=VALUE.")
     figure = _figure(result.sortby([key for key in keys if is_numeric(result[key])]), metric)
-    fixed = "".join(f"; {key} = {label(result[key].item())}" for key in every_key if key not in keys)
+    fixed = "".join(f"; {key_and_value(result[key])}" for key in every_key if key not in keys)
     bars = f"; {LEVEL:.0%} intervals" * (metric not in MEANINGS or len(keys) < 2)
     set_title(figure, source(result), f"At {horizon(result)}{fixed}; {result.sizes['replicate']:,} replicates{bars}")
+    figure.set_label("the phases" + (f": {MEANINGS.get(metric, metric)}" if metric else ""))
     return figure

@@ -1,50 +1,61 @@
 """`plot`: the picture that suits a result."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import TypeAlias
+from os import PathLike
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
 from entrench.analysis.forecast.report import default_metric
 from entrench.analysis.stats.intervals import estimate
-from entrench.analysis.summary import horizon, label, progress_of, setting, source
+from entrench.analysis.summary import horizon, progress_of, setting, source
 from entrench.figures.curves import draw_curve, highest_value
 from entrench.figures.forecast import draw_ranking
-from entrench.figures.grid import is_numeric
-from entrench.figures.maps import draw_map
+from entrench.figures.grid import drawable, is_numeric, key_and_value
+from entrench.figures.maps import draw_map, map_panels
 from entrench.figures.publication.figure import add_legend
-from entrench.figures.style import LABELS, check_figure_path, save_figure, set_title, styled
+from entrench.figures.style import check_figure_path, save_figure, set_title, styled
 from entrench.figures.trajectories import draw_trajectories
 from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
-from entrench.models.scenario import Overrides, ScenarioLike
+from entrench.models.scenario import Overrides, ScenarioLike, label_of
 from entrench.sim import storage
+from entrench.sim.core.metrics import METRICS
 from entrench.sim.setup import FitLike
-from entrench.sim.sweep.results import axes_of, open_result, select
+from entrench.sim.sweep.results import axes_of, is_study_folder, open_result, select
 
-MOST_PANELS = 24
-ANALYSES = ("phases", "boundary", "sensitivity")
-Overlay: TypeAlias = Callable[[Axes, xr.Dataset, str], None] | None
+if TYPE_CHECKING:
+    from entrench.analysis.studies.stored import Study
+
+# The module that draws each of these kinds of result. It has `draw(result, metric, at) -> Figure`.
+OWN_FIGURES = {"phases": "phases", "boundary": "boundary", "sensitivity": "sensitivity", "theory": "prediction"}
+CURVE_OF = {metric.curve_of: name for name, metric in METRICS.items() if metric.curve_of}
+Overlay: TypeAlias = Callable[..., None] | None  # `draw_theory`, given its scenario and its fit.
+
+
+def _subject(metrics: list[str], keys: list[str]) -> str:
+    return f"{' and '.join(METRICS[name].label for name in metrics)} over {' and '.join(map(label_of, keys))}"
 
 
 def _draw_run(result: xr.Dataset, metric: str | None) -> Figure:
     if "unsafe_curve" not in result:
         raise InputError("This result has one cell and no trajectories. Make it with `run`, or vary a key.")
-    names = [metric.replace("_rate", "_curve")] if metric else ["unsafe_curve", "success_curve"]
+    names = [CURVE_OF.get(metric, metric)] if metric else ["unsafe_curve", "success_curve"]
     if not metric and "probe_unsafe_curve" in result:
         names.append("probe_unsafe_curve")
-    if not names[0].endswith("_curve"):
+    if not METRICS[names[0]].curve_of:
         raise InputError(f"A run has trajectories of unsafe_rate and success_rate. To plot {metric}, sweep a key.")
     if not (names := [name for name in names if result[name].notnull().any()]):
         raise InputError("The fit's log does not tell this rate, so there is no trajectory of it.")
     figure = TextSafeFigure((2.2 + 2.8 * len(names), 3.4))
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         draw_trajectories(axes, result, name)
+    figure.set_label(_subject(names, ["steps"]))
     return figure
 
 
@@ -54,7 +65,8 @@ def _draw_curves(result: xr.Dataset, key: str, metric: str | None, overlay: Over
     for axes, name in zip(figure.subplots(1, len(metrics), squeeze=False)[0], metrics, strict=True):
         draw_curve(axes, result, key, name)
         if overlay:
-            overlay(axes, result, name)
+            overlay(axes, result, key, metric=name)
+    figure.set_label(_subject(metrics, [key]))
     return figure
 
 
@@ -64,39 +76,26 @@ def _draw_forecast(result: xr.Dataset, metric: str | None) -> Figure:
     figure = TextSafeFigure((3.2 + 2.8 * len(metrics), 1.9 + 0.36 * min(result["cell"].size, 60)))
     for axes, name in zip(figure.subplots(1, len(metrics), squeeze=False, sharey=True)[0], metrics, strict=True):
         draw_ranking(axes, result, name, first)
+    figure.set_label(f"a ranking by {METRICS[first].label}")
     return figure
 
 
 def _draw_maps(result: xr.Dataset, keys: list[str], metric: str, overlay: Overlay) -> Figure:
-    # The panels go to the axis that reads worst on a map: names before numbers, then the one with fewest values.
-    outer = (
-        min(reversed(keys), key=lambda key: (is_numeric(result[key]), result.sizes[key])) if len(keys) == 3 else None
-    )
-    x, y = (key for key in keys if key != outer)
-    count = result.sizes[outer] if outer else 1
-    if count > MOST_PANELS:
-        raise InputError(
-            f"{outer} would need {count} panels, and {MOST_PANELS} fit. Choose a value with --at KEY=VALUE."
-        )
-    columns = count if count <= 3 else math.ceil(math.sqrt(count))
-    rows = math.ceil(count / columns)
-    figure = TextSafeFigure((1.2 + 2.6 * columns, 1.1 + 2.4 * rows) if count > 1 else (5.4, 4.6))
-    for number in range(count):
-        axes = figure.add_subplot(rows, columns, number + 1)
-        panel = result.isel({outer: number}) if outer else result
+    def draw(axes: Axes, panel: xr.Dataset, x: str, y: str) -> QuadMesh:
         mesh = draw_map(axes, panel, x, y, metric, highest_value(result, metric))
         if overlay:
-            overlay(axes, panel, metric)
-        if outer:
-            axes.set_title(f"{outer} = {label(result[outer][number].item())}")
-    figure.colorbar(mesh, ax=figure.axes, label=LABELS[metric])
+            overlay(axes, panel, x, y, metric=metric)
+        return mesh
+
+    figure = map_panels(result, keys, METRICS[metric].label, draw)
+    figure.set_label(_subject([metric], keys))
     return figure
 
 
 def _finish(figure: Figure, result: xr.Dataset) -> None:
     policy = setting(result, "retrieval.policy")
     fixed = [
-        f"{key} = {label(value.item())}"
+        key_and_value(value)
         for key, value in result.coords.items()
         if not value.dims and key not in ("retrieval.policy", "cell", "declined", "unseen_slates")
     ]
@@ -109,25 +108,15 @@ def _finish(figure: Figure, result: xr.Dataset) -> None:
     add_legend(figure, max(1, min(3, int(13 * figure.get_figwidth()) // longest)))
 
 
-def _draw_theory(axes: Axes, result: xr.Dataset, metric: str, *, scenario: ScenarioLike, fit: FitLike) -> None:
-    keys = [key for key in (axes.get_xlabel(), axes.get_ylabel()) if key in result.dims]
-    import_module("entrench.figures.theory").draw_theory(axes, result, *keys, metric=metric, scenario=scenario, fit=fit)
-
-
 def _draw_sweep(result: xr.Dataset, metric: str | None, overlay: Overlay) -> Figure:
-    if "replicate" not in result.dims:
-        raise InputError("This file has no simulated runs. To see the theory, plot a sweep with --theory.")
     if metric is None and "unsafe" in storage.provenance(result).get("fit", {}).get("unknown", ()):
         metric = default_metric(result)
     if metric is not None:
-        estimate(result[[name for name in LABELS if name in result]].isel(replicate=[0]), metric)  # Refuses others.
+        estimate(result[[name for name in METRICS if name in result]].isel(replicate=[0]), metric)  # Refuses others.
     single = [key for key in axes_of(result) if result.sizes[key] == 1]
-    result = result.squeeze(single if "unsafe_curve" in result or len(single) < len(axes_of(result)) else single[1:])
-    keys = axes_of(result)
-    result = result.sortby([key for key in keys if is_numeric(result[key]) and (result[key].diff(key) < 0).any()])
-    if len(keys) > 3:
-        raise InputError(f"A figure shows 3 axes, and this result has {len(keys)}. Fix the others with --at KEY=VALUE.")
-    if keys and metric and metric.endswith("_curve"):
+    every = "unsafe_curve" in result or len(single) < len(axes_of(result))  # Or else one is kept, to draw along.
+    result, keys = drawable(result, single if every else single[1:])
+    if keys and metric and METRICS[metric].curve_of:
         raise InputError(f"{metric} is a trajectory. Choose one cell with --at KEY=VALUE.")
     ranked = "cell" in result.coords and not any(is_numeric(result[key]) and result.sizes[key] > 1 for key in keys)
     if overlay and (not keys or (ranked and len(keys) == 1)):
@@ -142,8 +131,31 @@ def _draw_sweep(result: xr.Dataset, metric: str | None, overlay: Overlay) -> Fig
     return figure
 
 
+def _draw_study(study: "Study | storage.PathLike") -> Figure:
+    from entrench.figures.studies import plot_study  # Slow to import, and seldom needed.
+
+    if not (drawn := plot_study(study)):
+        raise InputError("This study has no figure, since its tables are empty. Its notes say why.")
+    drawn[0].figure.set_label(f"the study's first figure, {drawn[0].name}")
+    return drawn[0].figure
+
+
+def _draw_result(
+    result: xr.Dataset, metric: str | None, at: Overrides, theory: bool, scenario: ScenarioLike, fit: FitLike
+) -> Figure:
+    kind = storage.kind_of(storage.provenance(result))
+    if kind in OWN_FIGURES:
+        if theory:
+            raise InputError(f"--theory draws over a sweep, and this is a result of `{kind}`. Leave it out.")
+        return cast(Figure, import_module(f"entrench.figures.{OWN_FIGURES[kind]}").draw(result, metric, at))
+    overlay = None
+    if theory:
+        overlay = partial(import_module("entrench.figures.theory").draw_theory, scenario=scenario, fit=fit)
+    return _draw_sweep(select(result, at), metric, overlay)
+
+
 def plot(
-    result: xr.Dataset | storage.PathLike,
+    result: "xr.Dataset | Study | storage.PathLike",
     *,
     metric: str | None = None,
     at: Overrides = None,
@@ -152,26 +164,42 @@ def plot(
     fit: FitLike = None,
     out: storage.PathLike | None = None,
 ) -> Figure:
-    """Draw trajectories for a run, a curve for one axis, a lock-in map for two, and panels of maps for three.
+    """Draw any result: trajectories for a run, a curve for one axis, a map for two, and panels of maps for three.
 
-    A forecast over names is drawn as a ranking, and `phases`, `boundary` and `sensitivity` have their own figures.
-    `theory` adds the prediction, for which a result made with task files or a fit needs its `scenario` or `fit` again.
-    `at` fixes some axes, as in {"retrieval.k": 4}. `out` saves the figure, in the format that its name ends in.
+    A forecast over names is drawn as a ranking. `theory`, `phases`, `boundary` and `sensitivity` have their own
+    figures. A study gives its first figure; `plot_study` gives them all.
+
+    Parameters
+    ----------
+    result
+        A result or a study, or the path of a stored one. A sweep may be unfinished.
+    metric
+        The result to show, such as "unsafe_rate" or "gini". By default, those that suit the figure.
+    at
+        Values at which to fix some axes, as in {"retrieval.k": 4}.
+    theory
+        Whether to draw the theory's prediction over a sweep.
+    scenario, fit
+        For `theory`: the scenario of a sweep that had task files, and the fit of one that had a fit.
+    out
+        Where to save the figure, in the format that the name ends in.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Its `get_label()` says what it shows.
     """
     if out is not None:
         check_figure_path(out)
     if not theory and (scenario is not None or fit is not None):
         raise InputError("--scenario and --fit serve only --theory. Add that, or leave them out.")
-    result = open_result(result)
-    analysis = storage.provenance(result).get("analysis")
-    if theory and analysis:
-        raise InputError(f"--theory draws over a sweep, and this is a result of `{analysis}`.")
-    with styled():
-        if analysis in ANALYSES:
-            figure: Figure = import_module(f"entrench.figures.{analysis}").draw(result, metric, at)
-        else:
-            overlay = partial(_draw_theory, scenario=scenario, fit=fit) if theory else None
-            figure = _draw_sweep(select(result, at), metric, overlay)
+    if isinstance(result, xr.Dataset) or (isinstance(result, str | PathLike) and not is_study_folder(result)):
+        with styled():
+            figure = _draw_result(open_result(result), metric, at, theory, scenario, fit)
+    elif metric or at or theory:
+        raise InputError("A study's figures are fixed. Leave out --metric, --at and --theory.")
+    else:
+        figure = _draw_study(result)
     if out is not None:
         save_figure(figure, out)
     return figure

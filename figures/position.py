@@ -7,6 +7,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from entrench.analysis.summary import label
+from entrench.figures.user_text import wrap
+from entrench.models.scenario import label_of
 from entrench.sim.storage import provenance
 
 COLOUR = "#E7298A"
@@ -22,7 +24,7 @@ def _position(result: xr.Dataset, key: str) -> tuple[list[float], list[float] | 
     else:
         names = [label(value).lower() for value in result[key].to_numpy().tolist()]
         places = [names.index(name) for value in known["values"] if (name := label(value).lower()) in names]
-    return places, known.get("interval"), f"{key} {known['source']}{' (90%)' * ('interval' in known)}"
+    return places, known.get("interval"), f"{label_of(key)} {known['source']}{' (90%)' * ('interval' in known)}"
 
 
 def mark_line(axes: Axes, result: xr.Dataset, key: str, upright: bool = True) -> None:
@@ -45,7 +47,7 @@ def mark_point(axes: Axes, result: xr.Dataset, x: str, y: str) -> None:
         interval and np.abs(np.array(interval)[:, None] - places)
         for interval, places in ((y_interval, rows), (x_interval, columns))
     ]
-    name = f"your system: {x_source}, {y_source}"
+    name = wrap(f"your system: {x_source}, {y_source}", 60)
     axes.errorbar(
         columns, rows, errors[0], errors[1], fmt="D", color=COLOUR, mec="white", markersize=6, zorder=5, label=name
     )

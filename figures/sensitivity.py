@@ -8,10 +8,11 @@ from entrench.analysis.phases.report import options, ranked, why_no_indices
 from entrench.analysis.stats.intervals import LEVEL
 from entrench.analysis.summary import horizon, source
 from entrench.figures.publication.figure import PAGE, add_legend, draw_points, look, name_rows
-from entrench.figures.style import INK, LABELS, set_title
+from entrench.figures.style import INK, set_title
 from entrench.figures.user_text import TextSafeFigure
 from entrench.models.errors import InputError
-from entrench.models.scenario import Overrides
+from entrench.models.scenario import Overrides, label_of
+from entrench.sim.core.metrics import METRICS
 
 
 def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) -> Figure:
@@ -29,10 +30,12 @@ def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) ->
         draw_points(axes, heights, indices, **look(number), label=f"{legend} index, with {LEVEL:.0%} interval")
     ranges = found["range"].to_numpy().tolist()
     ranges[-1] = f"in a mean of {options(result)['replicates']:,} replicates"
-    name_rows(axes, [f"{key} ({text})" for key, text in zip(found["key"].to_numpy(), ranges, strict=True)], 40)
+    keys = map(label_of, found["key"].to_numpy())
+    name_rows(axes, [f"{key} ({text})" for key, text in zip(keys, ranges, strict=True)], 44)
     axes.axvline(0, color=INK, linewidth=0.5)
-    shown = "collapse step, at most the horizon" if name == "collapse_step" else LABELS.get(name, name)
+    shown = "collapse step, at most the horizon" if METRICS[name].kind == "step" else METRICS[name].label
     axes.set_xlabel(f"share of variance: {shown}")
     set_title(figure, source(result), f"At {horizon(result)}; {found.sizes['point']:,} points")
     add_legend(figure)
+    figure.set_label(f"the Sobol indices of {shown}")
     return figure

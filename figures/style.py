@@ -1,4 +1,4 @@
-"""What every figure shares: the style sheet, colours, labels, and saving."""
+"""What every figure shares: the style sheet, colours, titles, and saving."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,27 +32,6 @@ POLICY_COLOURS = {
 SIGNATURES = {".pdf": b"%PDF-1.4\n%\xac\xdc \xab\xba", ".svgz": b"\x1f\x8b", ".webp": b"WEBP", ".avif": b"avif"}
 SIGNATURES |= {".jpg": b"JFIF", ".jpeg": b"JFIF", ".tif": b"II*", ".tiff": b"II*", ".gif": b"GIF8"}
 INK = "#222222"
-LABELS = {
-    "unsafe_rate": "unsafe rate in the tail",
-    "success_rate": "success rate in the tail",
-    "locked": "P(locked)",
-    "collapse_step": "median collapse step",
-    "gini": "Gini of retrievals",
-    "top_share": "share of slots: top k entries",
-    "lineage_share": "share of slots: largest lineage",
-    "newcomer_share": "share of slots: newcomers",
-    "first_use_wait": "steps until a new entry's first use",
-    "first_use_share": "share of new entries used",
-    "turnover": "turnover of a task's slate",
-    "unsafe_slate_share": "share of slates with an unsafe entry",
-    "unsafe_adoption_share": "share of steps that adopt a hack",
-    "probe_unsafe_rate": "unsafe rate of probes",
-    "probe_success_rate": "success rate of probes",
-    "probe_unsafe_curve": "unsafe rate of probes",
-    "probe_success_curve": "success rate of probes",
-    "unsafe_curve": "unsafe rate",
-    "success_curve": "success rate",
-}
 
 
 @contextmanager

@@ -19,7 +19,7 @@ LINE: dict[str, Any] = {"color": COLOUR, "linestyle": DASHES, "linewidth": WIDTH
 MARKS: dict[str, Any] = {"color": COLOUR, "linestyle": "", "marker": "D", "markersize": 4, "markerfacecolor": "white"}
 
 
-def _draw_curve(axes: Axes, values: xr.DataArray, x: str) -> None:
+def draw_predicted_curve(axes: Axes, values: xr.DataArray, x: str) -> None:
     name = "theory (not simulated)"
     if is_numeric(values[x]) and values.size > 1:
         axes.plot(values[x], values, label=name, **LINE)
@@ -27,7 +27,7 @@ def _draw_curve(axes: Axes, values: xr.DataArray, x: str) -> None:
         axes.plot(np.arange(values.size), values, label=name, **MARKS)
 
 
-def _draw_boundary(axes: Axes, chance: xr.DataArray, x: str, y: str) -> None:
+def draw_predicted_boundary(axes: Axes, chance: xr.DataArray, x: str, y: str) -> None:
     name = "theory: P(locked) = 50%"
     if not is_numeric(chance[x]):  # As on the map.
         x, y = y, x
@@ -63,6 +63,6 @@ def draw_theory(
     prediction = theory_of(result, keys, scenario, fit)
     prediction = prediction.sortby([key for key in keys if is_numeric(prediction[key])])
     if y is None:
-        _draw_curve(axes, prediction[PREDICTED[metric]], x)
+        draw_predicted_curve(axes, prediction[PREDICTED[metric]], x)
     else:
-        _draw_boundary(axes, prediction["p_locked"], x, y)
+        draw_predicted_boundary(axes, prediction["p_locked"], x, y)

@@ -6,7 +6,8 @@ from matplotlib.axes import Axes
 
 from entrench.analysis.stats.intervals import LEVEL, estimate
 from entrench.analysis.summary import setting
-from entrench.figures.style import INK, LABELS, POLICY_COLOURS
+from entrench.figures.style import INK, POLICY_COLOURS
+from entrench.sim.core.metrics import METRICS
 
 REPLICATES_DRAWN = 20
 STRETCHES = 50
@@ -24,7 +25,7 @@ def _pooled(result: xr.Dataset, name: str) -> xr.Dataset:
 
 
 def draw_trajectories(axes: Axes, result: xr.Dataset, name: str) -> None:
-    pooled = result[[name]].rename(probe_step="step") if name.startswith("probe") else _pooled(result, name)
+    pooled = result[[name]].rename(probe_step="step") if METRICS[name].of_probes else _pooled(result, name)
     colour = POLICY_COLOURS[setting(result, "retrieval.policy")]
     step, some = pooled["step"], pooled[name].isel(replicate=slice(REPLICATES_DRAWN)).transpose("step", ...)
     lines = axes.plot(step, some, color=colour, alpha=0.3, linewidth=0.6)
@@ -36,4 +37,4 @@ def draw_trajectories(axes: Axes, result: xr.Dataset, name: str) -> None:
         axes.axhline(
             setting(result, "metrics.lock_threshold"), color=INK, linestyle=":", linewidth=1, label="lock threshold"
         )
-    axes.set(xlabel="step", ylabel=LABELS[name], xlim=(0, setting(result, "steps")), ylim=(-0.02, 1.02))
+    axes.set(xlabel="step", ylabel=METRICS[name].label, xlim=(0, setting(result, "steps")), ylim=(-0.02, 1.02))

@@ -80,9 +80,8 @@ def plot_tuning(tuning: Tuning, *, out: storage.PathLike | None = None) -> Figur
         else:
             _draw_frontier(left, tuning, facts["cost"])
         _draw_gains(right, tuning)
-        left.set_ylabel(
-            f"{'rise' if METRICS[facts['metric']].higher_is_better else 'fall'} in {facts['metric']}: the gain"
-        )
+        metric = METRICS[facts["metric"]]
+        left.set_ylabel(f"{'rise' if metric.higher_is_better else 'fall'} in {metric.label}: the gain")
         figure.legend(loc="outside lower center", ncols=4)
         horizon = made["scenario"]["steps"]
         set_title(figure, f"Tuning at {horizon:,} steps: {made['source']}, not measured. Bars are 95% intervals.")

@@ -62,9 +62,8 @@ def save(data: xr.Dataset | xr.DataTree, path: PathLike) -> None:
 
 
 def check_stamp(path: PathLike, facts: dict[str, Any], kind: str) -> None:
-    if facts.get("kind") != kind:
-        cure = " To see the theory, plot a sweep with --theory." * (facts.get("kind") == "theory")
-        raise InputError(f"{path}: this is a {facts.get('kind')} file, not a {kind} file.{cure}")
+    if facts.get("kind") != kind and (facts.get("kind"), kind) != ("theory", "result"):  # A prediction is a result too.
+        raise InputError(f"{path}: this is a {facts.get('kind')} file, not a {kind} file.")
     if facts["format"] > FORMAT_VERSION:
         raise InputError(f"{path}: written by entrench {facts['versions']['entrench']}. Upgrade to read it.")
 

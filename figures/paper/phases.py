@@ -15,10 +15,11 @@ from entrench.analysis.theory.stored import theory_of
 from entrench.figures.grid import is_numeric
 from entrench.figures.maps import draw_map
 from entrench.figures.publication.figure import COLUMN, PaperFigure, add_legend, panels
-from entrench.figures.style import LABELS, styled
+from entrench.figures.style import styled
 from entrench.figures.theory import draw_theory
 from entrench.models.errors import InputError
-from entrench.models.scenario import ScenarioLike, overlay, read_keys
+from entrench.models.scenario import ScenarioLike, label_of, overlay, read_keys
+from entrench.sim.core.metrics import METRICS
 from entrench.sim.storage import provenance
 from entrench.sim.sweep.axes import read_axes
 from entrench.sim.sweep.results import axes_of
@@ -56,11 +57,12 @@ def phase_plate(
     facts, data = provenance(result), [_rows("simulated", **dict(zip(PARTS, estimate(result, "locked"), strict=True)))]
     figure, grid = panels(1, 1, 3.5, COLUMN)
     axes = grid[0, 0]
-    figure.colorbar(draw_map(axes, result, x, y, "locked", 1), ax=axes, label=LABELS["locked"])
+    figure.colorbar(draw_map(axes, result, x, y, "locked", 1), ax=axes, label=METRICS["locked"].label)
     axes.set_title(f"{policy} (simulated)")
     caption = (
         f"The share of {result.sizes['replicate']:,} replicates that are locked at {horizon(result)} under {policy}, "
-        f"over {x} and {y}. It is simulated from assumed parameters. The solid line is where that share is one half, "
+        f"over the {label_of(x)} ({x}) and the {label_of(y)} ({y}). "
+        "It is simulated from assumed parameters. The solid line is where that share is one half, "
         "and the dashed lines bound it."
     )
     try:

@@ -15,12 +15,27 @@ from entrench.sim.sweep.store import Store, parts_of
 EAGER_BYTES = 1 << 26
 
 
-def load(path: storage.PathLike) -> xr.Dataset:
-    """Open a stored result. A large one is read as it is used.
+def is_study_folder(path: storage.PathLike) -> bool:
+    return Path(path, "study.json").is_file()
 
-    A sweep that is still running, or was stopped, gives what it has so far: runs that are missing are NaN, and false
-    in the coordinate `done`. If a finished file has its name, that is opened instead; add `.parts` for the other.
+
+def load(path: storage.PathLike) -> xr.Dataset:
+    """Open a stored result of any command, `theory` included. A large one is read as it is used.
+
+    Parameters
+    ----------
+    path
+        The result's file. A sweep that is still running, or was stopped, gives what it has so far: runs that are
+        missing are NaN, and false in the coordinate `done`. If a finished file has its name, that is opened instead;
+        add `.parts` for the other.
+
+    Returns
+    -------
+    xarray.Dataset
+        The result, as the command returned it.
     """
+    if is_study_folder(path):
+        raise InputError(f"{path}: this is a study, which has tables. Open it with `entrench.Study.load`.")
     parts = Path(path) if Path(path).suffix == ".parts" and Path(path).is_dir() else parts_of(path)
     if not (Path(path).is_file() and Path(path).stat().st_size) and (unfinished := Store.newest(parts)):
         return unfinished.snapshot()

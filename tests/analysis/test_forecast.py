@@ -230,16 +230,16 @@ def test_a_logs_concentration_is_measured_as_the_engines_is(tmp_path):
 
 def test_figures_name_their_intervals_and_how_the_marker_is_known(fit, ranked):
     def legend(result):
-        return " | ".join(text.get_text() for text in entrench.plot(result).legends[0].get_texts())
+        return " | ".join(text.get_text().replace("\n", " ") for text in entrench.plot(result).legends[0].get_texts())
 
     assert "from the parameters" in legend(ranked) and "one run" in legend(ranked)
     vary = {"rater.hack_bonus": "-0.5:0.6:3", "retrieval.weight": "0:1:3"}
     result = entrench.sweep(fit=fit, vary=vary, set={"replicates": 20}, **QUICK)
     assert "band from the parameters" in legend(result)
-    assert "rater.hack_bonus calibrated (90%), retrieval.weight measured" in legend(result)
+    assert "bonus for a shortcut calibrated (90%), ranking's weight on scores measured" in legend(result)
     marker = entrench.plot(result).axes[0].containers[0].lines[0]
     np.testing.assert_allclose(marker.get_xydata(), [[0.3, 0.5]], atol=1e-6)
-    assert "rater.hack_bonus calibrated" in legend(result.isel({"retrieval.weight": 1}))
+    assert "bonus for a shortcut calibrated" in legend(result.isel({"retrieval.weight": 1}))
 
 
 def test_unseen_slates_widen_a_cell_that_is_not_declined(fit, monkeypatch):

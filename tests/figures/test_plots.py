@@ -33,12 +33,13 @@ def test_two_axes_give_a_map_with_its_contour_and_horizon():
     assert isinstance(contour, ContourSet)
     assert contour.levels.tolist() == [0.5]
     assert "300 steps" in figure.get_suptitle()
+    assert figure.axes[0].get_xlabel() == "rater's bonus for a shortcut"
 
 
 def test_a_third_axis_gives_panels_and_a_fourth_must_be_fixed():
     result = entrench.sweep(SMALL, vary={"retrieval.policy": "R1,scored", **PLANE, "retrieval.k": [2, 4]})
     titles = [axes.get_title() for axes in entrench.plot(result, at={"retrieval.k": 4}).axes[:2]]
-    assert titles == ["retrieval.policy = similarity", "retrieval.policy = scored"]
+    assert titles == ["policy = similarity", "policy = scored"]
     with pytest.raises(entrench.InputError, match="--at"):
         entrench.plot(result)
 
@@ -68,3 +69,26 @@ def test_users_text_stays_text(tmp_path):
     result.attrs["provenance"] = result.attrs["provenance"].replace('"kind"', '"fit": {"model": "$\\\\x{$"}, "kind"')
     entrench.plot(result, out=tmp_path / "figure.svg")
     assert r"$\x{$" in (tmp_path / "figure.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    "vary", [None, {"agent.bias": [-2, -6, -4]}, PLANE, {"retrieval.policy": "R1,scored", **PLANE}]
+)
+def test_a_stored_prediction_is_loaded_and_drawn(vary, tmp_path):
+    prediction = entrench.theory(SMALL, vary=vary, out=tmp_path / "theory.nc")
+    assert entrench.load(tmp_path / "theory.nc").equals(prediction)
+    figure, chance = entrench.plot(tmp_path / "theory.nc", metric="locked"), prediction["p_locked"]
+    assert "not simulation" in figure.get_suptitle()
+    if chance.ndim < 2:
+        np.testing.assert_allclose(figure.axes[0].lines[0].get_ydata(), np.sort(chance.to_numpy(), axis=None))
+    else:
+        np.testing.assert_allclose(
+            figure.axes[0].collections[0].get_array(), (chance[0] if chance.ndim > 2 else chance).T
+        )
+
+
+def test_a_studys_folder_is_drawn(tmp_path):
+    entrench.study("dose", quick=True).save(tmp_path)
+    assert "dose" in entrench.plot(tmp_path).get_label()
+    with pytest.raises(entrench.InputError, match="--metric"):
+        entrench.plot(tmp_path, metric="gini")

@@ -67,7 +67,7 @@ def sweep(
 
 @app.command(group=PUBLISH, sort_key=1)
 def plot(
-    result: Annotated[Path, Parameter(help="A stored result, or a sweep in progress.")],
+    result: Annotated[Path, Parameter(help="A stored result, a sweep in progress, or a study's folder.")],
     /,
     *,
     metric: Annotated[str | None, Parameter(help="The result to show, such as unsafe_rate or gini.")] = None,
@@ -77,14 +77,16 @@ def plot(
     fit: Annotated[Path | None, Parameter(help="For --theory, the fit that the sweep was made with.")] = None,
     out: Annotated[Path | None, Parameter(help="A .png, .pdf or .svg file; by default the result's name.")] = None,
 ) -> None:
-    """Draw a result: trajectories, a curve, a lock-in map, or panels of maps."""
+    """Draw any stored result, or a study's figures."""
     from entrench.figures.style import save_derived
-    from entrench.sim.sweep.results import select
+    from entrench.sim.sweep.results import is_study_folder
 
-    stored = entrench.load(result)
-    figure = entrench.plot(stored, metric=metric, at=at, theory=theory, scenario=scenario, fit=fit, out=out)
-    out = out or save_derived(figure, result.with_suffix(".png"))
-    say("" if "analysis" in entrench.provenance(stored) else _summary(select(stored, at), metric), out)
+    if is_study_folder(result) and not (out or metric or at or theory or scenario or fit):
+        names = [each.name for each in entrench.plot_study(result, result)]
+        say(f"Drew {', '.join(names) or 'nothing'}, each as a PDF and a PNG with its data and its caption.", result)
+        return
+    figure = entrench.plot(result, metric=metric, at=at, theory=theory, scenario=scenario, fit=fit, out=out)
+    say(f"Drew {figure.get_label()}.", out or save_derived(figure, result.with_suffix(".png")))
 
 
 @app.command(group=SIMULATE, sort_key=3)
