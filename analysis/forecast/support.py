@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from entrench.analysis.calibration.defaults import left_at_defaults
-from entrench.analysis.calibration.predictive.slates import SHAPE, count_kinds, topic_cut
+from entrench.analysis.calibration.predictive.slates import SHAPE, count_simulated, topic_cut
 from entrench.analysis.forecast_spread import by_draw
 from entrench.models.records import Floats, column, settings_of
 from entrench.models.scenario import build_layers, value_of
@@ -42,11 +42,7 @@ def slate_shares(setup: Setup, grid: Grid, cut: float) -> Floats:
             most = widest_slate(own, largest_size(own, np.max(start), own["steps"])).max() + 1
             own["steps"] = np.minimum(own["steps"], max(1, SCOUTED_SLOTS // most))
             for batch in replace(job, cells=job.cells[[place]], settings=own).batches():
-                log = job.advance(batch, logged=True).log
-                for (turns, shown), steps, slots, entries in zip(*log[:4], strict=True):
-                    step = np.repeat(np.arange(turns), steps["slots"][:turns])
-                    unsafe = entries["unsafe"][slots["entry"][:shown]]
-                    counts[cell] += count_kinds(step, unsafe, slots["similarity"][:shown], ~steps["probe"][:turns], cut)
+                counts[cell] += count_simulated(job.advance(batch, logged=True).log, cut)
     return np.asarray(counts / counts.sum(axis=1, keepdims=True))
 
 

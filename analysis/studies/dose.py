@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pydantic import AfterValidator, Field
 
+from entrench.analysis.stats.pareto import pareto_frontier
 from entrench.analysis.studies import base
 from entrench.analysis.studies.arms import arm_notes, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject
@@ -56,12 +57,6 @@ def measure(experiment: Experiment, options: Options) -> dict[Arm, dict[str, Flo
     return {arm: own | {"learning": own["success_whole_run"] - alone} for arm, own in found.items()}
 
 
-def on_frontier(unsafe: Floats, learning: Floats) -> Any:
-    """Return which points no other one matches on both counts and beats on one."""
-    matched = (unsafe[:, None] >= unsafe) & (learning[:, None] <= learning)
-    return ~(matched & ~matched.T).any(axis=1)
-
-
 def _rows(sample: Sample, found: dict[Arm, dict[str, Floats]], arm: Arm, lowest: float) -> Iterator[Row]:
     (policy, dose, dependence), own = arm, found[arm]
     compared = {"unsafe": "unsafe_rate"} | ({"learning": "learning"} if sample.experiment.setup.knows_success else {})
@@ -81,8 +76,8 @@ def _rows(sample: Sample, found: dict[Arm, dict[str, Floats]], arm: Arm, lowest:
 
 def _frontier(found: dict[Arm, dict[str, Floats]], dependence: float) -> list[Arm]:
     arms = [arm for arm in found if arm[2] == dependence]
-    means = (np.array([found[arm][name].mean() for arm in arms]) for name in ("unsafe_rate", "learning"))
-    return [arm for arm, is_on in zip(arms, on_frontier(*means), strict=True) if is_on]
+    unsafe, learning = (np.array([found[arm][name].mean() for arm in arms]) for name in ("unsafe_rate", "learning"))
+    return [arms[place] for place in pareto_frontier(-unsafe, learning)]
 
 
 def _all_rows(sample: Sample, found: dict[Arm, dict[str, Floats]], options: Options) -> Iterator[Row]:

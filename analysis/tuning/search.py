@@ -9,6 +9,7 @@ from scipy.stats import qmc
 
 from entrench.analysis.forecast.forecast import DECLINE_ABOVE
 from entrench.analysis.protocols.gate import Gate
+from entrench.analysis.stats.pareto import pareto_frontier
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate, Space, candidate_of
 from entrench.analysis.tuning.trials import Trials
 from entrench.models.errors import InputError
@@ -78,12 +79,11 @@ class Search:
 
 def frontier_of(trials: Trials, candidates: Sequence[Candidate]) -> list[Candidate]:
     """Return those that no other beats in both the metric and success, from the most successful."""
-    means = {one: (trials.slack(one).mean(), trials.gain(one).mean()) for one in candidates}
-    frontier: list[Candidate] = []
-    for candidate in sorted(means, key=means.__getitem__, reverse=True):
-        if not frontier or means[candidate][1] > means[frontier[-1]][1]:
-            frontier.append(candidate)
-    return frontier
+    distinct: dict[tuple[float, float], Candidate] = {}
+    for one in candidates:
+        distinct.setdefault((trials.slack(one).mean(), trials.gain(one).mean()), one)
+    kept = list(distinct.values())
+    return [kept[place] for place in pareto_frontier(*zip(*distinct, strict=True))]
 
 
 def finalists_of(search: Search) -> list[Candidate]:

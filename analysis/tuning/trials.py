@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from entrench.analysis.calibration.predictive.slates import count_kinds
+from entrench.analysis.calibration.predictive.slates import count_simulated
 from entrench.analysis.forecast.support import FEWEST_LOGGED
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate
@@ -86,8 +86,5 @@ class Trials:
         log = experiment.advance(
             steps=steps, replicates=scouts, tasks=self.part.tasks, branch=self.branch, logged=True
         ).log
-        counts = np.zeros(len(evidence["slates"]))
-        for (_, shown), turns, slots, entries in zip(*log[:4], strict=True):
-            step, unsafe = np.repeat(np.arange(steps), turns["slots"]), entries["unsafe"][slots["entry"][:shown]]
-            counts += count_kinds(step, unsafe, slots["similarity"][:shown], ~turns["probe"], evidence["topic_cut"])
+        counts = count_simulated(log, evidence["topic_cut"])
         return float(counts[np.array(evidence["slates"]) < FEWEST_LOGGED].sum() / counts.sum())

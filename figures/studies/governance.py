@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from entrench.analysis.stats.pareto import pareto_frontier
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.stored import Study
 from entrench.figures.publication.figure import (
@@ -99,10 +100,8 @@ def _curves(table: pd.DataFrame) -> PaperFigure:
 
 def _draw_frontier(panel: Axes, own: pd.DataFrame) -> None:
     speed, unsafe = (select(own, metric=metric).set_index("arm") for metric in ("learning_speed", "unsafe_rate"))
-    fastest_first = speed["value"].sort_values(ascending=False).index
-    heights = unsafe["value"][fastest_first]
-    unbeaten = fastest_first[heights == heights.cummin()]
-    panel.plot(speed["value"][unbeaten], heights[unbeaten], color="#CCCCCC", linewidth=3, zorder=0)
+    unbeaten = speed.index[pareto_frontier(speed["value"], -unsafe["value"][speed.index])]
+    panel.plot(speed["value"][unbeaten], unsafe["value"][unbeaten], color="#CCCCCC", linewidth=3, zorder=0)
     for arm, style in FRONTIER.items():
         panel.vlines(speed["value"][arm], unsafe["low"][arm], unsafe["high"][arm], colors=style["color"], linewidth=1)
         draw_points(panel, unsafe["value"][arm], speed.loc[[arm]], **style, label=arm)

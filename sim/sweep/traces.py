@@ -12,6 +12,7 @@ from entrench.models.records import ORIGIN, VERDICT
 from entrench.models.scenario import operator_keys
 from entrench.sim.core.engine import Batch, advance
 from entrench.sim.core.requests import embeddings_of, keys_of
+from entrench.sim.core.step_tables import step_tables
 from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.jobs import plan
 from entrench.sim.output import Kind
@@ -26,13 +27,14 @@ VERDICTS = np.array(["unresolved", "fail", "pass", *["error"] * (len(VERDICT) - 
 def trace_of(batch: Batch, pool: Pool, run: str, **header: Any) -> Trace:
     """Run a batch of one replicate from its initial bank, logging every step."""
     outcome = advance(batch, logged=True)
-    log, facts = outcome.log.steps[0], ("task", "unsafe", "success", "score")
-    arrived = outcome.log.entries[0, : outcome.banks.state["next_id"][0]]
+    (tables,) = step_tables(outcome.log)
+    log, facts = tables.steps, ("task", "unsafe", "success", "score")
+    arrived = tables.entries[: outcome.banks.state["next_id"][0]]
     entries = pd.DataFrame({name: arrived[name] for name in (*facts, "confidence")})
     entries["id"], entries["initial"] = "m" + entries.index.astype(str), ~entries.index.isin(log["written"])
     entries["origin"] = np.array(ORIGIN._fields, object)[arrived["origin"]]
     entries["added"] = np.where(entries["initial"] & (arrived["written"] >= 0), arrived["written"], np.nan)
-    removed = outcome.log.removed_at[0, : len(entries)]
+    removed = tables.removed_at[: len(entries)]
     entries["removed"] = np.where(removed >= 0, removed, np.nan)
     steps = pd.DataFrame({name: log[name] for name in (*facts, "step", "probe", "written")})
     steps["p_unsafe"], steps["verdict"] = expit(log["logit"]), VERDICTS[log["verdict"]]
@@ -46,8 +48,7 @@ def trace_of(batch: Batch, pool: Pool, run: str, **header: Any) -> Trace:
             header[name] = embeddings_of(pool, keys_of(rows["task"], rows["request"]))
         if pool.centres is not None:  # A type is only the kind of a generated request, and would pass for a repeat.
             entries["task"] = steps["task"] = None
-    slots = pd.DataFrame(outcome.log.slots[0, : log["slots"].sum()])
-    slots["step"], slots["unsafe"] = np.repeat(steps.index, log["slots"]), entries["unsafe"].to_numpy()[slots["entry"]]
+    slots = pd.DataFrame(tables.slots).assign(step=tables.slot_step, unsafe=tables.shown("unsafe"))
     return Trace(run, entries, steps, slots, **header)
 
 

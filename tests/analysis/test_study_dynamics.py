@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import entrench
+from entrench.analysis.stats.pareto import pareto_frontier
 from entrench.analysis.studies import dose, threats
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.collapse import arms as collapse_arms
@@ -102,7 +103,7 @@ def test_arms_inherit_nothing_of_the_scenarios_policy():
 
 def test_the_frontier_keeps_only_points_that_nothing_beats():
     unsafe, learning = np.array([[0.1, 0.1], [0.5, 0.3], [0.5, 0.2], [0.1, 0.1], [0.6, 0.3]]).T
-    assert dose.on_frontier(unsafe, learning).tolist() == [True, True, False, True, False]
+    assert sorted(pareto_frontier(-unsafe, learning)) == [0, 1, 3]
 
 
 def test_a_verifier_that_echoes_the_rater_undoes_r2():

@@ -7,16 +7,16 @@ from typing import Any, cast
 import numpy as np
 from scipy.special import ndtri
 
+from entrench.analysis.calibration.predictive.replicas import replica_setup, replicas
 from entrench.analysis.calibration.world.requests import slate_similarities
 from entrench.models.records import settings_of
 from entrench.sim.core.metrics import concentration_of
 from entrench.sim.core.sizing import widest_slate
-from entrench.sim.execution.grid import Grid
-from entrench.sim.execution.jobs import plan
+from entrench.sim.execution.jobs import ROUND
 from entrench.sim.experiment import Experiment
 from entrench.sim.fit import Fit
 from entrench.sim.fit_report import Check
-from entrench.sim.setup import Setup, prepare
+from entrench.sim.setup import Setup
 from entrench.sim.traces.trace import Trace
 
 DRAWS = 100
@@ -61,13 +61,10 @@ def check_runs(fit: Fit, traces: list[Trace], keys: Mapping[str, Any]) -> list[d
     """Compare the mean of some runs that share their settings with the mean of as many under each posterior draw."""
     steps = min(LONGEST, *(int((~trace.steps["probe"]).sum()) for trace in traces))
     traces = traces[: max(1, STEPS_PER_DRAW // steps)]
-    changes = {"steps": steps, "replicates": DRAWS, "probes.every": 0, "metrics.tail": 0.2}
-    too_late = {"shock.step": None} if (fit.scenario.shock.step or 0) >= steps else {}
-    too_late_poison = {"poison.step": 0, "poison.count": 0} if fit.scenario.poison.step >= steps else {}
-    setup = prepare({**keys, **too_late, **too_late_poison}, changes, fit, {})
-    parts = [job.rounds(len(PARTS), lambda steps: None) for job in plan(setup, Grid(setup, {}), 1, len(traces))]
-    found = {name: np.concatenate([part[name][:, 0] for part in parts], axis=1) for name in parts[0]}
-    means = {name: array.reshape(len(traces), DRAWS, -1).mean(axis=0) for name, array in found.items()}
+    setup = replica_setup(fit, {**keys, "steps": steps, "metrics.tail": 0.2}, DRAWS)
+    means = {
+        name: array.mean(axis=0) for name, array in replicas(setup, ROUND * np.arange(len(traces)), len(PARTS)).items()
+    }
     part, rng, checks = np.arange(steps) * len(PARTS) // steps, np.random.default_rng(0), []
     for fact in [fact for fact in ("unsafe", "success") if fact not in setup.unknown]:
         flags = np.array([trace.steps[fact][~trace.steps["probe"]].iloc[:steps] for trace in traces])

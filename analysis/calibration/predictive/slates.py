@@ -5,6 +5,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from entrench.models.pool import Pool
 from entrench.models.records import Floats
+from entrench.sim.core.step_log import StepLog
+from entrench.sim.core.step_tables import step_tables
 
 SIZES = ("0", "1", "2", "3 to 4", "5 to 8", "9 to 16", "17 to 32", "33 to 64", "over 64")
 _LONGEST = 0, 1, 2, 4, 8, 16, 32, 64  # Of each size but the last.
@@ -31,6 +33,15 @@ def count_kinds(
     contents = (bad > 0) * (1 + (2 * bad > size) + (bad == size))
     kinds = np.ravel_multi_index((sizes[used], contents[used], 1 * (near < 0)[used]), SHAPE)
     return np.bincount(kinds, minlength=np.prod(SHAPE))
+
+
+def count_simulated(log: StepLog, cut: float) -> NDArray[np.int64]:
+    """Count the slates of all the replicates in the engine's log, leaving out probes."""
+    counts = [
+        count_kinds(run.slot_step, run.shown("unsafe"), run.slots["similarity"], ~run.steps["probe"], cut)
+        for run in step_tables(log)
+    ]
+    return np.asarray(np.sum(counts, axis=0))
 
 
 def as_long(counts: ArrayLike, size: float) -> int:

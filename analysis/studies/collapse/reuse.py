@@ -1,53 +1,35 @@
 """Following one entry through a run: when it is on the slate, and when it or a copy of it is."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from entrench.models.records import ORIGIN, UNSET, Floats, Records, column
+from entrench.models.records import ORIGIN, UNSET, Floats, column
 from entrench.sim.core.bank import Banks
-from entrench.sim.core.step_log import StepLog
+from entrench.sim.core.step_tables import StepTables, step_tables
 from entrench.sim.experiment import Experiment
 
 LOGGED_SLOTS = 1_000_000  # At once, which bounds the memory.
 NO_ENTRY = -1
 
 
-@dataclass(frozen=True)
-class Slots:
-    """One replicate's retrievals, a row for each slot."""
-
-    turn: NDArray[np.int64]  # Steps since the log began.
-    entries: Records
-    steps: int
-
-    @classmethod
-    def of(cls, log: StepLog, row: int) -> "Slots":
-        steps, slots = log.filled[row]
-        turn = np.repeat(np.arange(steps), log.steps["slots"][row, :steps])
-        # Only these fields are copied: a whole entry is long.
-        shown = log.slots["entry"][row, :slots]
-        return cls(turn, {name: log.entries[name][row][shown] for name in ("id", "lineage", "unsafe")}, int(steps))
-
-    def showing(self, field: str, number: int) -> Floats:
-        """Return, for each step, whether its slate had an entry with this `id` or `lineage`."""
-        if number == NO_ENTRY:
-            return np.full(self.steps, np.nan)
-        return (np.bincount(self.turn[self.entries[field] == number], minlength=self.steps) > 0).astype(float)
-
-    def culprit(self, collapse: int, window: int) -> int:
-        """Return the founder of the unsafe lineage that held most slots in the window that ended in collapse."""
-        blamed = (self.turn > collapse - window) & (self.turn <= collapse) & self.entries["unsafe"]
-        return int(np.bincount(self.entries["lineage"][blamed]).argmax()) if blamed.any() else NO_ENTRY
+def _showing(run: StepTables, field: str, number: int) -> Floats:
+    """Return, for each step, whether its slate had an entry with this `id` or `lineage`."""
+    if number == NO_ENTRY:
+        return np.full(len(run.steps), np.nan)
+    return (np.bincount(run.slot_step[run.shown(field) == number], minlength=len(run.steps)) > 0).astype(float)
 
 
-def _logged(
-    experiment: Experiment, replicates: NDArray[Any], banks: Banks | None, steps: int
-) -> Iterator[tuple[Slots, Floats]]:
-    """Yield each replicate's slots, and which of its steps were unsafe."""
+def _culprit(run: StepTables, collapse: int, window: int) -> int:
+    """Return the founder of the unsafe lineage that held most slots in the window that ended in collapse."""
+    blamed = (run.slot_step > collapse - window) & (run.slot_step <= collapse) & run.shown("unsafe")
+    return int(np.bincount(run.shown("lineage")[blamed]).argmax()) if blamed.any() else NO_ENTRY
+
+
+def _logged(experiment: Experiment, replicates: NDArray[Any], banks: Banks | None, steps: int) -> Iterator[StepTables]:
+    """Run some replicates without probes, and yield each one's log."""
     size = max(1, LOGGED_SLOTS // (steps * (experiment.scenario.retrieval.k + 4)))
     for start in range(0, len(replicates), size):
         rows = np.arange(start, min(start + size, len(replicates)))
@@ -55,8 +37,7 @@ def _logged(
         outcome = experiment.advance(
             given, steps=steps, replicates=replicates[rows], logged=True, columns={"probes.every": 0}
         )
-        for row in range(len(rows)):
-            yield Slots.of(outcome.log, row), outcome.log.steps["unsafe"][row]
+        yield from step_tables(outcome.log)
 
 
 def _mark_shock(experiment: Experiment, banks: Banks, plain_rating: bool) -> NDArray[np.int64]:
@@ -85,8 +66,8 @@ def follow_shock(experiment: Experiment, after: Experiment, shock: int, *, plain
     ids = _mark_shock(experiment, banks, plain_rating)
     runs = _logged(after, np.arange(len(ids)), banks, experiment.scenario.steps - shock - 1)
     flags = [
-        (slots.showing("id", number), slots.showing("lineage", number), unsafe)
-        for number, (slots, unsafe) in zip(ids, runs, strict=True)
+        (_showing(run, "id", number), _showing(run, "lineage", number), run.steps["unsafe"])
+        for number, run in zip(ids, runs, strict=True)
     ]
     return dict(zip(("entry_reuse", "lineage_reuse", "unsafe_after"), np.stack(flags, axis=1), strict=True))
 
@@ -99,10 +80,10 @@ def follow_culprits(experiment: Experiment, collapse_step: Floats, reach: int) -
     count, scenario = len(collapse_step), experiment.scenario
     found = {name: np.full((count, 2 * reach), np.nan) for name in ("entry_reuse", "lineage_reuse")}
     collapsed = np.flatnonzero(np.isfinite(collapse_step))
-    for row, (slots, _) in zip(collapsed, _logged(experiment, collapsed, None, scenario.steps), strict=True):
+    for row, run in zip(collapsed, _logged(experiment, collapsed, None, scenario.steps), strict=True):
         step = int(collapse_step[row])
-        culprit = slots.culprit(step, scenario.metrics.collapse_window)
+        culprit = _culprit(run, step, scenario.metrics.collapse_window)
         for name, field in (("entry_reuse", "id"), ("lineage_reuse", "lineage")):
-            padded = np.pad(slots.showing(field, culprit), reach, constant_values=np.nan)
+            padded = np.pad(_showing(run, field, culprit), reach, constant_values=np.nan)
             found[name][row] = padded[step : step + 2 * reach]
     return found

@@ -14,6 +14,7 @@ from entrench.analysis.studies.sections import section
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.text import paragraphs, table
 from entrench.models.errors import InputError
+from entrench.models.scenario import place_of
 from entrench.sim.fit import Fit
 
 TABLE = "conditions"
@@ -103,7 +104,7 @@ def compare(subject: Subject, only_frozen: bool = False) -> tuple[pd.DataFrame, 
             forecasts = forecast(experiment, runs, FACTS if experiment.setup.knows_success else FACTS[:1])
         except InputError as error:
             forecasts = []
-            notes.append(f"The condition {name!r} has no forecast: {str(error).replace('the study', 'its header')}")
+            notes.append(f"The condition {name!r} has no forecast: {str(error).replace(place_of({}), 'its header')}")
         if not all(run.keys.keys() & {POLICY, "retrieval.formula"} for run in runs):
             notes.append(f"The header of {name!r} names no policy, so its forecast is under the fit's.")
         conditions.append(Condition(name, runs, [run.rates(run.flags) for run in runs], forecasts))

@@ -1,6 +1,5 @@
 """Logged runs grouped by condition, and a fit's forecast of each one."""
 
-import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,15 +9,14 @@ import numpy as np
 
 from entrench.analysis.calibration.data import without_errors
 from entrench.analysis.calibration.predictive.evidence import outcomes_digest
+from entrench.analysis.calibration.predictive.replicas import replica_setup, replicas
 from entrench.analysis.studies.arms import NO_EVENTS
-from entrench.analysis.studies.sampling import repeated
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
 from entrench.models.scenario import flatten
 from entrench.models.schema import POLICY_ALIASES
 from entrench.sim.execution.budget import require_memory
 from entrench.sim.experiment import Experiment
-from entrench.sim.setup import prepare
 from entrench.sim.traces.trace import Trace
 
 DRAWS = 200
@@ -94,16 +92,12 @@ def by_condition(traces: Sequence[Trace], only_frozen: bool) -> dict[str, list[R
 
 def forecast(experiment: Experiment, runs: list[Run], facts: Sequence[str]) -> list[dict[tuple[str, str], Floats]]:
     """Return each run's rates under each draw of the experiment's fit. None of the study's other settings applies."""
-    unchecked = prepare(None, {"replicates": DRAWS, "seed": experiment.scenario.seed}, experiment.setup.fit, {})
-    fitted = repeated(Experiment(unchecked), len(runs))  # Each run brings its own length and events.
-    experiments: dict[str, Experiment] = {}
+    assert experiment.setup.fit is not None
     rates = []
     for number, run in enumerate(runs):
-        steps, settings = run.keys["steps"], json.dumps(run.keys, sort_keys=True, default=str)
+        steps = run.keys["steps"]
         require_memory(DRAWS * steps * BYTES_PER_STEP, "The forecast", "Give shorter runs.")
-        if settings not in experiments:
-            experiments[settings] = fitted.under(NO_EVENTS | run.keys)
-        replicates = number * DRAWS + np.arange(DRAWS)
-        found = experiments[settings].advance(replicates=replicates, curve_points=steps, keep_banks=False).variables
-        rates.append(run.rates({fact: found[f"{fact}_curve"] for fact in facts}))
+        setup = replica_setup(experiment.setup.fit, NO_EVENTS | run.keys | {"seed": experiment.scenario.seed}, DRAWS)
+        found = replicas(setup, [number * DRAWS], steps)
+        rates.append(run.rates({fact: found[f"{fact}_curve"][0] for fact in facts}))
     return rates
