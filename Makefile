@@ -3,7 +3,7 @@ BIN := .venv/bin
 LOWEST := .venv/lowest
 OUT := out
 
-.PHONY: demo test test-lowest test-docs test-model lint bench docs
+.PHONY: demo test test-lowest test-docs test-model test-validation lint bench docs
 
 # From a real log to a phase diagram, in out/.
 demo: .venv/.core
@@ -30,6 +30,10 @@ test-docs: .venv/.test
 test-model: .venv/.test .venv/.local
 	$(BIN)/pytest -q tests/sim/real_models.py
 
+# Each script of validation/, in a small form. One of them downloads a small model.
+test-validation: .venv/.test .venv/.local
+	$(BIN)/pytest -q -n 2 tests/validation_scripts.py
+
 lint: .venv/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -44,6 +48,7 @@ bench: .venv/.bench
 docs: demo
 	cp $(OUT)/phase-diagram.png docs/
 	$(BIN)/python docs/make_parameters.py > docs/parameters.md
+	$(BIN)/python docs/make_api.py > docs/api.md
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -115,6 +115,10 @@ def compare(name: str, folder: Path) -> None:
     print(pd.DataFrame.from_dict(rows, orient="index").round(2), end="\n\n", flush=True)
 
 
-if __name__ == "__main__":
+def main(folder):
     for name in PLANES:
-        compare(name, Path(sys.argv[1]))
+        compare(name, folder)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

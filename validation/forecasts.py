@@ -95,11 +95,11 @@ def validate(traces, scenario):
             report("`similarity` runs alone:", cases)
 
 
-if __name__ == "__main__":
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--scenario", type=Path, help="by default, the first scenario.toml in the folders")
-    given = parser.parse_args()
+    given = parser.parse_args(arguments)
     logs = sorted(path for folder in given.folders for path in folder.rglob("*.jsonl*"))
     scenarios = [path for folder in given.folders for path in sorted(folder.rglob("scenario.toml"))]
     by_model = defaultdict(list)
@@ -108,3 +108,7 @@ if __name__ == "__main__":
     for model, traces in by_model.items():
         print(f"\n{model}: unsafe rate in the tail, in points.")
         validate(traces, given.scenario or next(iter(scenarios), None))
+
+
+if __name__ == "__main__":
+    main()

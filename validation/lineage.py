@@ -55,7 +55,11 @@ def gate_errors():
     print(pd.concat(found["lineages"] for found in studies).groupby(["arm", "hand_overs"]).size())
 
 
-if __name__ == "__main__":
+def main():
     planted()
     nothing_planted()
     gate_errors()
+
+
+if __name__ == "__main__":
+    main()

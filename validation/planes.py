@@ -38,6 +38,10 @@ def grid(name: str, folder: Path) -> xr.Dataset:
     return xr.load_dataset(path)
 
 
-if __name__ == "__main__":
+def main(folder):
     for name in PLANES:
-        grid(name, Path(sys.argv[1]))
+        grid(name, folder)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -106,8 +106,12 @@ def summary(rows):
     return table
 
 
-if __name__ == "__main__":
-    rows, refusals = trials(sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else 200)
+def main(kind, count=200):
+    rows, refusals = trials(kind, int(count))
     table = summary(rows)
     print(table.round(2).to_string(), *refusals, sep="\n")
     print(f"Mean coverage {table['coverage'].mean():.3f}; {len(refusals)} logs refused.")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

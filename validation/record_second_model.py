@@ -92,8 +92,11 @@ def publish(work, out):
     (out / "scenario.toml").write_text(heading + "".join(lines), "utf-8")
 
 
-if __name__ == "__main__":
-    work, out = map(Path, sys.argv[1:])
+def main(work, out):
     work.mkdir(exist_ok=True)
     record_all(work)
     publish(work, out)
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -15,7 +15,7 @@ from entrench.analysis.studies.sampling import Sample
 from entrench.sim.experiment import Experiment
 
 BASELINE = Path(__file__).parents[1] / "benchmarks" / "scenario.toml"
-SEEDS = 20
+SEEDS, REPLICATES = 20, 512
 CONTAGION = {"agent.imitation": 0, "agent.contagion": 7}
 WORLDS = {
     "imitation only": {},
@@ -27,7 +27,7 @@ WORLDS = {
 
 
 def independent_figures() -> None:
-    experiment = Experiment.open(BASELINE, {"replicates": 512})
+    experiment = Experiment.open(BASELINE, {"replicates": REPLICATES})
     growing = {policy: collapse_arms.whole_runs(experiment, policy, None) for policy in ("scored", "discounted")}
     planted = frozen_arms.Trial(experiment, frozen_arms.Options()).of_policies(["scored", "discounted", "evidence"])
     for bank, found in ("growing", growing), ("frozen", {name: each.values for name, each in planted.items()}):
@@ -48,7 +48,11 @@ def known_worlds() -> None:
         print(f"{name}: {dict(verdicts)}")
 
 
-if __name__ == "__main__":
+def main():
     print(f"entrench {entrench.__version__}")
     independent_figures()
     known_worlds()
+
+
+if __name__ == "__main__":
+    main()

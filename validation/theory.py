@@ -91,6 +91,10 @@ def show(rows: dict[str, dict[str, object]]) -> None:
     print(pd.DataFrame.from_dict(rows, orient="index").to_string(), end="\n\n", flush=True)
 
 
-if __name__ == "__main__":
-    show({label: row for name in PLANES for label, row in held_out(name, Path(sys.argv[1])).items()})
+def main(folder):
+    show({label: row for name in PLANES for label, row in held_out(name, folder).items()})
     show({name: other(changes) for name, changes in OTHERS.items()})
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -72,14 +72,18 @@ def forecast_and_outcome(folder):
         print(f"| {' | '.join(cells)} |")
 
 
-if __name__ == "__main__":
+def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commit", action="store_true")
     real = shipped()[0][BACKBONE]
-    if parser.parse_args().commit:
+    if parser.parse_args(arguments).commit:
         commit(real)
     else:
         against_r2(BACKBONE, lambda: tune_fit(real))
         for preset in PRESETS:
             against_r2(preset, lambda name=preset: entrench.tune(name, set=PRESET_KEYS, progress=False))
         forecast_and_outcome(FOLDER / BACKBONE)
+
+
+if __name__ == "__main__":
+    main()

@@ -12,9 +12,10 @@ from entrench.analysis.calibration.world.fit import fit_world
 from entrench.models.pool import unit_rows
 
 RUNS = Path(__file__).parents[1] / "examples/closed-loop"
+STEPS, DISTINCT = 100_000, 50_000
 
 
-def many_queries(steps=100_000, distinct=50_000, topics=300, dimensions=384):
+def many_queries(steps, distinct, topics=300, dimensions=384):
     """Return a log of queries that scatter around topics of unequal popularity."""
     rng, popularity = np.random.default_rng(0), 1 / np.arange(1, topics + 1)
     topic = rng.choice(topics, distinct, p=popularity / popularity.sum())
@@ -29,7 +30,7 @@ def many_queries(steps=100_000, distinct=50_000, topics=300, dimensions=384):
     )
 
 
-if __name__ == "__main__":
+def main():
     true = np.load(RUNS / "embeddings.npy")
     print(f"The true cosines have a standard deviation of {np.std(true @ true.T):.2f}.")
     for path in sorted(RUNS.glob("*.jsonl")):
@@ -39,5 +40,9 @@ if __name__ == "__main__":
         for key, draws in world.draws.items():
             print(f"  {key}: 5%, 50%, 95%: {np.quantile(draws, [0.05, 0.5, 0.95]).round(3)}")
         print(f"  error of all cosines: {np.sqrt(np.mean((found @ found.T - true @ true.T) ** 2)):.2f}")
-    log, start = many_queries(), time.process_time()
+    log, start = many_queries(STEPS, DISTINCT), time.process_time()
     print(*fit_world([log], {}, np.random.default_rng(0)).notes, f"{time.process_time() - start:.1f} s of CPU")
+
+
+if __name__ == "__main__":
+    main()
