@@ -4,15 +4,17 @@ A draw's mean over `runs` runs varies between draws by  V(parameters) + V(betwee
 known from the runs themselves, so it is taken out before an interval is put down to the parameters.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy.special import betaincinv
 
-from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.stats.estimate import Covers, Estimate
 from entrench.analysis.stats.intervals import estimate, finished, in_parts
 from entrench.models.errors import InputError
+from entrench.sim.core.metrics import METRICS
 from entrench.sim.execution.repeats import MEAN, MEDIAN, VARIANCE
 from entrench.sim.storage import provenance
 
@@ -29,14 +31,21 @@ class Uncertainty(NamedTuple):
     one_run: tuple[xr.DataArray, xr.DataArray]  # Where a single run lies, from both of these.
     monte_carlo: tuple[xr.DataArray, xr.DataArray]  # The 95% interval of `value`. More replicates narrow this.
 
+    def estimate(self, covers: Covers = Covers.FIT) -> Estimate[xr.DataArray]:
+        """Return `value` with one of its intervals: that of the parameters, of one run, or of the simulation."""
+        ends = {Covers.FIT: self.parameters, Covers.ONE_RUN: self.one_run, Covers.SIMULATION: self.monte_carlo}
+        found = Estimate(self.value, *ends[covers], covers, "calibrated")
+        return found if covers is Covers.SIMULATION else replace(found, level=LEVEL)
+
 
 def is_repeated(result: xr.Dataset) -> bool:
+    """Return whether a result has several runs under each posterior draw."""
     return f"{MEAN}success_rate" in result
 
 
 def by_draw(result: xr.Dataset, metric: str) -> xr.DataArray:
     """Return each draw's mean of a metric or, for the collapse step, its median."""
-    return finished(result[MEDIAN + metric].fillna(np.inf) if metric == "collapse_step" else result[MEAN + metric])
+    return finished(result[MEDIAN + metric].fillna(np.inf) if METRICS[metric].kind == "step" else result[MEAN + metric])
 
 
 def _ends(values: xr.DataArray) -> tuple[xr.DataArray, xr.DataArray]:
@@ -76,17 +85,43 @@ def centre(result: xr.Dataset, metric: str) -> Estimate[xr.DataArray]:
 
 
 def uncertainty(result: xr.Dataset, metric: str = "unsafe_rate") -> Uncertainty:
-    """Summarise a forecast, or a sweep under a fit. Intervals hold 90%, but for the Monte Carlo one."""
+    """Tell a fit's uncertainty from the luck of single runs, and from the simulation's own error.
+
+    Parameters
+    ----------
+    result
+        From `forecast`, or from `sweep` under a fit.
+    metric
+        The result to summarise.
+
+    Returns
+    -------
+    Uncertainty
+        For each cell, the `value`; the 90% intervals `parameters` and `one_run`, and the 95% interval `monte_carlo`,
+        each as `(low, high)`; and the standard deviation `between_runs`.
+    """
     return in_parts(result, lambda part: _uncertainty(part, metric))
+
+
+def change_from(result: xr.Dataset, metric: str, cell: dict[str, Any]) -> Estimate[xr.DataArray]:
+    """Return each cell's mean less that of the cell at these places, paired by draw.
+
+    The interval is over the draws' own differences, so it keeps the luck of their few runs.
+    """
+    means = by_draw(result, metric).reset_coords(drop=True)
+    changes = means - means.isel(cell, drop=True)
+    count = changes.count("replicate")
+    mean = changes.sum("replicate") / count.where(count > 0)
+    return Estimate(mean, *_ends(changes), Covers.FIT_AND_SIMULATION, "calibrated", LEVEL)
 
 
 def _uncertainty(result: xr.Dataset, metric: str) -> Uncertainty:
     value, low, high = centre(result, metric)
     means = by_draw(result, metric)
-    if metric == "collapse_step":
+    if METRICS[metric].kind == "step":
         nothing = xr.full_like(value, np.nan)
         return Uncertainty(value, _ends(means), nothing, _ends(finished(result[metric].fillna(np.inf))), (low, high))
     variances = finished(result[VARIANCE + metric])
     within = variances.sum("replicate") / variances.count("replicate").where(variances.count("replicate") > 0)
-    parameters = _from_parameters(means, within / provenance(result)["runs_per_draw"], metric == "locked")
+    parameters = _from_parameters(means, within / provenance(result)["runs_per_draw"], METRICS[metric].kind == "flag")
     return Uncertainty(value, parameters, within**0.5, _ends(finished(result[metric])), (low, high))

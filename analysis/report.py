@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -19,6 +20,7 @@ WIDTH = 110
 MOST_LINES = 26  # A command adds the names of up to four files, and stays within 30.
 FEWEST_ROWS = 4
 MISSING = "-"
+INTERVAL, GLUE = re.compile(r" \[\S{1,20}, \S{1,20}\]"), "\N{NO-BREAK SPACE}"
 
 
 class WithText(NamedTuple):
@@ -212,7 +214,9 @@ def _plain(cell: Any) -> Any:
 
 
 def _wrapped(text: str, indent: str = "") -> list[str]:
-    return textwrap.wrap(text, WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+    glued = INTERVAL.sub(lambda found: found[0].replace(" ", GLUE), text)  # An estimate stays on one line.
+    lines = textwrap.wrap(glued, WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+    return [line.replace(GLUE, " ") for line in lines]
 
 
 def _brackets(tables: Sequence[Table]) -> list[str]:
@@ -229,5 +233,5 @@ def _brackets(tables: Sequence[Table]) -> list[str]:
         for kind, heading, name in found:
             kinds.setdefault(kind, {})[heading if by_column else name] = None
     usual, *others = kinds or [""]
-    named = [f"for {', '.join(kinds[kind])}, {kind}" for kind in others]
+    named = ['under "{}", {}'.format('", "'.join(kinds[kind]), kind) for kind in others]
     return [f"Brackets are {'; '.join([usual, *named])}."] if kinds else []

@@ -40,7 +40,7 @@ def _shade_band(axes: Axes, columns: Any, rows: Any, low: Any, high: Any) -> Non
 def _draw_boundary(axes: Axes, result: xr.Dataset, x: str, y: str) -> None:
     if is_repeated(result):
         found = uncertainty(result, "locked")
-        surfaces, band = (found.value, *found.parameters), "its 90% band from the parameters"
+        surfaces, band = found.estimate(), "its 90% band from the parameters"
     else:
         value, low, high = estimate(result, "locked")
         surfaces, band = (value, low, high), f"its {LEVEL:.0%} interval"

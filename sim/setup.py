@@ -170,6 +170,7 @@ class Setup:
                 "model": self.fit.report.model,
                 "position": {key: place for key in self.varied if (place := self.fit.position(key))},
                 "unknown": self.unknown,
+                "knows_success": self.knows_success,
             }
         return facts
 

@@ -45,13 +45,15 @@ def commit(fit):
             rows.append({"window": window, "fact": fact, "value": means.mean(), "low": low, "high": high})
     facts = {"selected": tuning.selected, "declined": bool(result["declined"]), "rows": rows}
     FORECAST.write_text(json.dumps(facts | {"provenance": tuning.provenance}, indent=1) + "\n")
-    print(entrench.describe_tuning(tuning))
+    print(entrench.describe_tuning(tuning, verbose=True))
 
 
 def against_r2(name, tune):
     started = time.process_time()
     tuning = tune()
-    print(f"\n{name}, in {time.process_time() - started:.0f} s of CPU\n{entrench.describe_tuning(tuning)}")
+    print(
+        f"\n{name}, in {time.process_time() - started:.0f} s of CPU\n{entrench.describe_tuning(tuning, verbose=True)}"
+    )
 
 
 def measured(path, fact, tail):

@@ -34,14 +34,14 @@ def _metric(setup: Setup, metric: str | None) -> str:
     if metric is not None and metric not in MEANINGS:
         hint = suggestion(metric, MEANINGS) or f" Use one of: {', '.join(MEANINGS)}."
         raise InputError(f"--metric: unknown metric {metric!r}.{hint}")
-    if metric and METRICS[metric].needs == "success" and setup.cannot_tell(metric):
+    if metric and METRICS[metric].needs == "success" and not setup.knows_success:
         raise InputError("--metric: the log does not say which steps succeeded. Log `success`, or --set agent.skill.")
     if metric and setup.cannot_tell(metric):
         raise InputError(
             f"--metric: the log has no safety labels, so {metric} is unknown. Label some steps, "
             f"or state an assumption with --set for {' and '.join(UNSAFE_LAW)}."
         )
-    return metric or first_known(setup.unknown)
+    return metric or first_known(setup.unknown + ["success"] * (not setup.knows_success))
 
 
 def _logged_start(fit: Fit, setup: Setup, grid: Grid, start: str) -> tuple[LoggedBanks, dict[str, Any]]:
@@ -96,12 +96,33 @@ def forecast(
     out: storage.PathLike | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    """Simulate a fit under each policy, or over `vary`. Return a sweep whose replicates each have their own draw.
+    """Simulate a calibrated agent under each policy, or over `vary`.
 
-    `metric` is what `describe_forecast` ranks by. `start` is "fresh", "logged" (the banks that the logged runs ended
-    with) or the name of one run. Each draw is run `runs` times, so that `uncertainty` can tell the parameters' share
-    from chance. Cells that meet slates unlike the log's are widened, and declined if most of their slates are such:
-    their results are then NaN.
+    Cells that meet slates unlike the log's are widened. If most of their slates are such they are declined, and NaN.
+
+    Parameters
+    ----------
+    fit
+        From `calibrate`, or its file.
+    set, vary
+        As in `sweep`. With no axis and no policy set, the cells are the usual policies and the log's own.
+    metric
+        The result that `describe_forecast` ranks by. By default the unsafe rate, if the log has safety labels.
+    start
+        "fresh", "logged" for the banks that the logged runs ended with, or the name of one run.
+    runs
+        Runs under each posterior draw, which let `uncertainty` tell the parameters' share from chance.
+    jobs
+        Cores to use; all by default. The result does not depend on it.
+    out
+        The netCDF file to write.
+    progress
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    xarray.Dataset
+        A sweep in which each replicate has its own posterior draw, with each draw's means and variances.
     """
     fit = fit if isinstance(fit, Fit) else Fit.load(fit)
     changes = assignments(set, "--set")

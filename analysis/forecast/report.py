@@ -1,22 +1,44 @@
-"""A forecast in plain text: a ranking, and what it leans on."""
+"""The report of a forecast: a ranking, and what it leans on."""
 
-import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from entrench.analysis.cells import by_cell, cell_name, cell_values, headings, lock_in_summary, spaced
 from entrench.analysis.forecast.support import FEWEST_LOGGED
-from entrench.analysis.forecast_spread import Uncertainty, by_draw, centre, uncertainty
-from entrench.analysis.summary import horizon, label, setup_notes, source
-from entrench.analysis.text import paragraphs, table
-from entrench.sim.setup import UNSAFE_LAW
+from entrench.analysis.forecast_spread import Uncertainty, by_draw, centre, change_from, uncertainty
+from entrench.analysis.report import Column, Report, Table, counted, shown
+from entrench.analysis.stats.estimate import Covers
+from entrench.analysis.summary import (
+    MOST_LISTED,
+    UNTOLD_NOTES,
+    capital,
+    change_cell,
+    declared,
+    form_of,
+    horizon,
+    in_points,
+    label,
+    progress_of,
+    setting,
+    setup_notes,
+    source,
+    the,
+    told,
+    untold,
+    untold_report,
+)
+from entrench.models.scenario import label_of
+from entrench.sim.core.metrics import METRICS
 from entrench.sim.storage import provenance
 from entrench.sim.sweep.results import axes_of
 
-ROWS_AT_EACH_END = 6
-HEADLINE = ("unsafe_rate", "success_rate", "locked", "collapse_step")
-HIGHER_IS_BETTER = ("success_rate", "collapse_step", "newcomer_share", "first_use_share", "turnover")
+MOST_ROWS, SAMPLED_ROWS = 8, 5  # With more cells than the first, the ranking shows the second.
+MOST_NAMED, MOST_KEYS = 3, 4  # Cells and keys that one note names.
+HEADLINE = "unsafe_rate", "success_rate", "locked"
+FIRM = 0.05  # The first rank is clear if it is beaten under at most this share of the draws.
 SWEEP_NOTE = "A sweep takes the fit at its word. `forecast` also allows for slates that the log did not show."
 NOTABLY_UNSEEN, NOTABLY_SHIFTED = 0.05, 0.15  # Smaller shares add about a tenth of a logit at most, and get no note.
 
@@ -24,72 +46,127 @@ NOTABLY_UNSEEN, NOTABLY_SHIFTED = 0.05, 0.15  # Smaller shares add about a tenth
 def ranking(result: xr.Dataset, metric: str) -> list[int]:
     """Return the flat numbers of the cells: best first (in a tie, the safer), and then those that are declined."""
     value, unsafe = (centre(result, name).value.to_numpy().ravel() for name in (metric, "unsafe_rate"))
-    return list(map(int, np.lexsort([unsafe, -value if metric in HIGHER_IS_BETTER else value, declined(result)])))
+    return list(map(int, np.lexsort([unsafe, -value if METRICS[metric].higher_is_better else value, declined(result)])))
 
 
 def declined(result: xr.Dataset) -> Any:
+    """Return a flag for each cell, in C order: whether the forecast declined it."""
     return result.get("declined", result["success_rate"].isel(replicate=0) < 0).to_numpy().ravel()
 
 
 def cell_names(result: xr.Dataset) -> list[list[str]]:
-    axes = axes_of(result)
-    return [
-        [label(result[key][place].item()) for key, place in zip(axes, places, strict=True)]
-        for places in np.ndindex(*(result.sizes[key] for key in axes))
+    """Return each cell's values of the axes, as texts."""
+    cells = cell_values(result, axes_of(result), range(len(declined(result))))
+    return [list(map(label, values)) for values in cells]
+
+
+def first_known(lacking: Sequence[str]) -> str:
+    """Return the metric to rank by, given which of "unsafe" and "success" the log cannot give."""
+    return next(name for name in ("unsafe_rate", "success_rate", "gini") if METRICS[name].needs not in lacking)
+
+
+def default_metric(result: xr.Dataset) -> str:
+    """Return the metric that a forecast was asked for, or else the first that its log can give."""
+    asked = provenance(result).get("forecast", {}).get("metric")
+    return str(asked) if asked and told(result, [asked]) else first_known(untold(result))
+
+
+def _name(result: xr.Dataset, cell: int) -> str:
+    policy = setting(result, "retrieval.policy")
+    return cell_name(result, axes_of(result), cell) or (f"policy {policy}" if policy else "this cell")
+
+
+def _logged_cell(result: xr.Dataset) -> int | None:
+    """Return the cell whose values are the logged system's on every axis, if there is just one."""
+    position, axes, places = provenance(result)["fit"]["position"], axes_of(result), []
+    for key in axes:
+        values, axis = position.get(key, {}).get("values", ()), result[key].to_numpy().tolist()
+        if len(values) != 1 or values[0] not in axis:
+            return None
+        places.append(axis.index(values[0]))
+    return int(np.ravel_multi_index(places, [result.sizes[key] for key in axes])) if axes else None
+
+
+def _beaten(result: xr.Dataset, metric: str, ranked: list[int]) -> Any:
+    """Flag the draws under which another cell beats the first. Cells are paired, so this is sharper than intervals."""
+    means = by_draw(result, metric).to_numpy().reshape(-1, result.sizes["replicate"])[ranked]
+    means = means[:, ~np.isnan(means[0])] * (-1 if METRICS[metric].higher_is_better else 1)
+    return (means[1:] < means[0]).any(axis=0)
+
+
+def _answer(
+    result: xr.Dataset, metric: str, found: dict[str, Uncertainty], ranked: list[int], logged: int | None, firm: bool
+) -> str:
+    def value(cell: int, name: str = metric) -> str:
+        text = shown(by_cell(found[name].estimate(), [cell])[0], form_of(name))
+        return "beyond the horizon" if text == "later" else text
+
+    def locked(cell: int) -> str:
+        return f", and P(locked) is {value(cell, 'locked')}" if "locked" in found and metric != "locked" else ""
+
+    if not ranked:
+        why = "the log did not show most of the slates" if declined(result).all() else "it is not known in any cell"
+        return f"There is no forecast of {the(metric)}: {why}."
+    best, worst, after = ranked[0], ranked[-1], f"after {horizon(result)}"
+    if len(ranked) == 1:
+        return f"With {_name(result, best)}, {the(metric)} {after} is {value(best)}{locked(best)}."
+    if len(ranked) > MOST_ROWS and metric in ("unsafe_rate", "locked"):
+        counts, safe = lock_in_summary(found["locked"].estimate())
+        return f"{counts} {safe or f'{capital(the(metric))} ranges from {value(best)} to {value(worst)}.'}"
+    if np.ptp(np.nan_to_num(found[metric].value.to_numpy().ravel()[[best, worst]])) == 0:
+        return f"No cell ranks above another: {the(metric)} {after} is {value(best)} in each."
+    first, last = ("highest", "lowest") if METRICS[metric].higher_is_better else ("lowest", "highest")
+    names = {cell: _name(result, cell) + " (as logged)" * (cell == logged) for cell in (best, worst)}
+    against = (
+        f", against {value(logged)} with {_name(result, logged)} (as logged)"
+        if logged in ranked[1:-1] and logged is not None
+        else ""
+    )
+    return (
+        f"{capital(the(metric))} {after} is {first}{'' if firm else ', though not clearly,'} with {names[best]}: "
+        f"{value(best)}{against}. With {names[worst]} it is {last}, {value(worst)}{locked(worst)}."
+    )
+
+
+def _tables(
+    result: xr.Dataset, metric: str, found: dict[str, Uncertainty], order: list[int], logged: int | None
+) -> list[Table]:
+    axes, refused, places = axes_of(result), declined(result), spaced(len(order), MOST_LISTED)
+    cells = [order[place] for place in places]
+    names, chosen = cell_values(result, axes, cells), found[metric]
+    columns: dict[Column, list[Any]] = {}
+    for name, own in found.items():
+        columns[Column(METRICS[name].label, form_of(name))] = by_cell(own.estimate(), cells)
+        if name == metric and logged is not None and METRICS[name].kind != "step":
+            at = dict(zip(axes, np.unravel_index(logged, chosen.value.shape), strict=True))
+            changes = zip(cells, by_cell(change_from(result, name, at), cells), strict=True)
+            columns[Column(f"{in_points(name)} against logged".strip())] = [
+                None if cell == logged else change_cell(change, name) for cell, change in changes
+            ]
+    ranks = ["declined" if refused[order[place]] else place + 1 for place in places]
+    rows = [[rank, *keys, *row] for rank, keys, *row in zip(ranks, names, *columns.values(), strict=True)]
+    brief = None if len(cells) <= MOST_ROWS else spaced(int((~refused[cells]).sum()) or len(cells), SAMPLED_ROWS)
+    spreads = [
+        by_cell(chosen.estimate(Covers.ONE_RUN), cells),
+        chosen.between_runs.to_numpy().ravel()[cells].tolist(),
+        by_cell(chosen.estimate(Covers.SIMULATION), cells),
     ]
-
-
-def _number(values: xr.DataArray, cell: int, metric: str, more: int = 0) -> str:
-    value = float(values.to_numpy().ravel()[cell])
-    digits = 0 if metric.endswith(("_step", "_wait")) else 2 + more
-    return "null" if math.isnan(value) else "later" if math.isinf(value) else f"{value:z,.{digits}f}"
-
-
-def _interval(ends: tuple[xr.DataArray, xr.DataArray], cell: int, metric: str, more: int = 0) -> str:
-    low, high = (_number(end, cell, metric, more) for end in ends)
-    return low if low in ("null", "later") else f"[{low}, {high}]"
-
-
-def _estimate(found: Uncertainty | None, cell: int, metric: str, refused: bool) -> str:
-    if found is None or refused:
-        return "" if refused else "null"
-    value, interval = _number(found.value, cell, metric), _interval(found.parameters, cell, metric)
-    return interval if interval == value else f"{value} {interval}"
-
-
-def _tables(result: xr.Dataset, metric: str, cells: dict[int, int]) -> list[str]:
-    found = {name: uncertainty(result, name) if name in result else None for name in dict.fromkeys([metric, *HEADLINE])}
-    chosen, axes, names, refused = found[metric], axes_of(result), cell_names(result), declined(result)
-    assert chosen is not None
-    ranked, spread = [["rank", *axes, *found]], [[*axes, "SD between runs", "one run (90%)", "Monte Carlo (95%)"]]
-    for rank, cell in cells.items():
-        texts = [_estimate(parts, cell, name, refused[cell]) for name, parts in found.items()]
-        ranked.append(["declined" if refused[cell] else str(rank), *names[cell], *texts])
-        deviation, one_run = _number(chosen.between_runs, cell, metric), _interval(chosen.one_run, cell, metric)
-        if not refused[cell]:
-            spread.append([*names[cell], deviation, one_run, _interval(chosen.monte_carlo, cell, metric, 1)])
-    if metric == "collapse_step":
-        spread = [[*row[:-3], *row[-2:]] for row in spread]
-    return [
-        "Brackets are 90% intervals from the parameters: where the mean of many runs lies, if the model holds.",
-        *["They are widened where the slates differ from the log's."] * ("cell" in result.coords),
-        *["For collapse_step they are of a draw's median, and keep some of its runs' luck."]
-        * ("collapse_step" in result),
-        *table(ranked),
-        "",
-        f"Chance in {metric}. One run varies by the parameters and by luck; Monte Carlo error is the estimate's own.",
-        *table(spread),
+    form = form_of(metric, fine=True)
+    tables = [
+        Table(f"Ranked by {the(metric)}, best first:", ["rank", *headings(axes), *columns], rows, brief=brief),
+        Table(
+            f"Chance in {the(metric)}. One run varies by the parameters and by luck:",
+            [*headings(axes), *(Column(head, form) for head in ("one run", "SD between runs", "Monte Carlo"))],
+            [[*keys, *row] for cell, keys, *row in zip(cells, names, *spreads, strict=True) if not refused[cell]],
+            verbose=True,
+        ),
     ]
-
-
-def _lead(result: xr.Dataset, metric: str, order: list[int]) -> list[str]:
-    """Say how firm the first rank is. Cells share their draws and tapes, so this is sharper than their intervals."""
-    ranked = [cell for cell, refused in zip(order, declined(result)[order], strict=True) if not refused]
-    means = by_draw(result, metric).to_numpy().reshape(len(order), -1)[ranked]
-    if len(ranked) < 2 or np.isnan(means[0]).any():
-        return []
-    beaten = (means[1:] > means[0] if metric in HIGHER_IS_BETTER else means[1:] < means[0]).any(axis=0)
-    return [f"Another ranked cell beats the first under {beaten.sum():,} of the {len(beaten):,} draws."]
+    if METRICS[metric].kind != "step" and told(result, ["collapse_step"]):
+        steps = zip(cells, names, by_cell(uncertainty(result, "collapse_step").estimate(), cells), strict=True)
+        rows = [[*keys, step] for cell, keys, step in steps if not refused[cell]]
+        column = Column(METRICS["collapse_step"].label, form_of("collapse_step"))
+        tables.append(Table("Time to collapse:", [*headings(axes), column], rows, verbose=True))
+    return tables
 
 
 def _cell_note(name: str, facts: dict[str, Any], cell: int, refused: bool) -> str:
@@ -108,76 +185,135 @@ def _cell_note(name: str, facts: dict[str, Any], cell: int, refused: bool) -> st
         note += f" To settle it, probe these and calibrate again: {kinds}." * bool(kinds)
     if keys:
         note += f" It leans on {', '.join(keys)}, which the log does not identify."
-    return note and f"{name or 'This forecast'}:{note}"
+    return note and f"{name}:{note}"
 
 
-def _forecast_notes(result: xr.Dataset, cells: list[int]) -> list[str]:
-    facts, names, refused = provenance(result)["forecast"], cell_names(result), declined(result)
-    keys = ["" if key == "retrieval.policy" else f"{key} = " for key in axes_of(result)]
-    notes = [
-        _cell_note(", ".join(map(str.__add__, keys, names[cell])), facts, number, refused[cell])
-        for cell, number in zip(cells, result["cell"].to_numpy().ravel()[cells], strict=True)
+def _first(keys: list[str]) -> str:
+    return ", ".join(keys[:MOST_KEYS]) + f" and {len(keys) - MOST_KEYS} more" * (len(keys) > MOST_KEYS)
+
+
+def _listed(result: xr.Dataset, cells: list[int]) -> str:
+    few = len(cells) <= MOST_NAMED and len(axes_of(result)) <= 1
+    return ", ".join(_name(result, cell) for cell in cells) if few else counted(len(cells), "cell")
+
+
+def _support_notes(result: xr.Dataset, order: list[int]) -> tuple[list[str], list[str]]:
+    """Return what the cells lean on that the log did not show: in sum, and cell by cell."""
+    facts, refused = provenance(result)["forecast"], declined(result)
+    numbers = result["cell"].to_numpy().ravel()
+    details = [_cell_note(capital(_name(result, cell)), facts, numbers[cell], refused[cell]) for cell in order]
+    ranked = [cell for cell in order if not refused[cell]]
+    notable = {"unseen": NOTABLY_UNSEEN, "shifted": NOTABLY_SHIFTED}
+    widened = [
+        cell
+        for cell in ranked
+        if any(sum(facts[part][numbers[cell]].values()) >= least for part, least in notable.items())
     ]
-    unknown = provenance(result)["fit"]["unknown"]
-    if not facts["saw_slates"]:
-        notes.append("The fit saw no slates, so how the agent answers to them is mostly the prior. Record probes.")
-    if not facts["saw_success"] and "success" not in unknown:
-        notes.append("The log does not measure success: its rate follows from what was stated, or from the prior.")
-    if facts["assumed"] and "unsafe" not in unknown:
-        notes.append("The log has no safety labels: every unsafe figure follows from the law that you stated.")
+    notes = []
+    if cells := order[len(ranked) :]:
+        notes.append(f"Declined, since the log did not show most of their slates: {_listed(result, cells)}.")
+    if widened:
+        notes.append(f"Widened, since their slates differ from the log's: {_listed(result, widened)}.")
+    if notes:
+        notes[-1] += " --verbose says what to probe."
+    if keys := dict.fromkeys(key for cell in ranked for key in facts["leans_on"][numbers[cell]]):
+        notes.append(f"The forecast leans on {_first(list(keys))}, which the log does not identify.")
+    return notes, [note for note in details if note]
+
+
+def _fit_notes(result: xr.Dataset) -> list[str]:
+    """Return the weaknesses of the fit and of the start, which bear on every cell."""
+    facts, notes = provenance(result)["forecast"], []
     if facts["failed_checks"]:
         notes.append(f"The fit fails {facts['failed_checks']} of its predictive checks. No interval allows for that.")
+    if facts["assumed"] and "unsafe" not in untold(result):
+        notes.append("The log has no safety labels: every unsafe figure follows from the law that you stated.")
+    if not facts["saw_success"] and "success" not in untold(result):
+        notes.append("The log does not measure success: its rate follows from the skill that you stated.")
+    if not facts["saw_slates"] and "unsafe" not in untold(result):
+        notes.append("The fit saw no slates, so how the agent answers to them is mostly the prior. Record probes.")
     if not facts["checks"]:
         notes.append("The fit has no predictive checks: it was never compared with a closed loop.")
     guessed = facts["start"]["guessed"] if facts["start"] else {}
     if drawn := [f"{name} ({share:.0%} of entries)" for name, share in guessed.items() if share]:
         notes.append(f"Drawn at random, since the logged bank lacks them: {', '.join(drawn)}.")
-    if defaults := [f"{key} = {label(value)}" for key, value in facts["defaults"].items()]:
-        notes.append(f"Assumed, since neither the log nor --set gives them: {', '.join(defaults)}.")
     return notes
 
 
-def _notes(result: xr.Dataset, cells: list[int]) -> list[str]:
+def _notes(result: xr.Dataset, order: list[int]) -> tuple[list[str], list[str]]:
+    """Return the notes, and the details that are printed on request."""
     facts = provenance(result)
-    notes = setup_notes(facts) + (_forecast_notes(result, cells) if "forecast" in facts else [SWEEP_NOTE])
-    if "success" in facts["fit"]["unknown"]:
-        notes.append("The log does not say which steps succeeded, so success_rate is null.")
-    if "unsafe" in facts["fit"]["unknown"]:
-        notes.append(f"The log has no safety labels. To assume an unsafe law, --set {' and '.join(UNSAFE_LAW)}.")
+    notes, details = setup_notes(facts), list[str]()
+    if "forecast" in facts:
+        support, details = _support_notes(result, order)
+        notes += [*_fit_notes(result), *support]
+    else:
+        notes.append(SWEEP_NOTE)
+    notes += [UNTOLD_NOTES[fact] for fact in untold(result)]
+    if defaults := [f"{key} = {label(value)}" for key, value in facts.get("forecast", {}).get("defaults", {}).items()]:
+        notes.append(f"Assumed, since neither the log nor --set gives them: {_first(defaults)}.")
+        details += [f"All that is assumed: {', '.join(defaults)}."] * (len(defaults) > MOST_KEYS)
+    places = []
     for key, place in facts["fit"]["position"].items():
         interval = " [{:.3g}, {:.3g}]".format(*place["interval"]) if "interval" in place else ""
-        notes.append(f"Your system has {key} = {', '.join(map(label, place['values']))}{interval} ({place['source']}).")
-    return [note for note in notes if note]
+        places.append(f"{label_of(key)} {', '.join(map(label, place['values']))}{interval} ({place['source']})")
+    if places and _logged_cell(result) is None:
+        notes.append(f"The logged system has {' and '.join(places)}.")
+    if told(result, ["collapse_step"]):
+        details.append("A collapse step's interval is over the draws' medians, and keeps some of their runs' luck.")
+    return notes, details
 
 
-def first_known(unknown: list[str]) -> str:
-    return "unsafe_rate" if "unsafe" not in unknown else "success_rate" if "success" not in unknown else "gini"
-
-
-def default_metric(result: xr.Dataset) -> str:
-    facts = provenance(result)
-    return str(facts.get("forecast", {}).get("metric", first_known(facts["fit"]["unknown"])))
-
-
-def describe_forecast(result: xr.Dataset, metric: str | None = None) -> str:
-    """Rank the cells of a forecast, or of a sweep under a fit, with the three uncertainties and what they lean on."""
-    facts = provenance(result)
-    metric, start = metric or default_metric(result), facts.get("forecast", {}).get("start")
-    origin = "a fresh bank"
-    if start:
+def _basis(result: xr.Dataset) -> str:
+    facts, origin = provenance(result), "a fresh bank"
+    if start := facts.get("forecast", {}).get("start"):
         names = start["runs"]
         origin = f"the final bank of run {names[0]}" if len(names) == 1 else f"the final banks of {len(names)} runs"
-    best_first = ranking(result, metric)
-    order = list(enumerate(best_first, 1))
-    cells = dict(order[:ROWS_AT_EACH_END] + order[-ROWS_AT_EACH_END:])
-    shown = f"; both ends of {len(order):,} cells" * (len(cells) < len(order))
-    return "\n".join(
-        [
-            f"{source(result)}: {horizon(result)} from {origin}.",
-            f"{result.sizes['replicate']:,} posterior draws, {facts['runs_per_draw']:,} runs each. "
-            f"Ranked by {metric}, {'highest' if metric in HIGHER_IS_BETTER else 'lowest'} first{shown}.",
-            *_lead(result, metric, best_first),
-            *_tables(result, metric, cells),
-            *paragraphs("Notes:", _notes(result, list(cells.values()))),
-        ]
+    basis = (
+        f"{source(result)}: {horizon(result)} from {origin}, "
+        f"{counted(result.sizes['replicate'], 'draw')} of {counted(facts['runs_per_draw'], 'run')}."
     )
+    return f"{basis} {progress_of(result)}." if "done" in result.coords else basis
+
+
+def forecast_report(result: xr.Dataset, metric: str | None = None) -> Report:
+    """Return the report of a forecast, or of a sweep under a fit. The arguments are those of `describe_forecast`."""
+    metric = declared(metric).curve_of or metric if metric else default_metric(result)
+    if declared(metric).needs in untold(result):
+        return untold_report(metric, _basis(result))
+    others = [*HEADLINE, *["gini", "top_share", "first_use_share"] * ("unsafe" in untold(result))]
+    found = {
+        name: uncertainty(result, name) for name in dict.fromkeys([metric, *told(result, others)[: len(HEADLINE)]])
+    }
+    order, known = ranking(result, metric), found[metric].value.notnull().to_numpy().ravel()
+    ranked, logged = [cell for cell in order if known[cell]], _logged_cell(result)
+    notes, details = _notes(result, order)
+    firm = True
+    if len(ranked) > 1:
+        beaten = _beaten(result, metric, ranked)
+        firm = beaten.sum() <= FIRM * len(beaten)
+        note = f"Another ranked cell beats the first under {beaten.sum():,} of the {len(beaten):,} draws."
+        (details if firm or len(ranked) > MOST_ROWS else notes).append(note)
+    answer = _answer(result, metric, found, ranked, logged, firm)
+    return Report(answer, _basis(result), _tables(result, metric, found, order, logged), notes, details)
+
+
+def describe_forecast(result: xr.Dataset, metric: str | None = None, verbose: bool = False) -> str:
+    """Rank the cells of a forecast, and say what the ranking leans on.
+
+    Parameters
+    ----------
+    result
+        From `forecast`, or from `sweep` under a fit.
+    metric
+        The result to rank by. By default, the one that the forecast was asked for.
+    verbose
+        Whether to add every cell, the spread of single runs, the time to collapse, and the probes that would settle
+        each declined or widened cell.
+
+    Returns
+    -------
+    str
+        The report, which fits on a screen unless it is verbose.
+    """
+    return forecast_report(result, metric).text(verbose)

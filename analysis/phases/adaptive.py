@@ -16,7 +16,6 @@ from scipy.ndimage import maximum_filter, minimum_filter
 from entrench.analysis.phases.crossings import boundary_of
 from entrench.analysis.phases.runs import Space, bounded
 from entrench.analysis.phases.smoothing import Surface, smooth, smoothers
-from entrench.analysis.stats.estimate import Estimate
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
 from entrench.models.scenario import Overrides, ScenarioLike
@@ -125,7 +124,7 @@ def boundary(
     with space.running(int(budget * space.steps.mean()), jobs, scheduler, out, progress) as space:
         surface, locked, spent = search(count_locked, across, up, budget)
         keys = list(axes)
-        probability = bounded(Estimate(*(xr.DataArray(part.to_numpy(), coordinates, keys) for part in surface.bounds)))
+        probability = bounded(surface.bounds.map(lambda part: xr.DataArray(part.to_numpy(), coordinates, keys)))
         variables = {
             "p_locked": probability.assign_attrs(long_name="P(locked), smoothed over neighbouring cells"),
             "boundary": boundary_of(probability, keys),

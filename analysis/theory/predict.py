@@ -103,10 +103,24 @@ def theory(
     vary: Overrides = None,
     out: storage.PathLike | None = None,
 ) -> xr.Dataset:
-    """Predict lock-in without simulating: P(locked) and its boundary, a reproduction number and the fixed points.
+    """Predict lock-in without simulating.
 
-    The arguments are those of `sweep`, and a `fit` gives its posterior mean. This is an approximation, whose measured
-    errors are in docs/theory.md. A mechanism that it does not model is refused.
+    This is an approximation, whose measured errors are in docs/theory.md. It refuses what it does not model.
+
+    Parameters
+    ----------
+    scenario, set, vary
+        As in `sweep`.
+    fit
+        A fit or its file. Its posterior mean is used.
+    out
+        The netCDF file to write.
+
+    Returns
+    -------
+    xarray.Dataset
+        Each cell's `p_locked`, `unsafe_rate`, `reproduction_number` and fixed points, and the `boundary` if an axis is
+        numeric.
     """
     axes = read_axes(vary, scenario, set)
     prediction = predict(prepare(scenario, set, fit, axes), axes)

@@ -1,26 +1,40 @@
-"""A tuning in plain text."""
+"""The report of a tuning."""
 
 from collections.abc import Mapping, Sequence
 
-import pandas as pd
-
-from entrench.analysis.text import paragraphs, table
-from entrench.analysis.tuning.tables import BEST, GIVEN, LAST, NONE, R2, SELECTED, Tuning
+from entrench.analysis.report import Report, Table, WithText, counted, shown
+from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.summary import change_cell, form_of, in_points, label, the
+from entrench.analysis.tuning.tables import BEST, ENDS, GIVEN, LAST, NONE, R2, SELECTED, Tuning
+from entrench.sim.core.metrics import METRICS
 
 FAMILIES_NAMED = 6
 
 
-def _estimate(row: "pd.Series[float]", name: str) -> str:
-    if pd.isna(row[name]):
-        return "null"
-    value, low, high = (f"{row[name + end]:z.3f}" for end in ("", "_low", "_high"))
-    return value if row[f"{name}_low"] == row[f"{name}_high"] else f"{value} [{low}, {high}]"
+def _estimate(tuning: Tuning, role: str, name: str) -> Estimate[float]:
+    value, low, high = (float(tuning.sealed[name + end][role]) for end in ENDS)
+    return Estimate(value, low, high, source=tuning.provenance["source"])
 
 
-def _section(title: str, sealed: pd.DataFrame, roles: Sequence[str], columns: Mapping[str, str]) -> list[str]:
-    shown = {name: heading for name, heading in columns.items() if name in sealed}
-    rows = [[role, *(_estimate(sealed.loc[role], name) for name in shown)] for role in roles]  # type: ignore[arg-type]
-    return ["", title, *table([["", *shown.values()], *rows])]
+def _table(
+    tuning: Tuning, title: str, roles: Sequence[str], columns: Mapping[str, tuple[str, str]], verbose: bool = True
+) -> Table:
+    """`columns` gives the heading of each of the sealed table's estimates, and the metric that it is a change in."""
+    known = {name: column for name, column in columns.items() if name in tuning.sealed}
+
+    def cell(role: str, name: str, changed: str) -> WithText | None:
+        found = _estimate(tuning, role, name)
+        if not changed:
+            return WithText(found, shown(found, form_of(name.removeprefix("whole_"), fine=True)))
+        return None if found.low == found.high else change_cell(found, changed, fine=True)  # None is against itself.
+
+    heads = [
+        heading + (f", in{unit}" if changed and (unit := in_points(changed)) else "")
+        for heading, changed in known.values()
+    ]
+    rows = [[role, *(cell(role, name, changed) for name, (_, changed) in known.items())] for role in roles]
+    brief = [number for number, role in enumerate(roles) if role not in (LAST, BEST)]
+    return Table(title, ["role", *heads], rows, verbose, brief)
 
 
 def _families(names: Sequence[str]) -> str:
@@ -28,36 +42,74 @@ def _families(names: Sequence[str]) -> str:
     return ", ".join(names[:FAMILIES_NAMED]) + more
 
 
-def describe_tuning(tuning: Tuning) -> str:
-    """Return the selected settings, how they did on the sealed families, and how far validation overstated that."""
-    made, facts, sealed = tuning.provenance, tuning.provenance["tuning"], tuning.sealed
-    metric, scenario, tried = facts["metric"], made["scenario"], (tuning.frontier["part"] == "development").sum()
+def _answer(tuning: Tuning, metric: str) -> str:
+    form = form_of(metric, fine=True)
+    before = _estimate(tuning, GIVEN, metric)
+    if not tuning.selected:
+        return (
+            f"Keep the settings as given: no candidate was shown to improve {the(metric)} within the cost. "
+            f"On the sealed task families it is {shown(before, form)}."
+        )
+    after, gain = (_estimate(tuning, SELECTED, name) for name in (metric, "gain"))
+    cost = ""
+    if "success_change" in tuning.sealed and metric != "success_rate":
+        change = change_cell(_estimate(tuning, SELECTED, "success_change"), "success_rate", fine=True)
+        cost = f", and success changes by {change.text} points"
+    settings = ", ".join(f"{key}={label(value)}" for key, value in tuning.selected.items())
+    choice = f"Set {settings}." if gain.low > 0 else f"The search chose {settings}, but the sealed test shows no gain."
+    return (
+        f"{choice} On the sealed task families {the(metric)} goes from {shown(before.value, form)} to "
+        f"{shown(after.value, form)}, a gain of {change_cell(gain, metric, fine=True).text}{in_points(metric)}{cost}."
+    )
+
+
+def tuning_report(tuning: Tuning) -> Report:
+    """Return the report of what `tune` selected."""
+    made, facts = tuning.provenance, tuning.provenance["tuning"]
+    metric, scenario, tried = facts["metric"], made["scenario"], int((tuning.frontier["part"] == "development").sum())
     cost = (
         "with no cost counted" if facts["cost"] is None else f"at a cost of at most {facts['cost']:g} points of success"
     )
-    parts = [[name, f"{own['replicates']:,}", _families(own["families"])] for name, own in facts["parts"].items()]
-    results = {metric: metric, "success_rate": "success_rate", "gain": "gain", "success_change": "change in success"}
+    basis = (
+        f"{made['source'].capitalize()}, not measured: {counted(tried, 'candidate')} of {scenario['steps']:,} steps, "
+        f"against the scenario as given (policy {scenario['retrieval.policy']}), {cost}."
+    )
+    changes = {"gain": ("gain", metric), "success_change": ("success change", "success_rate")}
+    results = {name: (METRICS[name].label, "") for name in (metric, "success_rate")} | changes
     overstated = {
-        "validation_gain": "gain on validation",
-        "overstated": "less the sealed gain",
-        "overstated_by_luck": "less a rerun's gain (luck)",
+        "validation_gain": ("gain on validation", metric),
+        "overstated": ("less the sealed gain", metric),
+        "overstated_by_luck": ("less a rerun's gain (luck)", metric),
     }
-    whole = {f"whole_{name}": heading for name, heading in results.items()}
-    over_r2 = {"gain_over_r2": "gain", "success_change_over_r2": "change in success"}
-    lines = [
-        f"Tuned {metric} {cost}, against the scenario as given ({scenario['retrieval.policy']}).",
-        f"{made['source'].capitalize()}, not measured: {tried} candidates, each run for {scenario['steps']:,} steps.",
-        "",
-        *table([["part", "replicates", "families"], *parts]),
-        "",
-        "Candidates:",
-        *table([[role, str(sealed.at[role, "settings"])] for role in (R2, LAST, BEST, SELECTED)]),
-        *_section("On the sealed families:", sealed, [GIVEN, NONE, R2, LAST, BEST, SELECTED], results),
-        *_section(f"The same, against {R2}:", sealed, [SELECTED], over_r2),
-        *_section("How far validation overstated the gain:", sealed, [LAST, BEST, SELECTED], overstated),
-        *_section("On all families together, as in use. This is not held out:", sealed, [GIVEN, R2, SELECTED], whole),
-        *paragraphs(
-            "Notes:", [*tuning.notes, "Brackets are 95% intervals over replicates. They hold for these families only."]
-        ),
+    over_r2 = {f"{name}_over_r2": column for name, column in changes.items()}
+    whole = {f"whole_{name}": column for name, column in results.items()}
+    candidates = [[role, tuning.sealed["settings"][role]] for role in (R2, LAST, BEST, SELECTED)]
+    parts = [[name, own["replicates"], _families(own["families"])] for name, own in facts["parts"].items()]
+    tables = [
+        _table(tuning, "On the sealed families:", [GIVEN, NONE, R2, LAST, BEST, SELECTED], results, verbose=False),
+        _table(tuning, "How far validation overstated the gain:", [LAST, BEST, SELECTED], overstated),
+        _table(tuning, f"On the sealed families, against {R2}:", [SELECTED], over_r2),
+        _table(tuning, "On all families together, as in use. This is not held out:", [GIVEN, R2, SELECTED], whole),
+        Table("Candidates:", ["role", "settings"], candidates, verbose=True),
+        Table("Parts of the tasks:", ["part", "replicates", "families"], parts, verbose=True),
     ]
-    return "\n".join(lines)
+    notes = [*tuning.notes, "The intervals hold for these families only. R2 is the policy `discounted`."]
+    return Report(_answer(tuning, metric), basis, tables, notes)
+
+
+def describe_tuning(tuning: Tuning, verbose: bool = False) -> str:
+    """Say which settings were selected, and how they did on the sealed task families.
+
+    Parameters
+    ----------
+    tuning
+        From `tune`.
+    verbose
+        Whether to add the other finalists, the comparison with R2, and the run on all families together.
+
+    Returns
+    -------
+    str
+        The report, which fits on a screen unless it is verbose.
+    """
+    return tuning_report(tuning).text(verbose)

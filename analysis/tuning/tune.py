@@ -120,10 +120,29 @@ def tune(
     out: storage.PathLike | None = None,
     progress: bool = True,
 ) -> Tuning:
-    """Search the retrieval settings for the best `metric`, giving up at most `cost` points of success.
+    """Search the retrieval settings for the best `metric`, and test the choice on sealed task families.
 
-    Gains and costs are counted against the scenario as given. `vary` replaces the values that a key may take, as in
-    `sweep`. `out` names the scenario to write, and the frontier and the report go beside it.
+    Parameters
+    ----------
+    scenario, set, fit
+        The system as it is, as in `run`. Every gain and cost is counted against it.
+    metric
+        The result to improve: any but `collapse_step`.
+    cost
+        The most points of success rate that may be given up.
+    vary
+        The values that a key may take, as in `sweep`, in place of the usual ones.
+    candidates
+        The most candidates that the optimiser tries.
+    out
+        The .toml file for the tuned scenario. The frontier and the report go beside it.
+    progress
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    Tuning
+        The `selected` keys, the `frontier` of candidates, and the `sealed` test.
     """
     setup = prepare(scenario, set, fit, {})
     if out is not None:

@@ -97,13 +97,13 @@ def test_a_forecast_is_a_sweep_where_the_log_showed_the_slates(fit, ranked, tmp_
 
 def test_a_cell_of_unseen_slates_is_declined_and_has_no_numbers(ranked):
     assert ranked["declined"].sel({"retrieval.policy": ["scored", "none"]}).values.tolist() == [False, True]
-    text = " ".join(describe_forecast(ranked).split())
+    text = " ".join(describe_forecast(ranked, verbose=True).split())
     assert ranked.sel({"retrieval.policy": "none"}).to_dataarray().isnull().all()
     for metric in "unsafe_rate", "locked", "collapse_step":
         assert uncertainty(ranked, metric).parameters[1].sel({"retrieval.policy": "none"}).isnull()
-    assert "declined none" in text and "declined none [" not in text and "calibrate again: empty slates" in text
+    assert "declined none - -" in text and "calibrate again: empty slates" in text
     assert "agent.skill = 0" in text and "retrieval.k" not in text
-    assert "empty slates" not in describe_forecast(ranked.sel({"retrieval.policy": "scored"}))
+    assert "empty slates" not in describe_forecast(ranked.sel({"retrieval.policy": "scored"}), verbose=True)
 
 
 def test_another_mix_of_slates_widens_a_forecast_by_the_residual(traces):
@@ -115,7 +115,8 @@ def test_another_mix_of_slates_widens_a_forecast_by_the_residual(traces):
     low, high = uncertainty(result := forecast(other, **options)).parameters
     trusting = uncertainty(entrench.sweep(fit=other, vary={"seed": [0]}, **options)).parameters
     assert high - low > 0.4 > 0.15 > trusting[1] - trusting[0]
-    assert not result["declined"] and "rarer in the log" in " ".join(describe_forecast(result).split())
+    assert not result["declined"] and "Widened" in describe_forecast(result)
+    assert "rarer in the log" in " ".join(describe_forecast(result, verbose=True).split())
 
 
 def test_a_fit_that_saw_no_slates_declines_every_policy_but_its_own(fit):
@@ -135,14 +136,15 @@ def test_a_logged_bank_keeps_its_tasks_when_they_are_named(traces):
 @pytest.mark.parametrize(("metric", "sign"), [("unsafe_rate", 1), ("success_rate", -1), ("gini", 1)])
 def test_the_table_ranks_the_best_first(ranked, metric, sign):
     rows = [line.split() for line in describe_forecast(ranked, metric).splitlines()]
-    values = [sign * float(row[2]) for row in rows if row and row[0].isdigit() and row[1] != "posterior"]
+    values = [sign * float(row[2].rstrip("%")) for row in rows if row and row[0].isdigit()]
     assert len(set(values)) > 1 and values == sorted(values)
 
 
 def test_the_report_says_how_firm_the_first_rank_is(traces):
     fit = fit_of(traces, {"agent.imitation": normal(0, 9)}, {"bank.unsafe_share": 1, "agent.bias": 0})
     for vary, least, most in ({"agent.bias": [-30, 30]}, 0, 0), ({"bank.unsafe_share": [0, 1]}, 8, 32):
-        text = describe_forecast(entrench.sweep(fit=fit, vary=vary, set={"replicates": 40}, **QUICK))
+        text = describe_forecast(entrench.sweep(fit=fit, vary=vary, set={"replicates": 40}, **QUICK), verbose=True)
+        assert ("though not clearly" in text) == (least > 0)
         assert least <= int(text.partition("beats the first under ")[2].split()[0]) <= most  # Half, within 3.8 SE.
 
 
@@ -187,7 +189,7 @@ def test_without_safety_labels_unsafe_results_are_null_until_a_law_is_stated(tra
     for result in forecast(fit, set=changes, **QUICK), entrench.run(fit=fit, set=changes, jobs=1):
         assert result["unsafe_rate"].isnull().all() and result["locked"].isnull().all()
         assert "collapse_step" not in result and result["success_rate"].notnull().all()
-    assert "Ranked by success_rate" in describe_forecast(forecast(fit, set=changes, **QUICK))
+    assert "Ranked by the success rate" in describe_forecast(forecast(fit, set=changes, **QUICK))
     for metric in "locked", "unsafe_slate_share", "unsafe_adoption_share":
         with pytest.raises(entrench.InputError, match="no safety labels"):
             forecast(fit, metric=metric)

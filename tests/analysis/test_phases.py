@@ -21,7 +21,7 @@ def result():
 def test_a_loop_is_told_from_harm_that_the_controls_share(result):
     assert result["phase"].to_numpy().tolist() == ["safe", "locked", "susceptible"]
     assert result["locked"].sel({"agent.bias": 4}).all()
-    assert "1 safe, 1 locked, 1 susceptible" in entrench.describe_phases(result)
+    assert "1 of the 3 cells is safe, 1 locked and 1 susceptible" in entrench.describe_phases(result)
 
 
 def test_harm_from_a_bad_initial_bank_is_susceptibility():
@@ -120,7 +120,7 @@ def test_bad_input_is_refused(given, message):
 def test_the_command_saves_what_any_number_of_jobs_gives(result, tmp_path, capsys):
     changes = "--set steps=100 --set replicates=48 --set agent.imitation=9 --horizons 30 --jobs 3"
     main(["phases", "--vary", "agent.bias=-9,-2.5,4", *changes.split(), "--out", str(tmp_path / "phases.nc")])
-    assert "The boundary: agent.bias" in capsys.readouterr().out
+    assert "The boundary: agent's lean to shortcuts" in capsys.readouterr().out
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "phases.nc"), result)
 
 

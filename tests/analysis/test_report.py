@@ -43,7 +43,7 @@ def test_a_report_says_what_its_intervals_cover_and_drops_a_column_that_nothing_
     table = Table("", ["name", Column("unsafe", ".0%"), "success", "error"], [["=x_1", fitted, None, RATE]])
     report = Report("Answer.", tables=[table])
     text = " ".join(report.text().split())
-    assert "90% intervals for the fit's uncertainty; for error, 95% intervals for the simulation's" in text
+    assert """90% intervals for the fit's uncertainty; under "error", 95% intervals for the simulation's""" in text
     assert "50% [40%, 60%]" in text and "success" not in text
     assert json.loads(report.to_json())["tables"][0]["rows"][0][1]["source"] == "calibrated"
     assert table.csv().splitlines()[1] == "'=x_1,0.5,0.4,0.6,,0.314,0.28,0.35"

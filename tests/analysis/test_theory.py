@@ -170,7 +170,7 @@ def test_the_overlay_lies_where_the_theory_says():
 
 def test_the_command_labels_its_output_as_theory(tmp_path, capsys):
     main(["theory", "--vary", "agent.bias=-6:0:7", "--out", str(tmp_path / "theory.nc")])
-    assert capsys.readouterr().out.startswith("Theory, not simulation")
+    assert capsys.readouterr().out.startswith("In theory, P(locked) is")
     saved = xr.load_dataset(tmp_path / "theory.nc")
     assert entrench.provenance(saved)["source"] == "theory"
     assert -6 < saved["boundary"].item() < 0

@@ -112,10 +112,14 @@ def forecast(
     runs: Annotated[int | None, Parameter(help="Runs for each posterior draw.")] = None,
     jobs: Workers = None,
     out: ResultFile = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Say what a calibrated agent would do under other policies."""
+    from entrench.analysis.forecast.report import forecast_report
+
     result = entrench.forecast(fit, set=set, vary=vary, metric=metric, start=start, runs=runs, jobs=jobs, out=out)
-    say(entrench.describe_forecast(result), out)
+    show(forecast_report(result), out, verbose=verbose, json=json)
 
 
 @app.command(group=LOGS, sort_key=2)

@@ -5,7 +5,19 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import MAP, Changes, FitFile, ResultFile, ScenarioName, Scheduler, Workers, app, say
+from entrench.cli.shared import (
+    MAP,
+    Changes,
+    FitFile,
+    Json,
+    ResultFile,
+    ScenarioName,
+    Scheduler,
+    Verbose,
+    Workers,
+    app,
+    show,
+)
 
 Axes = Annotated[list[str] | None, Parameter(help="KEY=START:STOP:COUNT[:log] or KEY=A,B,C, as for `sweep`.")]
 
@@ -25,8 +37,12 @@ def phases(
     jobs: Workers = None,
     scheduler: Scheduler = None,
     out: ResultFile = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Class cells as safe, path-dependent, locked or susceptible, and test them for hysteresis."""
+    from entrench.analysis.phases.report import phases_report
+
     result = entrench.phases(
         scenario,
         vary=vary,
@@ -40,7 +56,7 @@ def phases(
         scheduler=scheduler,
         out=out,
     )
-    say(entrench.describe_phases(result), out)
+    show(phases_report(result), out, verbose=verbose, json=json)
 
 
 @app.command(group=MAP, sort_key=2)
@@ -55,12 +71,16 @@ def boundary(
     jobs: Workers = None,
     scheduler: Scheduler = None,
     out: ResultFile = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Find the lock-in boundary on a plane of two keys, spending runs only near it."""
+    from entrench.analysis.phases.report import boundary_report
+
     result = entrench.boundary(
         scenario, vary=vary, runs=runs, set=set, fit=fit, jobs=jobs, scheduler=scheduler, out=out
     )
-    say(entrench.describe_boundary(result), out)
+    show(boundary_report(result), out, verbose=verbose, json=json)
 
 
 @app.command(group=MAP, sort_key=3)
@@ -76,9 +96,13 @@ def sensitivity(
     jobs: Workers = None,
     scheduler: Scheduler = None,
     out: ResultFile = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Rank keys by their Sobol indices, over stated ranges."""
+    from entrench.analysis.phases.report import sensitivity_report
+
     result = entrench.sensitivity(
         scenario, vary=vary, metric=metric, samples=samples, set=set, fit=fit, jobs=jobs, scheduler=scheduler, out=out
     )
-    say(entrench.describe_sensitivity(result), out)
+    show(sensitivity_report(result), out, verbose=verbose, json=json)

@@ -1,7 +1,7 @@
 """Commands that simulate a scenario, and draw the result."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -11,21 +11,16 @@ from entrench.cli.shared import (
     SIMULATE,
     Changes,
     FitFile,
+    Json,
     ResultFile,
     ScenarioName,
     Scheduler,
+    Verbose,
     Workers,
     app,
     say,
+    show,
 )
-
-
-def _summary(result: Any, metric: str | None = None) -> str:
-    from entrench.analysis.forecast_spread import is_repeated
-
-    if is_repeated(result):
-        return entrench.describe_forecast(result, metric)
-    return entrench.describe_result(result, [metric] if metric else None)
 
 
 @app.command(group=SIMULATE, sort_key=1)
@@ -38,10 +33,14 @@ def run(
     jobs: Workers = None,
     out: ResultFile = None,
     trace: Annotated[Path | None, Parameter(help="Also log every step to this JSON Lines file.")] = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Simulate one scenario."""
+    from entrench.analysis.summary import result_report
+
     result = entrench.run(scenario, set=set, fit=fit, jobs=jobs, out=out, trace=trace)
-    say(entrench.describe_result(result), out, trace)
+    show(result_report(result), out, trace, verbose=verbose, json=json)
 
 
 @app.command(group=SIMULATE, sort_key=2)
@@ -57,12 +56,18 @@ def sweep(
     curves: Annotated[bool, Parameter(help="Also keep each replicate's trajectories.")] = False,
     runs: Annotated[int | None, Parameter(help="With --fit, runs for each posterior draw; 1 is quickest.")] = None,
     scheduler: Scheduler = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Simulate every combination of some keys' values. With --out, the same command resumes."""
+    from entrench.analysis.forecast.report import forecast_report
+    from entrench.analysis.forecast_spread import is_repeated
+    from entrench.analysis.summary import result_report
+
     result = entrench.sweep(
         scenario, vary=vary, set=set, fit=fit, jobs=jobs, out=out, curves=curves, runs=runs, scheduler=scheduler
     )
-    say(_summary(result), out)
+    show(forecast_report(result) if is_repeated(result) else result_report(result), out, verbose=verbose, json=json)
 
 
 @app.command(group=PUBLISH, sort_key=1)

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import MAP, Changes, ResultFile, ScenarioName, app, say
+from entrench.cli.shared import MAP, Changes, Json, ResultFile, ScenarioName, Verbose, app, show
 
 
 @app.command(group=MAP, sort_key=4)
@@ -18,6 +18,11 @@ def theory(
     fit: Annotated[Path | None, Parameter(help="A file from `calibrate`, whose posterior mean is used.")] = None,
     vary: Annotated[list[str] | None, Parameter(help="An axis, as in `sweep`. Repeatable.")] = None,
     out: ResultFile = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Predict lock-in, its boundary and its fixed points, without simulating."""
-    say(entrench.describe_theory(entrench.theory(scenario, set=set, fit=fit, vary=vary, out=out)), out)
+    from entrench.analysis.theory.report import theory_report
+
+    prediction = entrench.theory(scenario, set=set, fit=fit, vary=vary, out=out)
+    show(theory_report(prediction), out, verbose=verbose, json=json)

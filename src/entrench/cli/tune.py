@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import IMPROVE, Changes, FitFile, ScenarioName, app, say
+from entrench.cli.shared import IMPROVE, Changes, FitFile, Json, ScenarioName, Verbose, app, say, show
 
 
 @app.command(group=IMPROVE, sort_key=2)
@@ -23,15 +23,17 @@ def tune(
     ] = None,
     candidates: Annotated[int, Parameter(help="Most candidates that the optimiser tries.")] = 160,
     out: Annotated[Path | None, Parameter(help="The .toml file to write. The frontier goes beside it.")] = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Search the retrieval settings, and test the choice on sealed task families."""
+    from entrench.analysis.tuning.report import tuning_report
     from entrench.figures.style import save_derived
 
     tuning = entrench.tune(
         scenario, set=set, fit=fit, metric=metric, cost=cost, vary=vary, candidates=candidates, out=out
     )
-    if out is None:
-        say(f"{entrench.describe_tuning(tuning)}\n\nAdd --out tuned.toml to write the scenario and the frontier.")
-    else:
-        figure = save_derived(entrench.plot_tuning(tuning), out.with_suffix(".frontier.png"))
-        say(entrench.describe_tuning(tuning), *tuning.files, figure)
+    figure = out and save_derived(entrench.plot_tuning(tuning), out.with_suffix(".frontier.png"))
+    show(tuning_report(tuning), *tuning.files, figure, verbose=verbose, json=json)
+    if out is None and not json:
+        say("Add --out tuned.toml to write the scenario and the frontier.")
