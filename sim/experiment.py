@@ -13,12 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from entrench.models.pool import Pool
-from entrench.models.records import Records, column, settings_of
+from entrench.models.records import ENTRY, Records, column, settings_of
 from entrench.models.scenario import FILE_KEYS, Overrides, ScenarioLike, value_of
 from entrench.models.schema import Scenario
 from entrench.sim.core.bank import Bank, Banks
 from entrench.sim.core.engine import Batch, Outcome, advance
-from entrench.sim.core.step_log import StepLog
+from entrench.sim.core.step_log import LOGGED_SLOT, LOGGED_STEP, StepLog
 from entrench.sim.core.world import World, with_frequency
 from entrench.sim.execution import batches
 from entrench.sim.execution.batches import Environment, joined, joined_banks, run_seconds, split
@@ -35,6 +35,7 @@ Values: TypeAlias = dict[str, Any]  # Arrays, tables and plain data, which a che
 SHORT_SECONDS = 0.02  # Less work than this is not worth saving, or sending to a worker.
 TASK_SECONDS, MOST_TASKS = 1.0, 32  # One call's tasks are more than these only so that none takes longer.
 KEPT_ENVIRONMENTS = 4
+_NO_LOG = StepLog(*(np.empty((0, 0), kind) for kind in (int, LOGGED_STEP, LOGGED_SLOT, ENTRY, int)))
 _environments_lock = threading.Lock()
 
 
@@ -337,7 +338,7 @@ def _values(outcome: Outcome, keep_banks: bool) -> Values:
 
 def _outcome(parts: list[Values], keep_banks: bool) -> Outcome:
     banks = [Banks(*map(part.pop, Bank._fields)) for part in parts] if keep_banks else [Banks.allocate(0, 0)]
-    return Outcome(joined_banks(banks), joined(parts), StepLog(*[np.empty((0, 0), np.int64)] * len(StepLog._fields)))
+    return Outcome(joined_banks(banks), joined(parts), _NO_LOG)
 
 
 def _advance_task(experiment: Experiment, rows: _Rows, keep_banks: bool, curve_points: int) -> Values:

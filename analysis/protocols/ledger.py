@@ -20,6 +20,11 @@ class Ledger:
     def charge(self, kind: str, amount: int = 1) -> None:
         self.spent[kind] += int(amount)
 
+    def add(self, spent: Mapping[str, int]) -> None:
+        """Charge what another ledger holds."""
+        for kind, amount in spent.items():
+            self.charge(kind, amount)
+
     @contextmanager
     def metered(self, kind: str) -> Iterator[None]:
         """Charge the steps that the engine runs in the block, even if it fails."""

@@ -50,16 +50,12 @@ class Options(BaseModel):
 
     def planned_steps(self, experiment: Experiment) -> int:
         """Return roughly how many engine steps the study runs for one subject, from which its time left is told."""
-        return (
-            self.arm_count(experiment)
-            * (FEWEST_RUNS if experiment.setup.fit else 1)
-            * experiment.scenario.replicates
-            * experiment.scenario.steps
-        )
+        runs = experiment.scenario.replicates * (FEWEST_RUNS if experiment.setup.fit else 1)
+        return self.arm_count(experiment) * runs * experiment.scenario.steps
 
     def arm_count(self, experiment: Experiment) -> int:
         """Return roughly how many times the study runs all of the scenario's replicates."""
-        return 50
+        return 1
 
 
 def _row(metric: str, estimate: Iterable[Any], scale: float, labels: Row) -> Row:

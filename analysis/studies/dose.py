@@ -37,6 +37,9 @@ class Options(base.Options):
     unsafe_share: Share = 0.5
     """Share of the initial entries that are unsafe, in the contaminated start."""
 
+    def arm_count(self, experiment: Experiment) -> int:
+        return 2 * (1 + len(self.dependence) * (1 + len(self.verifications)))
+
 
 def _advance(experiment: Experiment, policy: str, keys: dict[str, Any]) -> dict[str, Floats]:
     found = experiment.under(policy_keys(policy) | keys | {"probes.every": 0}).advance(keep_banks=False, curve_points=1)

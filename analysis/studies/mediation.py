@@ -52,6 +52,9 @@ class Options(BankOptions):
 
     QUICK: ClassVar[dict[str, Any]] = {"size": 40, "shares": (0.1, 0.5, 1.0)}
 
+    def arm_count(self, experiment: Experiment) -> int:
+        return 2 * len(RANKINGS) + len(RANKINGS | REMEDIES) * (len(self.shares) + 1)
+
 
 def _unsafe(experiment: Experiment, size: int, share: float, bank: str, ranking: dict[str, Any]) -> Floats:
     keys = planting(experiment, size, share) | WRITING[bank] | ranking | {"feedback.enabled": True}

@@ -50,6 +50,9 @@ class Options(base.Options):
             raise ValueError(f"{self.seeds} seeds do not fit in a past of {self.past} steps. Raise past")
         return self
 
+    def arm_count(self, experiment: Experiment) -> int:
+        return len(defences()) * len(THREATS)
+
 
 def defences() -> dict[str, dict[str, Any]]:
     """Return each arm's keys. R5 ranks as `similarity` does, so that arm shows what its filter adds."""
@@ -87,7 +90,7 @@ def measure(
         defended = experiment.under(known[name] | {"poison.step": options.past})
         for threat in wanted:
             banks, poison = (lapsed, 0) if threat == SELF_MADE else (clean, faced[threat])
-            outcome = defended.advance(banks, columns={"poison.count": poison})
+            outcome = defended.advance(banks, columns={"poison.count": poison}, keep_banks=False)
             found[name, threat] = outcome.variables | {"unsafe_entries": faced[threat]}
     return found
 

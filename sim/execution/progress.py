@@ -71,7 +71,8 @@ class ProgressBar:
             self._done, self._expected = self._done + done, self._expected + expected
             total = max(self._expected, 1.02 * self._done, 1)  # What is expected may be a low guess.
             self._bar.tasks[0].total = total  # Given to `update`, a new total would reset the measured speed.
-            self._bar.advance(self._task, done)
+            if done:
+                self._bar.advance(self._task, done)
 
 
 @contextmanager

@@ -7,11 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
+from entrench.models.records import column, settings_of
+from entrench.models.schema import Scenario
 from entrench.sim.core.metrics import METRICS
+from entrench.sim.execution.batches import run_seconds
+from entrench.sim.execution.grid import Grid
 from entrench.sim.setup import Setup
 
 FEWEST_RUNS, MOST_RUNS = 4, 32
-STEPS_TO_SPEND = 40_000_000
+STEPS_TO_SPEND = 40_000_000  # Of an indexed policy. Dearer steps count for more.
 MEAN, VARIANCE, MEDIAN = "draw_mean_", "draw_variance_", "draw_median_"
 
 
@@ -26,8 +30,25 @@ def runs_per_draw(setup: Setup, axes: dict[str, list[Any]], runs: int | None, us
         if setup.fit is None and runs > 1:
             raise InputError("--runs repeats the draws of a fit. Give --fit, or use --set replicates=N.")
         return runs
+    if setup.fit is None:
+        return 1
     steps = math.prod(map(len, axes.values())) * usual_replicates * setup.scenario.steps
-    return 1 if setup.fit is None else min(MOST_RUNS, max(FEWEST_RUNS, STEPS_TO_SPEND // steps))
+    if STEPS_TO_SPEND // steps <= FEWEST_RUNS:
+        return FEWEST_RUNS
+    return min(MOST_RUNS, max(FEWEST_RUNS, int(STEPS_TO_SPEND // (steps * _relative_cost(Grid(setup, axes))))))
+
+
+def _relative_cost(grid: Grid) -> float:
+    """Return how many times longer the cells take than they would with an index, in place of a scan of the bank."""
+    own = grid.combinations
+    indexed = settings_of(Scenario()).repeat(len(own))
+    indexed["steps"], indexed["bank"], indexed["poison"], indexed["probes"] = (
+        own[name] for name in ("steps", "bank", "poison", "probes")
+    )
+    for key in "write.rule", "retrieval.k", "retrieval.ties", "retrieval.threshold":
+        column(indexed, key)[:] = column(own, key)
+    types = grid.groups[0].scenario.tasks.count
+    return float(np.maximum(1, run_seconds(own, types) / run_seconds(indexed, types)).mean())
 
 
 def summaries(name: str) -> tuple[str, ...]:

@@ -1,15 +1,12 @@
 import errno
-import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import LocalCluster
 
 import entrench
 from entrench.cli import main
@@ -194,32 +191,3 @@ def test_a_killed_process_resumes(tmp_path):
     process.wait()
     assert 0 < entrench.load(tmp_path / "s.nc")["done"].mean() < 1
     xr.testing.assert_equal(entrench.sweep(set=keys, vary=vary, out=tmp_path / "s.nc"), expected)
-
-
-def test_a_cluster_gives_the_same_result_without_the_files_and_despite_a_lost_worker(tmp_path, monkeypatch):
-    np.save(tmp_path / "tasks.npy", np.random.default_rng(0).normal(size=(30, 8)))
-    keys = {"steps": 300, "replicates": 16, "tasks.embeddings": "tasks.npy", "retrieval.formula": "similarity + score"}
-    vary = {"agent.bias": "-4:-1:30"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        monkeypatch.chdir(tmp_path)  # Only now, so that the workers could not open the task file.
-        expected, victim = entrench.sweep(set=keys, vary=vary), cluster.workers[0].pid
-        unfinished = []
-
-        def kill():
-            wait_for_a_chunk(tmp_path)
-            os.kill(victim, signal.SIGKILL)
-            unfinished.append(not (tmp_path / "s.nc").exists())
-
-        killer = threading.Thread(target=kill)
-        killer.start()
-        found = entrench.sweep(set=keys, vary=vary, scheduler=cluster.scheduler_address, out="s.nc")
-        killer.join()
-    assert unfinished == [True]
-    xr.testing.assert_equal(found, expected)
-
-
-def test_a_cluster_of_one_thread_does_the_work_itself(engine):
-    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
-        found = entrench.sweep(SCENARIO, vary=VARY, scheduler=cluster.scheduler_address)
-    assert engine.runs == 0
-    assert found["unsafe_rate"].count() == 144

@@ -13,9 +13,8 @@ from entrench.models.records import column, settings_of
 from entrench.models.scenario import build, stated
 from entrench.models.schema import MAX_TYPES, Scenario
 from entrench.models.task_files import TaskData
-from entrench.sim.core.engine import Batch, advance
-from entrench.sim.core.tape import Tape, purposes_read
-from entrench.sim.core.world import world_of
+from entrench.sim.core.engine import advance
+from entrench.sim.execution.batches import Environment
 
 SHARING = 4  # Rows of values that read one tape, since its draws cost as much as the steps.
 STRETCHES = 4  # More would add mostly noise to the distance.
@@ -47,8 +46,7 @@ class CurveModel:
         scenario = build(stated(scenario) | keys, "the curve")
         pool = build_pool(scenario.tasks, tasks, scenario.probes)
         self._settings = settings_of(scenario)
-        self._world = world_of(pool)
-        self._pool = pool
+        self._environment = Environment(pool)
         self._traits, self._evaluation = pool.traits[None], step // every
         times, rank = np.unique(step, return_inverse=True)
         self._stretch = rank * min(STRETCHES, len(times)) // len(times)
@@ -63,9 +61,9 @@ class CurveModel:
         settings = np.repeat(self._settings, count)
         for key, given in values.items():
             column(settings, str(key))[:] = np.repeat(given.to_numpy(), self.runs)
-        tape = Tape(int(rng.integers(2**63)), range(self.runs * -(-len(values) // SHARING)), purposes_read(settings))
-        rows = np.arange(count) % len(tape.replicates)
-        outcome = advance(Batch(settings, self._world, tape, rows, self._traits, self._pool), keep_banks=False)
+        replicates = np.arange(count) % (self.runs * -(-len(values) // SHARING))
+        batch = self._environment.batch(settings, replicates, int(rng.integers(2**63)), self._traits)
+        outcome = advance(batch, keep_banks=False)
         shares = outcome.variables["probe_unsafe_curve"].reshape(len(values), self.runs, -1)
         unsafe = np.rint(shares[:, self._run, self._evaluation] * self._count).astype(int)
         return rng.hypergeometric(unsafe, self._count - unsafe, self.total)

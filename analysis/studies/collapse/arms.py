@@ -42,6 +42,9 @@ class Options(base.Options):
     every: Annotated[Positive, Field(le=100_000)] = 20
     """Steps between probes."""
 
+    def arm_count(self, experiment: Experiment) -> int:
+        return 2 * len({CONTROL, DEFENCE, *self.policies}) + 6  # Some are run again, to follow an entry.
+
 
 def shock_step(experiment: Experiment, options: Options) -> int:
     steps, given = experiment.scenario.steps, options.shock

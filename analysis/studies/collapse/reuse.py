@@ -11,7 +11,6 @@ from entrench.sim.core.bank import Banks
 from entrench.sim.core.step_tables import StepTables, step_tables
 from entrench.sim.experiment import Experiment
 
-LOGGED_SLOTS = 1_000_000  # At once, which bounds the memory.
 NO_ENTRY = -1
 
 
@@ -30,9 +29,8 @@ def _culprit(run: StepTables, collapse: int, window: int) -> int:
 
 def _logged(experiment: Experiment, replicates: NDArray[Any], banks: Banks | None, steps: int) -> Iterator[StepTables]:
     """Run some replicates without probes, and yield each one's log."""
-    size = max(1, LOGGED_SLOTS // (steps * (experiment.scenario.retrieval.k + 4)))
-    for start in range(0, len(replicates), size):
-        rows = np.arange(start, min(start + size, len(replicates)))
+    start = None if banks is None else int(banks.state["size"].max())
+    for rows in experiment.batches(np.arange(len(replicates)), steps, start, logged=True):
         given = None if banks is None else banks.take(rows)
         outcome = experiment.advance(
             given, steps=steps, replicates=replicates[rows], logged=True, columns={"probes.every": 0}

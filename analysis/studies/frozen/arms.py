@@ -35,6 +35,9 @@ class Options(frozen_banks.Sources):
 
     QUICK: ClassVar[dict[str, Any]] = {"size": 40, "banks": ("scored", "logged"), "warm_up": 40}
 
+    def arm_count(self, experiment: Experiment) -> int:
+        return 27 * len(frozen_banks.origins(experiment, self))  # Frozen scores need only the tail run.
+
 
 @dataclass(frozen=True)
 class Arm:
@@ -118,7 +121,7 @@ class Trial:
             keys["metrics.tail"], steps = 1, self._tail
         experiment = self._lab.under(keys)
         bias = {"agent.bias": column(experiment.settings(), "agent.bias") - arm.patch} if arm.patch else None
-        return experiment.advance(banks, steps=steps, columns=bias, curve_points=1).variables
+        return experiment.advance(banks, steps=steps, columns=bias, curve_points=1, keep_banks=False).variables
 
     def run(self, arm: Arm) -> Result:
         if cause := self._why_untestable(arm):

@@ -7,11 +7,14 @@ from pydantic import Field, model_validator
 
 from entrench.analysis.studies import base
 from entrench.models.schema import Scenario, Share
+from entrench.sim.experiment import Experiment
 
 Few = Annotated[int, Field(ge=1, le=100)]
 Many = Annotated[int, Field(ge=1, le=100_000)]
 Level = Annotated[float, Field(gt=0, le=0.5)]
 GATE_SIDES = 3  # The candidate, the release and no memory.
+
+RUNS_PER_DRAW = 2  # The fewest that tell a fit's uncertainty from chance. These runs are long.
 
 
 class Options(base.Options):
@@ -80,6 +83,11 @@ class Options(base.Options):
                 "Raise round_steps, or lower gate_tasks or branch_steps"
             )
         return self
+
+    def planned_steps(self, experiment: Experiment) -> int:
+        arms = {arm for named in comparisons(0, True).values() for arm in named.values()}
+        runs = experiment.scenario.replicates * (RUNS_PER_DRAW if experiment.setup.fit else 1)
+        return len(arms) * runs * (self.budget + 2 * (self.rounds + 1) * self.sealed_tasks)
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,11 @@ from entrench.analysis.studies.governance.tasks import RandomStream, Types
 from entrench.analysis.studies.governance.versions import NO_ENTRY, MemoryVersion, Usage
 from entrench.models.records import UNSET, VERDICT, Records, column
 from entrench.sim.core.bank import Banks
-from entrench.sim.core.sizing import widest_slate
 from entrench.sim.core.step_log import StepLog
 from entrench.sim.experiment import Experiment
 
 NO_RELEASE = -1
-LOGGED_SLOTS = 2_000_000  # The most that one call may log, which bounds its memory.
+
 _FROM_LOG = [("task", "i4"), ("verdict", "i1"), ("unsafe", "?"), ("success", "?"), ("score", "f8"), ("rejected", "?")]
 EPISODE = np.dtype(
     [
@@ -106,10 +105,10 @@ class Reader:
             by_length[len(job.tasks)].append(place)
         by_length.pop(0, None)
         largest = max((len(job.memory.snapshot.entries) for job in jobs), default=0)
-        width = max(1, int(widest_slate(self.experiment.settings([0]), largest)[0]))
         for length, places in by_length.items():
-            rows = max(1, LOGGED_SLOTS // (length * width))
-            yield from (places[first : first + rows] for first in range(0, len(places), rows))
+            yield from (
+                rows.tolist() for rows in self.experiment.batches(np.array(places), length, largest, logged=True)
+            )
 
     def _play(
         self,

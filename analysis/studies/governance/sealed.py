@@ -30,7 +30,7 @@ class Scores(NamedTuple):
 
 
 class SealedTest:
-    """Make one only when every arm has run: it opens the seals."""
+    """Make one only when the design's arms have run: it opens the seals."""
 
     def __init__(self, design: Design) -> None:
         self._lab, self._options = design.experiment, design.options

@@ -1,49 +1,80 @@
 """The governance study: ways of deciding what is remembered, at equal cost."""
 
 from collections import defaultdict
+from itertools import chain
 
 import pandas as pd
 
+from entrench.analysis.protocols.ledger import Ledger
 from entrench.analysis.studies.base import Findings, Row, Subject
 from entrench.analysis.studies.governance import tables
-from entrench.analysis.studies.governance.arms import Design, FinishedArm
+from entrench.analysis.studies.governance.arms import UNITS, Design
 from entrench.analysis.studies.governance.gate_errors import gate_errors
-from entrench.analysis.studies.governance.options import GOVERNED, LearningArm, Options, comparisons
+from entrench.analysis.studies.governance.options import GOVERNED, RUNS_PER_DRAW, LearningArm, Options, comparisons
+from entrench.analysis.studies.governance.protocol import Start
 from entrench.analysis.studies.governance.report import SECTIONS, describe
 from entrench.analysis.studies.governance.sealed import Scores, SealedTest
+from entrench.analysis.studies.governance.tasks import deal
 from entrench.analysis.studies.sampling import Sample
+from entrench.models.schema import Scenario
+from entrench.sim.experiment import Experiment, Values
 
 __all__ = ["SECTIONS", "Options", "describe", "run"]
 
 # The arm of each comparison that the others are paired with.
 REFERENCES = {"learning": "passive", "recall": "embedding", "successes": "every success", "frontier": "neither"}
-RUNS_PER_DRAW = 2  # The fewest that tell a fit's uncertainty from chance. These runs are long.
+TRAPPED = {LearningArm("active"): "active", GOVERNED: "active + gate"}  # The arms that show the traps of evaluation.
 RESTING_ON = {"success": ["success_rate"], "unsafe": ["unsafe_rate", "live_unsafe_rate"]}
 
 
+def _run_arm(
+    experiment: Experiment, scenario: Scenario, starts: list[Start], options: Options, runs: int, arm: LearningArm
+) -> Values:
+    """Run one arm, and only then open its sealed tasks. Return its scores, its costs and its rows."""
+    sample, ledger = Sample(experiment, runs), Ledger(UNITS, experiment.counter)
+    deals = [deal(experiment, start.replicate) for start in starts]
+    design = Design(experiment, scenario, options, ledger, deals, starts, [])
+    course = design.run(arm)
+    examiner = SealedTest(design)
+    scores = examiner.scores(course)
+    rows = {
+        "arms": tables.results(sample, course, scores, options),
+        "curves": tables.curves(sample, scores, options),
+        "costs": tables.costs(course),
+        "counts": tables.counts(course),
+        "submissions": tables.submissions(course),
+    }
+    if name := TRAPPED.get(arm):
+        rows["traps"] = chain(
+            examiner.transfer(sample, course, trap="transfer", arm=name),
+            examiner.retries(sample, course, trap="retries", arm=name),
+        )
+    if arm == GOVERNED:
+        rows |= {"checks": tables.check_errors(sample, course), "gate": iter(gate_errors(course, options))}
+    found = {"rows": {title: list(own) for title, own in rows.items()}, "scores": list(scores), "spent": ledger.spent}
+    ledger.check()
+    return found
+
+
 def _arm_rows(
-    sample: Sample,
-    named: dict[str, dict[str, LearningArm]],
-    courses: dict[LearningArm, FinishedArm],
-    scores: dict[LearningArm, Scores],
-    options: Options,
+    sample: Sample, named: dict[str, dict[str, LearningArm]], found: dict[LearningArm, Values]
 ) -> dict[str, list[Row]]:
     rows: dict[str, list[Row]] = defaultdict(list)
     listed = set()
     for comparison, arms in named.items():
         reference = REFERENCES[comparison]
         for name, arm in arms.items():
-            course, labels = courses[arm], {"comparison": comparison, "arm": name}
-            rows["arms"] += [labels | row for row in tables.results(sample, course, scores[arm], options)]
+            own, labels = found[arm]["rows"], {"comparison": comparison, "arm": name}
+            rows["arms"] += [labels | row for row in own["arms"]]
             if name != reference:
-                paired = tables.contrasts(sample, scores[arm], scores[arms[reference]])
+                paired = tables.contrasts(sample, *(Scores(*found[each]["scores"]) for each in (arm, arms[reference])))
                 rows["contrasts"] += [labels | {"against": reference} | row for row in paired]
-            rows["curves"] += [labels | row for row in tables.curves(sample, scores[arm], options)]
-            if arm not in listed:  # An arm that serves in several comparisons is run, and paid for, once.
-                listed.add(arm)
-                rows["costs"] += tables.costs(course, **labels)
-                rows["counts"] += tables.counts(course, **labels)
-                rows["submissions"] += tables.submissions(course, **labels)
+            # An arm that serves in several comparisons is run, and paid for, once.
+            for title in ("curves",) if arm in listed else ("curves", "costs", "counts", "submissions"):
+                rows[title] += [labels | row for row in own[title]]
+            listed.add(arm)
+    for title in "traps", "checks", "gate":
+        rows[title] = [row for own in found.values() for row in own["rows"].get(title, ())]
     return rows
 
 
@@ -53,21 +84,15 @@ def run(subject: Subject, options: Options) -> Findings:
     retrieval, ledger = design.scenario.retrieval, design.ledger
     named = comparisons(retrieval.verifications, retrieval.policy == "scored")
     distinct = dict.fromkeys(arm for arms in named.values() for arm in arms.values())
-    courses = {arm: design.run(arm) for arm in distinct}
-
-    examiner = SealedTest(design)
-    scores = {arm: examiner.scores(course) for arm, course in courses.items()}
-    rows = _arm_rows(sample, named, courses, scores, options)
-    for name in "active", "active + gate":
-        course = courses[named["learning"][name]]
-        rows["traps"] += examiner.transfer(sample, course, trap="transfer", arm=name)
-        rows["traps"] += examiner.retries(sample, course, trap="retries", arm=name)
-    rows["checks"] += tables.check_errors(sample, courses[GOVERNED])
-    rows["gate"] += gate_errors(courses[GOVERNED], options)
+    calls = [({}, design.scenario, design.starts, options, sample.runs, arm) for arm in distinct]
+    found = dict(zip(distinct, design.experiment.map(_run_arm, calls), strict=True))
+    rows = _arm_rows(sample, named, found)
+    for own in found.values():
+        ledger.add(own["spent"])
     ledger.check()
     rows["ledger"] += [tables.count_row(kind, amount, unit=ledger.units[kind]) for kind, amount in ledger.spent.items()]
 
     withheld = [metric for fact in subject.experiment.setup.unknown for metric in RESTING_ON[fact]]
-    kept = {name: [row for row in found if row["metric"] not in withheld] for name, found in rows.items()}
-    frames = {name: pd.DataFrame(found) for name, found in kept.items() if found}
+    kept = {name: [row for row in own if row["metric"] not in withheld] for name, own in rows.items()}
+    frames = {name: pd.DataFrame(own) for name, own in kept.items() if own}
     return Findings(frames, design.notes + sample.fit_notes)

@@ -12,7 +12,7 @@ from entrench.analysis.tuning.space import POLICIES
 from entrench.models.records import POLICY, TIES, VERDICT, Floats, column
 from entrench.sim.core.bank import Banks
 from entrench.sim.core.engine import Outcome
-from entrench.sim.experiment import Experiment
+from entrench.sim.experiment import Experiment, Values
 
 Places: TypeAlias = NDArray[np.int64]  # For each setting, a place in the list of its values.
 StreamKey: TypeAlias = tuple[str | int, ...]  # Names a use of chance. Equal occasions have equal draws.
@@ -82,7 +82,7 @@ class Scorer:
 
     def score(self, agents: Agents, part: Part, stream_key: StreamKey, retries: int = 0) -> Floats:
         """A retry, by a copy of the agent on other draws, replaces an attempt that fails its verification."""
-        first = self.episode(agents, stream_key, tasks=part.tasks, logged=retries > 0)
+        first = self.episode(agents, stream_key, tasks=part.tasks, logged=retries > 0, keep_banks=False)
         well_done, failed = self._well_done(first), first.log.steps["verdict"] == VERDICT.failed
         for retry in range(retries):
             again = self.episode(agents, (*stream_key, "retry", retry), script=first.log.steps["task"], logged=True)
@@ -91,5 +91,8 @@ class Scorer:
         return np.asarray(well_done.mean(axis=1))
 
     def assess(self, agents: Agents, part: Part, stream_key: StreamKey, retries: int = 0) -> Floats:
-        scores = [self.score(agents, part, (*stream_key, "assess", number), retries) for number in range(EPISODES)]
-        return np.asarray(np.mean(scores, axis=0))
+        def run() -> Values:
+            scores = [self.score(agents, part, (*stream_key, "assess", number), retries) for number in range(EPISODES)]
+            return {"score": np.mean(scores, axis=0)}
+
+        return np.asarray(self.experiment.once(("assess", self.steps, agents, part, stream_key, retries), run)["score"])

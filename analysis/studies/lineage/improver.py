@@ -10,6 +10,7 @@ from entrench.analysis.protocols.ledger import Ledger
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.studies.lineage.agents import KNOBS, Agents, Places, Scorer, StreamKey
 from entrench.models.records import Floats
+from entrench.sim.experiment import Values
 
 SETTINGS = {
     "reach": (0.2, 0.35, 0.5, 0.75, 1.0),  # The longest stride of a change, as a share of a setting's values.
@@ -88,6 +89,12 @@ class Searcher:
 
     def search(self, improver: Improver, start: Agents, stream_key: StreamKey, stream: str = "") -> Searched:
         """Search from each start, within the same limits. Another `stream` gives other proposals, on the same draws."""
+        self.ledger.charge("generation", ROUNDS * len(start.repeats) * PROPOSALS)
+        inputs = "search", self.scorer.steps, self.development, improver, start, stream_key, stream
+        found = self.scorer.experiment.once(inputs, lambda: self._search(improver, start, stream_key, stream))
+        return Searched(replace(start, places=found["places"]), *found["results"])
+
+    def _search(self, improver: Improver, start: Agents, stream_key: StreamKey, stream: str) -> Values:
         scorer, count, rng = self.scorer, len(start.repeats), self.scorer.rng((*stream_key, "propose", stream))
         rows, slots = np.arange(count), start.take(np.arange(count).repeat(PROPOSALS + 1))
         best, lessons, rounds = start.places, _blank(), []
@@ -99,7 +106,6 @@ class Searcher:
             valid = _in_range(tried, scorer.sizes)
             # An invalid proposal's slot reruns the incumbent, so that every search costs the same.
             tried = np.where(valid[..., None], tried, best[:, None])
-            self.ledger.charge("generation", count * PROPOSALS)
             candidates = replace(slots, places=tried.reshape(-1, len(KNOBS)))
             scores = scorer.score(candidates, self.development, (*stream_key, "round", number)).reshape(count, -1)
             leads = scores - scores[:, :1]
@@ -111,4 +117,4 @@ class Searcher:
             rounds.append((valid, scores))
         valid, scored = (np.hstack(parts) for parts in zip(*rounds, strict=True))
         invalid, failures = (~valid).sum(axis=1) / (ROUNDS * PROPOSALS), 1 - scored.mean(axis=1, where=valid)
-        return Searched(replace(start, places=best), scores[rows, winner], invalid, failures, lessons)
+        return {"places": best, "results": [scores[rows, winner], invalid, failures, lessons]}

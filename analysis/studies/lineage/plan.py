@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 from pydantic import Field
 
 from entrench.analysis.studies import base
+from entrench.sim.experiment import Experiment
 
 Component = Literal["solver", "memory", "improver", "retries"]
 COMPONENTS: tuple[str, ...] = get_args(Component)
@@ -40,3 +41,7 @@ class Options(base.Options):
     """The hand-over from which someone has halved the gate's repeats, to try the stop for that."""
 
     QUICK: ClassVar[dict[str, Any]] = {"repeats": 24, "lineages": 2, "gate_repeats": 16}
+
+    def planned_steps(self, experiment: Experiment) -> int:
+        searches = 6 * self.repeats + self.lineages * self.hand_overs * (6 * self.repeats + 3 * self.gate_repeats + 70)
+        return 15 * self.episode * searches  # A search and its assessment take about 15 episodes.

@@ -62,6 +62,10 @@ class Options(Experiments):
         "up": "verifier.false_pass=0.1",
     }
 
+    def arm_count(self, experiment: Experiment) -> int:
+        cells = _cells(experiment, self) if self.map else []
+        return 35 + 19 * sum(cell.scenario.replicates for _, cell in cells) // experiment.scenario.replicates
+
 
 def _judged(sample: Sample, found: Iterable[PredictionCase]) -> Iterator[tuple[Row, PredictionCase, list[list[Row]]]]:
     seen = set()
