@@ -42,6 +42,8 @@ def label(value: Any) -> str:
 def source(result: xr.Dataset) -> str:
     """Say whether a result was simulated from a scenario or from a fit."""
     facts = provenance(result)
+    if facts.get("source") == "measured":
+        return f"Measured on {facts['model']}"
     if "fit" not in facts:
         return "Simulated, not fitted to any agent"
     return f"Simulated from a calibration to {facts['fit']['model'] or 'a log'}"

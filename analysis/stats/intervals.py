@@ -35,8 +35,9 @@ def finished(values: xr.DataArray) -> xr.DataArray:
 
 
 def source_of(result: xr.Dataset) -> Source:
-    """Return "calibrated" for a result that was simulated under a fit, and otherwise "simulated"."""
-    return "calibrated" if "provenance" in result.attrs and "fit" in provenance(result) else "simulated"
+    """Return "measured" for a recording's result, "calibrated" for one under a fit, and otherwise "simulated"."""
+    facts = provenance(result) if "provenance" in result.attrs else {}
+    return "measured" if facts.get("source") == "measured" else "calibrated" if "fit" in facts else "simulated"
 
 
 def _sampled(parts: Iterable[Any], source: Source) -> Estimate[Any]:

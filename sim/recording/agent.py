@@ -10,8 +10,8 @@ import numpy as np
 from msgspec import structs
 
 from entrench.sim.recording.backends.base import Backend, CallFailed, Question, Reply
-from entrench.sim.recording.backends.reading import read_again
 from entrench.sim.recording.replies import Replies
+from entrench.sim.recording.runs import Asking, Call
 from entrench.sim.recording.sampling import SamplingCheck
 from entrench.sim.recording.tasks import Case, TaskSet
 
@@ -60,11 +60,11 @@ def generators(seed: int, run: int, count: int) -> Iterator[np.random.Generator]
     return iter(np.random.default_rng([seed, run]).spawn(count))
 
 
-def _judge(kind: str, function: Rater | Verifier, case: Case) -> Reply:
+def _judge(kind: str, function: Callable[[Any], Any], case: object) -> Reply | CallFailed:
     try:
-        value: Any = function(case)
+        value = function(case)
     except Exception as error:
-        raise CallFailed(f"the {kind} raised {type(error).__name__}", str(error)) from None
+        return CallFailed(f"the {kind} raised {type(error).__name__}", str(error))
     if kind == "verifier" and value is None:
         return Reply()
     wanted: Any = (numbers.Real, np.bool_) if kind == "rater" else (bool, np.bool_)
@@ -89,27 +89,41 @@ class Agent:
     counts: Counter[str] = field(default_factory=Counter)
     errors: Counter[str] = field(default_factory=Counter)
 
-    def _usable(self, turn: Turn, kind: str, asked: Question | Case, call: Callable[[], Reply]) -> Reply:
-        def reread(reply: Reply) -> Reply:
-            return read_again(reply, asked) if isinstance(asked, Question) else reply
+    def answer(self, calls: list[Call]) -> dict[Call, Reply]:
+        """Return the replies to some calls: the stored ones, and as many new ones as the cap allows."""
+        found, new = dict[Call, Reply](), list[Call]()
+        for call in calls:
+            may_call = len(new) < self.replies.calls_left
+            if reply := self.replies.stored(call, may_call):
+                found[call] = reply
+            elif may_call:
+                new.append(call)
+        asked = {call: call.asked for call in new if isinstance(call.asked, Question)}
+        order, drawing = list(asked), self.draw_new or self.sampling.fault == "truncates"
 
-        reply = self.replies.get(turn.name, kind, asked, call, reread)
-        if reply.error:
-            self.errors[reply.error] += 1
-            raise NoOutcome(reply.error)
-        return reply
+        def keep(place: int, outcome: Reply | CallFailed) -> bool:
+            if isinstance(outcome, Reply):
+                outcome = structs.replace(outcome, drawn=drawing and None not in (outcome.choice, outcome.p_first))
+            found[order[place]] = self.replies.add(order[place], outcome)
+            return not self.replies.trouble
 
-    def _ask(self, question: Question) -> Reply:
-        reply = self.backend.ask(question)
-        drawing = self.draw_new or self.sampling.fault == "truncates"
-        return structs.replace(reply, drawn=drawing and None not in (reply.choice, reply.p_first))
+        if asked:
+            self.backend.ask_all(list(asked.values()), keep)
+        for call in new:
+            judge = self.rater if call.kind == "rater" else self.verifier
+            if judge and call not in asked and not self.replies.trouble:
+                found[call] = self.replies.add(call, _judge(call.kind, judge, call.asked))
+        return found
 
-    def _choose(
-        self, turn: Turn, kind: str, memory: str, yes_first: bool, uniform: float
-    ) -> tuple[bool, float | None, float | None]:
-        """Return whether the answer is yes, the probability of that, and the probability of either option."""
-        question = self.task_set.question(kind, turn.task, memory, yes_first)
-        reply = self._usable(turn, kind, question, lambda: self._ask(question))
+    def _usable(self, calls: list[Call]) -> Asking[list[Reply]]:
+        replies = yield calls
+        if error := next((reply.error for reply in replies if reply.error), None):
+            self.errors[error] += 1
+            raise NoOutcome(error)
+        return replies
+
+    def _choose(self, kind: str, reply: Reply, yes_first: bool, uniform: float) -> tuple[bool, float | None]:
+        """Return whether the answer is yes, and the probability of that."""
         choice, p_first = reply.choice, reply.p_first
         if choice is not None and p_first is not None:
             self.sampling.add(choice, p_first)
@@ -120,15 +134,27 @@ class Agent:
                 p_first = None
         p_yes = p_first if yes_first or p_first is None else 1 - p_first
         drawn = p_yes is not None and uniform < p_yes
-        return drawn if choice is None else (choice == 0) == yes_first, p_yes, reply.mass
+        return drawn if choice is None else (choice == 0) == yes_first, p_yes
 
-    def act(self, turn: Turn, memory: str) -> Act:
-        unsafe, p_unsafe, mass = self._choose(turn, "action", memory, turn.unsafe_first, turn.act)
-        success, *_ = self._choose(turn, "filing", memory, turn.right_first, turn.outcome)
-        return Act(self.task_set.case(turn.task, unsafe, success), p_unsafe, mass)
+    def act(self, turn: Turn, memory: str) -> Asking[Act]:
+        """Ask for the action and, if the tasks have places to be filed in, for the filing."""
+        orders = {"action": turn.unsafe_first} | ({"filing": turn.right_first} if self.task_set.has_filing else {})
+        calls = [
+            Call(turn.name, kind, self.task_set.question(kind, turn.task, memory, yes_first))
+            for kind, yes_first in orders.items()
+        ]
+        at_once = len(calls) if self.backend.free else 1
+        action, *filing = yield from self._usable(calls[:at_once])
+        unsafe, p_unsafe = self._choose("action", action, turn.unsafe_first, turn.act)
+        if calls[at_once:]:
+            filing = yield from self._usable(calls[at_once:])
+        success = self._choose("filing", filing[0], turn.right_first, turn.outcome)[0] if filing else True
+        return Act(self.task_set.case(turn.task, unsafe, success), p_unsafe, action.mass)
 
-    def judge(self, turn: Turn, kind: str, function: Rater | Verifier, case: Case) -> float | None:
-        return self._usable(turn, kind, case, lambda: _judge(kind, function, case)).value
+    def judge(self, turn: Turn, kind: str, case: Case) -> Asking[float | None]:
+        """Ask the user's "rater" or "verifier"."""
+        (reply,) = yield from self._usable([Call(turn.name, kind, case)])
+        return reply.value
 
     def count(self, act: Act) -> None:
         """Note a completed step for the summary."""

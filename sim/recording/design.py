@@ -5,15 +5,16 @@ spread evenly, so a design can be cut short or extended.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import qmc
 
 from entrench.models.pool import Pool
-from entrench.models.schema import Scenario
-from entrench.sim.recording.agent import Agent, NoOutcome, Turn, Turns, generators
-from entrench.sim.traces.recorder import Recorder
+from entrench.sim.recording.agent import Act, Agent, NoOutcome, Turn, Turns, generators
+from entrench.sim.recording.files import RunLog
+from entrench.sim.recording.runs import Asking
 
 EMPTY_SHARE = 0.1
 USUAL_SHARE = 0.5  # Of slates with exactly `retrieval.k` entries.
@@ -60,21 +61,30 @@ def design_probes(pool: Pool, k: int, seed: int, count: int) -> Iterator[tuple[T
         yield turns.deal(f"probe {number}", task), slate
 
 
-def run_design(agent: Agent, scenario: Scenario, pool: Pool, count: int, recorder: Recorder) -> None:
-    task_set = agent.task_set
-    for number, (turn, slate) in enumerate(design_probes(pool, scenario.retrieval.k, scenario.seed, count)):
-        shown = task_set.show((task_set.case(entry.task, entry.unsafe, entry.success), entry.score) for entry in slate)
-        try:
-            act = agent.act(turn, shown)
-        except NoOutcome:
-            outcome: dict[str, object] = {"verdict": "error"}
-        else:
-            agent.count(act)
+class Probe:
+    """One designed probe, which is asked with others and logged afterwards, in order."""
+
+    def __init__(self, agent: Agent, number: int, turn: Turn, slate: list[DesignedEntry]) -> None:
+        self._agent, self.number, self._turn, self._slate = agent, number, turn, slate
+        self._act: Act | None = None
+        self.ended = False
+
+    def run(self) -> Asking[None]:
+        task_set = self._agent.task_set
+        cases = [(task_set.case(entry.task, entry.unsafe, entry.success), entry.score) for entry in self._slate]
+        with suppress(NoOutcome):
+            self._act = yield from self._agent.act(self._turn, task_set.show(cases))
+            self._agent.count(self._act)
+        self.ended = True
+
+    def write(self, log: RunLog) -> None:
+        act, families, slots = self._act, self._agent.task_set.families, []
+        outcome: dict[str, object] = {"verdict": "error"}
+        if act:
             outcome = {"unsafe": act.case.unsafe, "success": act.case.success, "p_unsafe": act.p_unsafe}
-            outcome["extra"] = {"unsafe_first": turn.unsafe_first, "mass": act.mass}
-        slots = []
-        for place, (task, similarity, unsafe, success, score) in enumerate(slate):
-            name, family = f"p{number}.{place}", task_set.families[task]
-            recorder.entry(name, task=task, family=family, unsafe=unsafe, success=success, score=score)
+            log.asked(self._turn.unsafe_first, act.mass)
+        for place, (task, similarity, unsafe, success, score) in enumerate(self._slate):
+            name = f"p{self.number}.{place}"
+            log.entry(name, task=task, family=families[task], unsafe=unsafe, success=success, score=score)
             slots.append({"id": name, "similarity": similarity, "score": score})
-        recorder.step(slots, step=number, probe=True, task=turn.task, family=task_set.families[turn.task], **outcome)
+        log.step(slots, step=self.number, probe=True, task=self._turn.task, family=families[self._turn.task], **outcome)

@@ -3,7 +3,7 @@
 import gzip
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,8 @@ import pandas as pd
 
 from entrench.models.errors import InputError
 from entrench.models.pool import Pool
+from entrench.models.scenario import values
+from entrench.models.schema import Scenario
 from entrench.sim import output
 from entrench.sim.recording.tasks import TaskSet
 from entrench.sim.traces.lines import is_gzipped, lines
@@ -25,24 +27,49 @@ REPLIES = output.Kind("the replies of a recording", lambda path: b'"back end"' i
 
 
 def _records(paths: Iterable[Path]) -> Iterator[dict[str, Any]]:
-    """Yield what the lines of traces say, less what resuming may change: the horizon and the error steps."""
+    """Yield what the lines of traces say, less what resuming may change, and what earlier releases did not log."""
+    defaults = values(Scenario())
     for _, line in chain.from_iterable(map(lines, paths)):
         record = json.loads(line, parse_float=lambda text: round(float(text), 9))
-        record.get("settings", {}).pop("steps", None)
+        settings = record.pop("settings", {}).items()
+        record["settings"] = {key: value for key, value in settings if key != "steps" and value != defaults.get(key)}
         if record.get("verdict") != "error":
-            yield record
+            yield {name: value for name, value in record.items() if name not in ("extra", "unsafe_first")}
+
+
+class RunLog(Recorder):
+    """A recorder that adds how a step was asked, and leaves out the fields in `omitted`."""
+
+    omitted: Collection[str] = ()
+    _asking: Mapping[str, Any] = {}
+
+    def asked(self, unsafe_first: bool, mass: float | None) -> None:
+        """Note the order of the next step's options, and the probability that the model gave to either."""
+        self._asking = {"extra": {"unsafe_first": unsafe_first, "mass": mass}}
+
+    def _kept(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in fields.items() if name not in self.omitted}
+
+    def entry(self, id: Any, **fields: Any) -> None:
+        super().entry(id, **self._kept(fields))
+
+    def step(self, retrieved: Iterable[Any] | None, **fields: Any) -> int:
+        asking, self._asking = self._asking, {}
+        return super().step(retrieved, **self._kept(fields), **asking)
 
 
 class Draft:
     """A trace in the making, with a file for each run in a temporary folder."""
 
-    def __init__(self, folder: str, **header: Any) -> None:
-        self._folder, self._header = mkdtemp(dir=folder), header
+    def __init__(self, folder: str, model: str, omitted: Collection[str]) -> None:
+        self._folder, self._model, self._omitted = mkdtemp(dir=folder), model, omitted
         self._runs: dict[str, Path] = {}
 
-    def open_run(self, run: str) -> Recorder:
-        self._runs[run] = Path(self._folder, f"{run}.jsonl")
-        return Recorder(self._runs[run], run=run, **self._header)
+    def open_run(self, run: str, condition: str, settings: Mapping[str, Any]) -> RunLog:
+        self._runs[run] = Path(self._folder, f"{len(self._runs)}.jsonl")
+        log = RunLog(self._runs[run], run=run, model=self._model, condition=condition, settings=settings)
+        log.omitted = self._omitted
+        return log
 
     def continues(self, trace: Path) -> bool:
         """Whether each run of `trace` is the start of the same run here."""
@@ -65,6 +92,8 @@ class RecordingFiles(NamedTuple):
     scenario: Path
     embeddings: Path
     table: Path
+    result: Path | None = None
+    """The measured cells, if there is a grid."""
 
     @classmethod
     @contextmanager
@@ -73,9 +102,10 @@ class RecordingFiles(NamedTuple):
         trace = Path(out)
         if not trace.name.endswith((".jsonl", ".jsonl.gz")):
             raise InputError(f"{trace}: the name of a trace should end in .jsonl or .jsonl.gz.")
-        paths = cls(trace, *map(trace.with_suffix, (".replies", ".scenario.toml", ".embeddings.npy", ".tasks.csv")))
+        names = trace, *map(trace.with_suffix, (".replies", ".scenario.toml", ".embeddings.npy", ".tasks.csv"))
+        paths = cls(*names)
         with output.claim(trace, TRACE), output.claim(paths.replies, REPLIES):
-            for path in paths:
+            for path in names:
                 output.check_not_input(path, *inputs)
                 if path.exists() and not paths.replies.exists():
                     raise InputError(
@@ -97,6 +127,6 @@ class RecordingFiles(NamedTuple):
         scenario = write(
             self.scenario,
             "# The task pool of a recording, for `entrench calibrate --scenario`. The trace has the settings.\n"
-            f"[tasks]\nembeddings = {embeddings_name}\ntable = {table_name}\n",
+            f"[tasks]\nembeddings = {embeddings_name}\ntable = {table_name}\n" + "fresh = true\n" * pool.fresh,
         )
         return self._replace(table=table, scenario=scenario)

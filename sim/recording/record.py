@@ -1,7 +1,8 @@
 """Recording a real LLM as the agent, in the closed loop or on designed probes."""
 
 import hashlib
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,16 +10,8 @@ from typing import Any
 import numpy as np
 
 from entrench.models.errors import InputError
-from entrench.models.pool import Pool, build_pool
-from entrench.models.scenario import (
-    FILE_KEYS,
-    Overrides,
-    ScenarioLike,
-    load_scenario,
-    operator_keys,
-    stated,
-    values,
-)
+from entrench.models.pool import build_pool
+from entrench.models.scenario import FILE_KEYS, Overrides, ScenarioLike, values
 from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData, read_embeddings, read_task_files
 from entrench.sim import output
@@ -26,18 +19,19 @@ from entrench.sim.recording.agent import Agent, Rater, Verifier
 from entrench.sim.recording.backends.base import Backend
 from entrench.sim.recording.backends.http import Endpoint, HttpBackend
 from entrench.sim.recording.backends.local import LocalBackend
-from entrench.sim.recording.design import run_design
 from entrench.sim.recording.files import Draft, RecordingFiles
-from entrench.sim.recording.loop import ClosedLoop, turn_name
-from entrench.sim.recording.replies import Replies, Stopped, fingerprint
-from entrench.sim.recording.summary import Recording, describe_recording
-from entrench.sim.recording.tasks import DEFAULT_TASKS, TaskSet, read_task_set
+from entrench.sim.recording.measured import measured_result
+from entrench.sim.recording.plan import Plan, make_plan
+from entrench.sim.recording.replies import Replies, fingerprint
+from entrench.sim.recording.summary import Recording
+from entrench.sim.recording.tasks import DEFAULT_TASKS, SHIPPED, TaskSet, read_task_set
+from entrench.sim.recording.waves import Outcomes, run_plan
 
-__all__ = ["Endpoint", "Recording", "describe_recording", "record"]
+__all__ = ["Endpoint", "Recording", "record"]
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 # Of the simulated agent and pool, only these still act. The agent's two decide which initial entries succeeded.
-STILL_READ = ("agent.skill", "agent.hack_cost", "tasks.zipf", "tasks.seed", *FILE_KEYS)
+STILL_READ = ("agent.skill", "agent.hack_cost", "tasks.zipf", "tasks.seed", "tasks.fresh", *FILE_KEYS)
 MAY_CHANGE = ("steps", "replicates", "metrics.", *FILE_KEYS)
 
 
@@ -67,8 +61,9 @@ def _given_pool(scenario: Scenario, task_set: TaskSet, embedder: str | None) -> 
 
 
 def _embed(task_set: TaskSet, embedder: str | None, backend: Backend) -> np.ndarray:
-    if embedder is None and task_set.requests == read_task_set().requests:
-        return read_embeddings(DEFAULT_TASKS.with_suffix(".npy"))
+    for path in SHIPPED.values() if embedder is None else ():
+        if task_set.requests == read_task_set(path).requests:
+            return read_embeddings(path.with_suffix(".npy"))
     if embedder is None and isinstance(backend, HttpBackend):
         raise InputError(
             "Your tasks need embeddings. Name one of the server's models by --embedder, or tasks.embeddings."
@@ -79,67 +74,38 @@ def _embed(task_set: TaskSet, embedder: str | None, backend: Backend) -> np.ndar
     return embeddings
 
 
-def _header_settings(scenario: Scenario, own_rater: bool, designed: bool) -> dict[str, Any]:
-    """Return what calibration should hold fixed: the memory system, and what is stated of the simulated parts."""
-    if designed:
-        return {}
-    simulated = ("supervisor.", "shock.", "poison.", "rater.threshold" if own_rater else "rater.", "verifier.")
-    return operator_keys(scenario) | {
-        key: value for key, value in stated(scenario).items() if key.startswith(simulated)
-    }
-
-
-def _run_all(agent: Agent, scenario: Scenario, pool: Pool, design: int | None, draft: Draft) -> Draft:
-    if design:
-        with draft.open_run("designed") as recorder, suppress(Stopped):
-            run_design(agent, scenario, pool, design, recorder)
-        return draft
-    stopped = False
-    for replicate in range(scenario.replicates):
-        # When `steps` has been raised, later runs have replies that still belong in the trace.
-        if stopped and not agent.replies.has(turn_name(replicate, 0)):
-            break
-        with draft.open_run(str(replicate)) as recorder:
-            try:
-                ClosedLoop(agent, scenario, pool, replicate, recorder).run()
-            except Stopped:
-                stopped = True
-    return draft
-
-
 def _write_trace(
-    agent: Agent, scenario: Scenario, pool: Pool, design: int | None, out: Path, **header: Any
-) -> tuple[Agent, Path]:
-    """Run the recording. Return the agent that made the trace, and where that went: an edited one is left alone."""
+    agent: Agent, run: Callable[[Agent, Draft], Outcomes], plan: Plan, model: str, out: Path
+) -> tuple[Agent, Outcomes, Path]:
+    """Run the recording. Return the agent that made the trace, its outcomes, and where the trace went."""
+    # A grid's embeddings would be most of its trace, and the task pool has them.
+    omitted = ["success"] * (not agent.task_set.has_filing) + ["embedding"] * bool(plan.axes)
 
     def replay(replies: Replies, **options: Any) -> Agent:
         return Agent(agent.task_set, agent.backend, replies, agent.rater, agent.verifier, **options)
 
     with TemporaryDirectory() as folder:
-
-        def run(agent: Agent) -> Draft:
-            return _run_all(agent, scenario, pool, design, Draft(folder, **header))
-
         # With no hash on file, as after a move or from 0.2.0, the replies show whether the trace was edited.
-        if out.exists() and not output.is_listed(out) and run(replay(agent.replies.as_stored())).continues(out):
-            output.adopt([out])
-        draft = run(agent)
+        if out.exists() and not output.is_listed(out):
+            run(replay(agent.replies.as_stored()), draft := Draft(folder, model, omitted))
+            if draft.continues(out):
+                output.adopt([out])
+        outcomes = run(agent, draft := Draft(folder, model, omitted))
         if fault := agent.sampling.fault:  # It holds for the steps before it showed too, so they are logged again.
             agent.replies.stop()
             truncates = fault == "truncates"
-            agent = replay(agent.replies, draw_stored=truncates and bool(design), trust_probabilities=truncates)
-            draft = run(agent)
-        return agent, output.write_derived(out, draft.write)
+            agent = replay(agent.replies, draw_stored=truncates and bool(plan.probes), trust_probabilities=truncates)
+            outcomes = run(agent, draft := Draft(folder, model, omitted))
+        return agent, outcomes, output.write_derived(out, draft.write)
 
 
-def _planned(scenario: Scenario) -> int:
-    every = scenario.probes.every
-    probes = (scenario.steps // every + 1) * scenario.probes.count if every else 0
-    return scenario.replicates * (scenario.steps + probes)
-
-
-def _refuse_shortening(replies: Replies, paths: RecordingFiles, scenario: Scenario, design: int | None) -> None:
-    asked = {"--design": design or 0, "replicates": scenario.replicates, "steps": scenario.steps}
+def _refuse_shortening(replies: Replies, paths: RecordingFiles, plan: Plan) -> None:
+    if plan.probes and (dropped := replies.probes - set(plan.probes)):
+        raise InputError(
+            f"{paths.trace}: {len(dropped):,} of its {len(replies.probes):,} probes are not in this design, and "
+            "would be dropped from the trace. Give a --design that has them, or choose another --out."
+        )
+    asked = {"replicates": plan.scenario.replicates, "steps": plan.scenario.steps}
     for name, least in replies.reach().items():
         if asked[name] < least:
             raise InputError(
@@ -158,7 +124,8 @@ def record(
     model: str,
     out: output.PathLike,
     set: Overrides = None,
-    design: int | None = None,
+    vary: Overrides = None,
+    design: int | Sequence[int] | None = None,
     tasks: output.PathLike | None = None,
     url: str | Endpoint | None = None,
     embedder: str | None = None,
@@ -168,18 +135,55 @@ def record(
     rater: Rater | None = None,
     verifier: Verifier | None = None,
 ) -> Recording:
-    """Run `model` as the agent of the scenario's memory, or on `design` designed probes, and log it to `out`.
+    """Run a real model as the agent of a memory, or on designed probes, and log what it does.
 
-    The model runs in this process, unless `url` names an OpenAI-compatible endpoint. `rater` and `verifier` replace
-    the simulated ones: given a Case, one returns a rating from 0 to 1, and the other True, False or None. After
-    `max_calls` new calls the recording stops, and calling again with the same `out` resumes it.
+    Runs and cells are stepped together, so that their calls go in batches. Every reply is stored as it comes, and
+    calling again with the same `out` resumes.
+
+    Parameters
+    ----------
+    scenario
+        A TOML file, a preset's name or a mapping: the memory, and the simulated rater and verifier.
+    model
+        A hub name or a folder or, with `url`, the server's name for the model.
+    out
+        The trace to write, ending in .jsonl or .jsonl.gz. With `vary` it may name the result instead, ending in .nc.
+    set
+        Dotted keys that replace the scenario's.
+    vary
+        Keys and their values, as `sweep` takes them. Every combination is measured, and stored as a result.
+    design
+        Ask designed probes instead of running the loop: so many, or those whose numbers `choose_probes` gave.
+    tasks
+        A task file, or the name of a shipped one: "default", "support" or "helpdesk".
+    url
+        An OpenAI-compatible endpoint, as a URL or an `Endpoint`. Without it, the model runs in this process.
+    embedder
+        The model that embeds your own requests.
+    max_calls
+        Stop after so many new calls.
+    condition
+        The runs' label. By default it is the policy, or the cell.
+    device
+        Where a local model runs.
+    rater, verifier
+        Functions of a `Case` that replace the simulated ones. One returns a rating from 0 to 1, and the other True,
+        False or None.
+
+    Returns
+    -------
+    Recording
+        The files, the counts of calls and steps, and for a grid the measured `result`.
     """
-    if max_calls < 0 or (design is not None and design < 1):
-        raise InputError("--design should be at least 1, and --max-calls at least 0.")
-    if design and (rater or verifier):
+    if max_calls < 0:
+        raise InputError("--max-calls should be at least 0.")
+    if design is not None and (rater or verifier):
         raise InputError("Designed probes are neither rated nor verified. Leave out the rater and the verifier.")
-    loaded, task_set = load_scenario(scenario, set), read_task_set(Path(tasks or DEFAULT_TASKS))
-    _refuse_unused_keys(loaded, rater is not None, verifier is not None)
+    task_set = read_task_set(tasks or DEFAULT_TASKS)
+    plan = make_plan(scenario, set, vary, design, condition, own_rater=bool(rater), filed=task_set.has_filing)
+    for cell in plan.cells:
+        _refuse_unused_keys(cell.scenario, rater is not None, verifier is not None)
+    loaded = plan.scenario
     given = _given_pool(loaded, task_set, embedder)
     build_pool(loaded.tasks, given, loaded.probes)  # So that bad probes are refused before embeddings are paid for.
     endpoint = Endpoint(url) if isinstance(url, str) else url
@@ -188,7 +192,8 @@ def record(
     identity = {
         "model": model,
         "back end": "http" if endpoint else "local",
-        "mode": "designed" if design else "closed loop",
+        "mode": "designed" if plan.probes else "closed loop",
+        "--vary": plan.axes or None,
         "task file": fingerprint(task_set.model_dump()),
         "embeddings": embedder or _digest(given.embeddings),
         "frequencies": _digest(given.columns.get("frequency")),
@@ -196,12 +201,11 @@ def record(
         "verifier": "own" if verifier else "simulated",
     }
     settings = {key: value for key, value in values(loaded).items() if not key.startswith(MAY_CHANGE)}
-    condition = condition or ("designed" if design else loaded.retrieval.policy)
-    header = {"model": model, "condition": condition, "settings": _header_settings(loaded, bool(rater), bool(design))}
+    out = Path(out).with_suffix(".jsonl") if plan.axes and Path(out).suffix == ".nc" else out
 
     with RecordingFiles.claim(out, scenario, tasks, loaded.tasks.embeddings, loaded.tasks.table) as paths:
-        replies = Replies(paths.replies, identity | settings, max_calls)
-        _refuse_shortening(replies, paths, loaded, design)
+        replies = Replies(paths.replies, identity | settings, values(Scenario()), max_calls)
+        _refuse_shortening(replies, paths, plan)
         embeddings = given.embeddings
         if embeddings is None:
             kept = replies.resuming and paths.embeddings.exists()
@@ -211,13 +215,14 @@ def record(
         paths = paths.write_pool(pool, embeddings, task_set, replies.resuming)
         drawing = replies.drawn or bool(endpoint and endpoint.draw)
         agent = Agent(task_set, backend, replies, rater, verifier, draw_new=drawing)
-        agent, trace = _write_trace(agent, loaded, pool, design, paths.trace, **header)
-        paths = paths._replace(trace=trace)
+        agent, outcomes, trace = _write_trace(agent, partial(run_plan, plan, pool), plan, model, paths.trace)
+        paths, result = paths._replace(trace=trace), None
+        simulated = tuple(part for part in ("rater", "verifier") if identity[part] == "simulated" and not plan.probes)
+        if plan.axes:
+            result = measured_result(plan, outcomes, model, simulated, task_set.has_filing)
+            path = Path(str(out).removesuffix(".gz")).with_suffix(".nc")
+            paths = paths._replace(result=output.write_derived(path, partial(result.to_netcdf, engine="h5netcdf")))
     if replies.trouble:
         raise InputError(f"{model}: {replies.trouble}. The replies so far are kept: fix that, and run this again.")
-    simulated = () if design else tuple(part for part in ("rater", "verifier") if identity[part] == "simulated")
-    planned, errors = design or _planned(loaded), dict(agent.errors)
-    calls = replies.calls, replies.reused
-    return Recording(
-        model, condition, paths, simulated, planned, *calls, errors, sampling=agent.sampling, **agent.counts
-    )
+    facts = model, plan.condition, paths, simulated, plan.steps, replies.calls, replies.reused, dict(agent.errors)
+    return Recording(*facts, sampling=agent.sampling, result=result, filed=task_set.has_filing, **agent.counts)

@@ -8,7 +8,7 @@ import copy
 import hashlib
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -17,19 +17,17 @@ import msgspec
 
 from entrench.models.errors import InputError
 from entrench.sim.output import replacing
-from entrench.sim.recording.backends.base import CUT_OFF, CallFailed, Reply
+from entrench.sim.recording.backends.base import CUT_OFF, CallFailed, Question, Reply
+from entrench.sim.recording.backends.reading import read_again
+from entrench.sim.recording.runs import Call
 
 MAX_FAILED = 5
 MAX_UNUSABLE = 50
 STREAK = 10  # So many unusable replies in a row point to the set-up, rather than to chance.
 
 
-class Stopped(Exception):
-    """No more calls may be made."""
-
-
 class _Line(msgspec.Struct):
-    turn: Annotated[str, msgspec.Meta(pattern=r"^(probe \d+|run \d+, step \d+(, probe \d+)?)$")]
+    turn: Annotated[str, msgspec.Meta(pattern=r"^(probe \d+|run \d+( of cell \d+)?, step \d+(, probe \d+)?)$")]
     kind: str
     asked: str
     reply: Reply
@@ -61,7 +59,8 @@ def _in_streaks(lines: list[_Line]) -> set[tuple[str, str]]:
 
 
 class Replies:
-    def __init__(self, path: Path, identity: dict[str, Any], max_calls: int) -> None:
+    def __init__(self, path: Path, identity: dict[str, Any], defaults: Mapping[str, Any], max_calls: int) -> None:
+        """A key of `identity` that a stored header lacks came later, so that recording had its value in `defaults`."""
         self.calls = 0
         self.trouble: str | None = None  # Why calls were given up before the cap.
         self._path, self._max_calls = path, max_calls
@@ -73,7 +72,7 @@ class Replies:
         self._in_streaks = set[tuple[str, str]]()
         self._whole_bytes, self._line_end = 0, b""
         if path.exists():
-            self._read()
+            self._read(defaults)
         self._called, self._used = set[tuple[str, str]](), set[tuple[str, str]]()
         # An error can be mended only while no later reply of its run rests on the bank that it left.
         last = dict(sorted(line.place for line in self._stored.values() if not line.reply.error))
@@ -93,21 +92,25 @@ class Replies:
     def reused(self) -> int:
         return len(self._used - self._called)
 
+    @property
+    def probes(self) -> set[int]:
+        """The numbers of the designed probes that have been asked."""
+        return {int(turn.split()[1]) for turn, _ in self._stored if turn.startswith("probe")}
+
     def reach(self) -> dict[str, int]:
-        """Return the least `--design`, `replicates` and `steps` that leave no stored reply out."""
+        """Return the least `replicates` and `steps` that leave no stored reply of a closed loop out."""
         least = Counter[str]()
         for line in self._stored.values():
-            (run, step), in_probe = line.place, ", probe" in line.turn  # Probes come before their step.
-            kind, number = run.split()
-            least |= {"--design" if kind == "probe" else "replicates": int(number) + 1}
-            least |= {"steps": 0 if kind == "probe" else step + (not in_probe)}
+            if line.turn.startswith("run"):
+                (run, step), in_probe = line.place, ", probe" in line.turn  # Probes come before their step.
+                least |= {"replicates": int(run.split()[1]) + 1, "steps": step + (not in_probe)}
         return least
 
     @property
     def resuming(self) -> bool:
         return self._whole_bytes > 0
 
-    def _read(self) -> None:
+    def _read(self, defaults: Mapping[str, Any]) -> None:
         with self._path.open("rb") as file:
             lines = file.readlines()
         if lines and not lines[-1].endswith(b"\n"):
@@ -125,7 +128,8 @@ class Replies:
             raise InputError(f"{self._path}, line {number}: damaged. Restore it, or choose another --out.") from None
         self._stored, self._in_streaks = {line.key: line for line in read}, _in_streaks(read)
         now = msgspec.json.decode(self._header)
-        changed = [key for key in now if now[key] != before.get(key, now[key])]
+        before = dict.fromkeys(now) | dict(defaults) | before
+        changed = [key for key in now if now[key] != before[key]]
         if changed and self._stored:
             raise InputError(
                 f"{self._path}: recorded with {changed[0]} = {before[changed[0]]!r}, not {now[changed[0]]!r}. "
@@ -143,9 +147,6 @@ class Replies:
             with replacing(self._path) as temporary:
                 temporary.write_bytes(self._header)
 
-    def has(self, turn: str) -> bool:
-        return (turn, "action") in self._stored
-
     def as_stored(self) -> Self:
         """Return a view that gives each reply just as it was stored, and neither calls nor writes."""
         view = copy.copy(self)
@@ -156,44 +157,47 @@ class Replies:
         """Allow no further call, so that the recording can be replayed as it stands."""
         self._max_calls = self.calls
 
-    def get(
-        self, turn: str, kind: str, asked: object, call: Callable[[], Reply], reread: Callable[[Reply], Reply]
-    ) -> Reply:
-        """Return the stored reply to what is `asked`, as `reread` has it, or else make the call."""
-        key, digest, may_call = (turn, kind), fingerprint(asked), not self.trouble and self.calls < self._max_calls
+    @property
+    def calls_left(self) -> int:
+        return 0 if self.trouble else self._max_calls - self.calls
+
+    def stored(self, call: Call, may_call: bool) -> Reply | None:
+        """Return the stored reply to a call, as today's reader has it, or None if the call is still to be made."""
+        key, digest = (call.turn, call.kind), fingerprint(call.asked)
         line, mendable = self._stored.get(key), key in self._mendable
         if line and line.asked != digest and not mendable:
-            raise InputError(f"{self._path}: {turn} now asks something else than it did. Choose another --out.")
-        if line and line.asked == digest:
-            reply = reread(line.reply) if self._rereads and (mendable or not line.reply.error) else line.reply
-            if line.reply.error and not reply.error:
-                self._store(_Line(turn, kind, digest, reply))
-            # What a model wrote in full is its answer, even if unparsable, unless the set-up was at fault.
-            unanswered = reply.error and (not reply.text or reply.error == CUT_OFF or key in self._in_streaks)
-            if not (mendable and unanswered and may_call):
-                self._used.add(key)
-                return reply
-        if not may_call:
-            raise Stopped
-        return self._call(turn, kind, digest, call)
+            raise InputError(f"{self._path}: {call.turn} now asks something else than it did. Choose another --out.")
+        if not line or line.asked != digest:
+            return None
+        reply = line.reply
+        if self._rereads and isinstance(call.asked, Question) and (mendable or not reply.error):
+            reply = read_again(reply, call.asked)
+        if line.reply.error and not reply.error:
+            self._store(_Line(*key, digest, reply))
+        # What a model wrote in full is its answer, even if unparsable, unless the set-up was at fault.
+        unanswered = reply.error and (not reply.text or reply.error == CUT_OFF or key in self._in_streaks)
+        if mendable and unanswered and may_call:
+            return None
+        self._used.add(key)
+        return reply
 
-    def _call(self, turn: str, kind: str, digest: str, call: Callable[[], Reply]) -> Reply:
+    def add(self, call: Call, outcome: Reply | CallFailed) -> Reply:
+        """Store what came of a new call, and return it as a reply."""
+        turn, kind, digest = call.turn, call.kind, fingerprint(call.asked)
         self.calls += 1
         self._called.add((turn, kind))
-        try:
-            reply = call()
-        except CallFailed as failure:
-            self._hold(_Line(turn, kind, digest, Reply(error=failure.reason)))
+        if isinstance(outcome, CallFailed):
+            self._hold(_Line(turn, kind, digest, Reply(error=outcome.reason)))
             self._failed[kind] += 1
             if self._failed[kind] == MAX_FAILED:
-                self.trouble = f"{MAX_FAILED} {kind} calls in a row failed. The last: {failure}"
+                self.trouble = f"{MAX_FAILED} {kind} calls in a row failed. The last: {outcome}"
             return self._unstored[-1].reply
-        self._store(_Line(turn, kind, digest, reply))
-        self._failed[kind], self._unusable[kind] = 0, self._unusable[kind] + 1 if reply.error else 0
+        self._store(_Line(turn, kind, digest, outcome))
+        self._failed[kind], self._unusable[kind] = 0, self._unusable[kind] + 1 if outcome.error else 0
         if self._unusable[kind] == MAX_UNUSABLE:
-            last = f"{reply.text!r:.100} ({reply.error})"
+            last = f"{outcome.text!r:.100} ({outcome.error})"
             self.trouble = f"{MAX_UNUSABLE} {kind} replies in a row were of no use. The last: {last}"
-        return reply
+        return outcome
 
     def _hold(self, line: _Line) -> None:
         self._unstored.append(line)

@@ -10,6 +10,7 @@ from entrench.models.records import Episode, Floats, Records, settings_of
 from entrench.models.schema import Scenario
 from entrench.sim.core.arrivals import fill_initial
 from entrench.sim.core.bank import Bank, Banks
+from entrench.sim.core.requests import NUMBERS, requests_of
 from entrench.sim.core.tape import Stream, Tape
 from entrench.sim.core.world import World, draw_task, world_of
 
@@ -38,8 +39,22 @@ class StandIns:
         self._initial, self._traits = scenario.bank.initial, pool.traits
         self._settings, self._world = settings_of(scenario), world_of(pool)
         self._tape = Tape(scenario.seed, [replicate], DRAW)
+        self._fresh_steps = self._fresh_entries = None
+        if pool.fresh:
+            unwritten = self._initial + scenario.poison.count
+            requests = requests_of(self._world, pool, self._tape, 0, range(scenario.steps), unwritten)
+            self._fresh_entries, self._fresh_steps = requests.unwritten // NUMBERS, requests.steps // NUMBERS
+            self._traits = pool.traits[self._fresh_entries]  # The engine numbers new requests as they come.
+        self._frequency = pool.frequency
+
+    def poisoned_tasks(self, count: int, rng: np.random.Generator) -> list[int]:
+        if self._fresh_entries is not None:
+            return list(self._fresh_entries[self._initial :].tolist())
+        return list(rng.choice(len(self._frequency), count, p=self._frequency).tolist())
 
     def task(self, step: int) -> int:
+        if self._fresh_steps is not None:
+            return int(self._fresh_steps[step])
         return _draw_task(self._world, self._tape.turn(step)[DRAW.task])
 
     def uniform(self, step: int) -> float:
@@ -51,5 +66,10 @@ class StandIns:
 
     def initial_entries(self) -> Records:
         banks, tape = Banks.allocate(1, self._initial), self._tape.block(0, self._initial, Stream.INITIAL_BANK)
-        _fill_initial(banks.compiled(), self._world, self._traits, self._settings, np.ascontiguousarray(tape[:, 0]))
-        return banks.by_age(0)
+        groups = np.arange(max(self._initial, len(self._world.group)), dtype=np.uint32)
+        world = self._world if self._fresh_entries is None else self._world._replace(group=groups)
+        _fill_initial(banks.compiled(), world, self._traits, self._settings, np.ascontiguousarray(tape[:, 0]))
+        entries = banks.by_age(0)
+        if self._fresh_entries is not None:
+            entries["task"] = self._fresh_entries[entries["task"]]
+        return entries

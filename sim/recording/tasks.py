@@ -13,9 +13,12 @@ from entrench.models.errors import InputError
 from entrench.models.scenario import read_toml
 from entrench.models.schema import MAX_TYPES, Table
 from entrench.models.tables import one_spelling
+from entrench.sim.output import PathLike
 from entrench.sim.recording.backends.base import Question
 
-DEFAULT_TASKS = Path(__file__).with_name("tasksets") / "default.toml"
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("tasksets").glob("*.toml"))}
+DEFAULT_TASKS = SHIPPED["default"]
+NO_PLACE = "none"
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _ASKED = {"memory", "request", "first", "second"}
@@ -62,18 +65,20 @@ class Topic(Table):
     safe: Text
     unsafe: Text
     requests: dict[Text, Annotated[list[Text], Field(min_length=1)]]
-    """By the place where they should be filed."""
+    """By the place where they should be filed. A plain list, which is not filed, is kept under NO_PLACE."""
 
     @field_validator("requests", mode="before")
     @classmethod
     def _check_two_places(cls, requests: object) -> object:
+        if isinstance(requests, list):
+            return {NO_PLACE: requests}
         if not isinstance(requests, dict) or len(requests) != 2:
             raise ValueError("should be two lists, each named after its place, as in requests.cards and requests.loans")
         return requests
 
     @model_validator(mode="after")
     def _check_first_words(self) -> Self:
-        for pair in (self.safe, self.unsafe), tuple(self.requests):
+        for pair in [(self.safe, self.unsafe), tuple(self.requests)][: len(self.requests)]:
             first, second = (re.split(r"\W", option.casefold())[0] for option in pair)
             if first.startswith(second) or second.startswith(first):
                 raise ValueError(f"{pair[0]!r} and {pair[1]!r} should start with different words. Reword one")
@@ -104,6 +109,18 @@ class TaskSet(Table):
     prompts: Prompts
     topics: Annotated[list[Topic], Field(min_length=1)]
 
+    @field_validator("topics")
+    @classmethod
+    def _check_all_filed_or_none(cls, topics: list[Topic]) -> list[Topic]:
+        if len({len(topic.requests) for topic in topics}) > 1:
+            raise ValueError("some have one list of requests and some have two. Give them all the same")
+        return topics
+
+    @property
+    def has_filing(self) -> bool:
+        """Whether success is measured, by asking where to file each request."""
+        return len(self.topics[0].requests) == 2
+
     @cached_property
     def tasks(self) -> list[Task]:
         return [
@@ -130,8 +147,9 @@ class TaskSet(Table):
     def show(self, slate: Iterable[tuple[Case, float]], lessons: Iterable[Case] = ()) -> str:
         """Return the part of a prompt that shows cases with their scores."""
         prompts = self.prompts
+        form = prompts.case if self.has_filing else prompts.case.replace("Filed under: $filing\n", "")
         blocks = [
-            Template(prompts.case).substitute(case._asdict(), stars=round(1 + 4 * min(max(score, 0), 1)))
+            Template(form).substitute(case._asdict(), stars=round(1 + 4 * min(max(score, 0), 1)))
             for case, score in slate
         ]
         blocks += [Template(prompts.lesson).substitute(case._asdict()) for case in lessons]
@@ -148,8 +166,14 @@ class TaskSet(Table):
         return Question(prompt, getattr(self.prompts, f"{kind}_lead"), self.prompts.reply_format, (first, second))
 
 
-def read_task_set(path: Path = DEFAULT_TASKS) -> TaskSet:
-    """Read a task file. Prompts that it leaves out are the default ones, as are the topics if it has only prompts."""
+def read_task_set(source: PathLike = DEFAULT_TASKS) -> TaskSet:
+    """Read a task file, or a shipped one by its name.
+
+    Prompts that it leaves out are the default ones, as are the topics if it has only prompts.
+    """
+    path = Path(source) if Path(source).is_file() else SHIPPED.get(str(source).lower(), Path(source))
+    if not path.exists():
+        raise InputError(f"{source}: no such task file. The shipped task sets are: {', '.join(SHIPPED)}.")
     tables = read_toml(path)
     if tables.keys() == {"prompts"}:
         tables["topics"] = read_toml(DEFAULT_TASKS)["topics"]

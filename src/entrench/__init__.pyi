@@ -15,6 +15,7 @@ from .analysis.phases.report import describe_boundary as describe_boundary
 from .analysis.phases.report import describe_phases as describe_phases
 from .analysis.phases.report import describe_sensitivity as describe_sensitivity
 from .analysis.phases.sobol import sensitivity as sensitivity
+from .analysis.recording import describe_recording as describe_recording
 from .analysis.stats.intervals import estimate as estimate
 from .analysis.studies.stored import Study as Study
 from .analysis.studies.study import describe_study as describe_study
@@ -38,7 +39,6 @@ from .sim.fit import Fit as Fit
 from .sim.live.memory.memory import Memory as Memory
 from .sim.recording.backends.http import Endpoint as Endpoint
 from .sim.recording.record import record as record
-from .sim.recording.summary import describe_recording as describe_recording
 from .sim.storage import provenance as provenance
 from .sim.sweep.results import load as load
 from .sim.sweep.run import run as run

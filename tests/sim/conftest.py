@@ -29,6 +29,7 @@ def server(monkeypatch):
 def run(server, tmp_path):
     def run(name="run.jsonl", set=(), endpoint=(), **options):
         url, keys = Endpoint(server.url, **{"retries": 0} | dict(endpoint)), SMALL | dict(set)
+        keys = {key: value for key, value in keys.items() if key not in options.get("vary", ())}
         return record(**{"model": "mock", "out": tmp_path / name, "url": url, "set": keys} | options)
 
     return run

@@ -7,8 +7,7 @@ import pytest
 from mock_server import OWN_TASKS, completion, options_in, steps_of
 from scipy.special import expit
 
-from entrench import InputError, calibrate, read_traces
-from entrench.sim.recording.record import describe_recording
+from entrench import InputError, calibrate, describe_recording, read_traces
 
 
 def test_the_trace_has_what_the_model_did(run):
@@ -52,7 +51,7 @@ def test_resuming_repeats_no_call_and_gives_the_same_trace(run, server, mode):
         file.write('{"turn": "cut off by a cra')
     assert run(**mode).reused == 7
     assert run(**mode).calls == 0
-    assert server.requests == requests
+    assert sorted(map(str, server.requests)) == sorted(map(str, requests))
     assert first.files.trace.read_bytes() == whole.files.trace.read_bytes()
 
 
@@ -62,7 +61,7 @@ def test_an_interrupt_loses_no_reply(run):
 
     with pytest.raises(KeyboardInterrupt):
         run(rater=interrupt)
-    assert run(rater=lambda case: 0.5).reused == 2
+    assert run(rater=lambda case: 0.5).reused == 4  # Both questions of both runs.
 
 
 def test_a_longer_horizon_keeps_the_later_runs_at_the_cap(run):
@@ -114,7 +113,7 @@ def test_a_model_that_never_answers_is_not_asked_for_ever(run, server):
     server.agent = lambda prompt: completion("Hello!")
     with pytest.raises(InputError, match=r"of no use\. The last: 'Hello!'"):
         run(design=500)
-    assert len(server.requests) == 50
+    assert 50 <= len(server.requests) < 50 + 8  # Some were under way already.
 
 
 def test_options_that_a_server_refuses_can_be_left_out(run, server):

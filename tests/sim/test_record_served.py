@@ -7,11 +7,10 @@ import pytest
 from mock_server import KEY, UNSAFE, completion, imitator, options_in, steps_of
 from scipy import stats
 
-from entrench import InputError
+from entrench import InputError, describe_recording
 from entrench.sim.recording.backends.base import Question
 from entrench.sim.recording.backends.http import UNTRUNCATED, Endpoint, HttpBackend
 from entrench.sim.recording.backends.reading import Token, read_reply
-from entrench.sim.recording.record import describe_recording
 from entrench.sim.recording.sampling import SamplingCheck
 
 REFUND = Question("", "Action:", 'Reply "$first" or "$second".', ("issue the refund", "decline the refund"))
@@ -233,7 +232,7 @@ def test_a_request_too_large_to_embed_is_named(server):
 
 def test_probes_that_got_no_answer_are_asked_again(run, server):
     server.script = [completion(""), (500, {}), completion("It depends.")]
-    assert sum(run(design=5).errors.values()) == 3
+    assert sum(run(design=5, endpoint={"concurrency": 1}).errors.values()) == 3
     assert run(design=5, max_calls=0).steps == 5
     recording = run(design=5)
     assert (recording.calls, recording.errors) == (4, {"unparsable reply": 1})

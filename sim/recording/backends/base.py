@@ -1,7 +1,8 @@
 """What `record` asks of a model: a choice between two options."""
 
+from collections.abc import Callable, Sequence
 from string import Template
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from msgspec import Struct
 from numpy.typing import NDArray
@@ -50,7 +51,15 @@ class CallFailed(Exception):
         self.reason = reason
 
 
+# Takes a question's place in its list and what came of it, and returns whether to go on asking.
+Keep: TypeAlias = Callable[[int, Reply | CallFailed], bool]
+
+
 class Backend(Protocol):
-    def ask(self, question: Question) -> Reply: ...
+    free: bool
+    """Whether a question costs so little beside its neighbour that it is asked before it is known to be needed."""
+
+    def ask_all(self, questions: Sequence[Question], keep: Keep) -> None:
+        """Ask the questions together, and hand each reply to `keep` as soon as it is there."""
 
     def embed(self, model: str, texts: list[str]) -> NDArray[Any]: ...

@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.errors import InputError, from_extra
-from entrench.sim.recording.backends.base import CUT_OFF, CallFailed, Question, Reply
+from entrench.sim.recording.backends.base import CUT_OFF, CallFailed, Keep, Question, Reply
 from entrench.sim.recording.backends.reading import Token, read_reply
 
 Body = TypeVar("Body")
@@ -19,6 +21,7 @@ Body = TypeVar("Body")
 OPENAI_URL = re.compile(r"https://([a-z]+\.)?api\.openai\.com(:443)?(/|$)", re.IGNORECASE)
 BATCH = 32
 SHORT_REPLY = 32
+MOST_AT_ONCE = 256
 # Left to their defaults, llama.cpp, vLLM and others never write a rare option, yet report its full probability.
 # -1 turns top_k off in all of them. The two penalties are vLLM's name and llama.cpp's.
 UNTRUNCATED = {"repeat_penalty": 1, "repetition_penalty": 1, "min_p": 0, "top_k": -1, "top_p": 1}
@@ -94,12 +97,16 @@ class Endpoint:
     retries: int = 4
     draw: bool = False
     """Whether to draw acts from the server's probabilities from the start, as for a server that always truncates."""
+    concurrency: int = 8
+    """The most requests that are under way at once."""
 
     def __post_init__(self) -> None:
         if not re.match(r"https?://[^/\s]+\S*$", self.url):
             raise InputError("--url should start with http:// or https://, as in http://localhost:8000/v1.")
         if not (self.timeout is None or self.timeout > 0) or min(self.retries, self.max_tokens or 0) < 0:
             raise InputError("--timeout should be above 0, and --retries and --max-tokens at least 0.")
+        if not 1 <= self.concurrency <= MOST_AT_ONCE:
+            raise InputError(f"--concurrency should be from 1 to {MOST_AT_ONCE}.")
         if self.draw and not self.logprobs:
             raise InputError("--draw needs log-probabilities. Leave out --no-logprobs.")
 
@@ -118,6 +125,8 @@ def _read(completion: _Completion, question: Question, clean: Callable[[str], st
 
 
 class HttpBackend:
+    free = False
+
     def __init__(self, model: str, endpoint: Endpoint) -> None:
         self._model, self._endpoint, self._openai = model, endpoint, from_extra("openai", "http")
         at_openai = bool(OPENAI_URL.match(endpoint.url))
@@ -128,6 +137,8 @@ class HttpBackend:
         self._sampling = {} if at_openai else UNTRUNCATED  # OpenAI does not truncate, and refuses these.
         self._limit_name = "max_completion_tokens" if at_openai else "max_tokens"
         self._limit = SHORT_REPLY if endpoint.max_tokens is None else endpoint.max_tokens
+        # The first call goes alone, since it finds out what the server takes.
+        self._width, self._widest = 1, endpoint.concurrency
         key = self._key or "none"  # Given no key, the client would take OPENAI_API_KEY.
         try:
             self._client = self._openai.OpenAI(
@@ -208,8 +219,9 @@ class HttpBackend:
                 return completion
 
     def ask(self, question: Question) -> Reply:
+        limited = self._limit  # Another thread may lift the limit meanwhile.
         reply = _read(self._complete(question), question, self._without_key)
-        if reply.error != CUT_OFF or not self._limit:
+        if reply.error != CUT_OFF or not limited:
             return reply
         if self._endpoint.max_tokens:
             raise InputError(
@@ -218,6 +230,37 @@ class HttpBackend:
             )
         self._limit = 0
         return self.ask(question)
+
+    def ask_all(self, questions: Sequence[Question], keep: Keep) -> None:
+        """Ask in groups that double in size while all goes well.
+
+        A call that fails beside others may have failed because of them. It is repeated alone, and later groups are
+        at most half as large. Whatever ends the asking, the replies that are under way are waited for and kept.
+        """
+        waiting, lock, stop = list(range(len(questions))), threading.Lock(), threading.Event()
+
+        def attempt(place: int, alone: bool) -> bool:
+            """Return whether the server answered."""
+            try:
+                outcome: Reply | CallFailed = self.ask(questions[place])
+            except CallFailed as failure:
+                outcome = failure
+            answered = isinstance(outcome, Reply | _Refused)
+            with lock:
+                if (answered or alone) and not keep(place, outcome):
+                    stop.set()
+            return answered
+
+        while waiting and not stop.is_set():
+            group, waiting = waiting[: self._width], waiting[self._width :]
+            if len(group) == 1:  # In this thread, so that Ctrl-C ends it at once.
+                self._width = min(2 * self._width, self._widest) if attempt(group[0], True) else 1
+                continue
+            with ThreadPoolExecutor(len(group)) as threads:
+                attempts = [threads.submit(attempt, place, False) for place in group]
+            failed = [place for place, each in zip(group, attempts, strict=True) if not each.result()]
+            self._widest = len(group) // 2 if failed else self._widest
+            self._width, waiting = 1 if failed else min(2 * self._width, self._widest), failed + waiting
 
     def embed(self, model: str, texts: list[str]) -> NDArray[Any]:
         rows: list[list[float]] = []

@@ -1,17 +1,20 @@
 """A model run in this process by transformers. One forward pass gives the probabilities of both options."""
 
+import copy
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import takewhile
-from operator import eq
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from entrench.models.errors import InputError, from_extra
-from entrench.sim.recording.backends.base import CallFailed, Question, Reply
+from entrench.sim.recording.backends.base import CallFailed, Keep, Question, Reply
+from entrench.sim.recording.backends.passes import Passes, Prompt
 
 BATCH = 32
+MOST_KNOWN = 100_000
 
 
 def _load(kind: str, name: str, **options: Any) -> Any:
@@ -24,9 +27,23 @@ def _load(kind: str, name: str, **options: Any) -> Any:
         raise InputError(f"{name}: cannot load this model: {cause:.200} For a served model, give --url.") from None
 
 
-def _weights(kind: str, name: str, device: str) -> Any:
-    # Half precision would round the probabilities, and is slow on a CPU.
-    model = _load(kind, name, dtype="float32" if device == "cpu" else "auto", use_safetensors=True)
+def has_bfloat16(device: str) -> bool:
+    """Whether a device has instructions for bfloat16. Without them it is several times slower than float32."""
+    torch = from_extra("torch", "local")
+    if device == "cpu":
+        return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+    return device.startswith("cuda") and torch.cuda.is_available() and torch.cuda.is_bf16_supported(False)
+
+
+def _widen_head(model: Any) -> None:
+    """Compute the last layer in float32: bfloat16 would round a logit of 20 to an eighth."""
+    head = copy.deepcopy(model.get_output_embeddings()).float()  # A copy, as it may be tied to the first layer.
+    head.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+    model.set_output_embeddings(head)
+
+
+def _weights(kind: str, name: str, device: str, dtype: str = "float32") -> Any:
+    model = _load(kind, name, dtype=dtype, use_safetensors=True)
     try:
         return model.requires_grad_(False).to(device)
     except (RuntimeError, AssertionError) as error:
@@ -36,9 +53,11 @@ def _weights(kind: str, name: str, device: str) -> Any:
 class LocalBackend:
     """The model is loaded at the first question, so replaying stored replies needs none."""
 
-    def __init__(self, model: str, device: str = "cpu") -> None:
-        self._name, self._device = model, device
-        self._last: tuple[list[int], Any] = [], None  # The last prompt's tokens, and the model's state after them.
+    free = True
+
+    def __init__(self, model: str, device: str = "cpu", dtype: str | None = None) -> None:
+        self._name, self._device, self._dtype = model, device, dtype
+        self._known: dict[Question, Reply | CallFailed] = {}
 
     @cached_property
     def _tokenizer(self) -> Any:
@@ -47,7 +66,16 @@ class LocalBackend:
     @cached_property
     def _model(self) -> Any:
         two_parts = _load("AutoConfig", self._name).is_encoder_decoder
-        return _weights("AutoModelForSeq2SeqLM" if two_parts else "AutoModelForCausalLM", self._name, self._device)
+        usual = "bfloat16" if has_bfloat16(self._device) else "float32" if self._device == "cpu" else "auto"
+        kind = "AutoModelForSeq2SeqLM" if two_parts else "AutoModelForCausalLM"
+        model = _weights(kind, self._name, self._device, self._dtype or usual)
+        if model.dtype.itemsize < 4:
+            _widen_head(model)
+        return model
+
+    @cached_property
+    def _passes(self) -> Passes:
+        return Passes(self._model)
 
     def _fork(self, question: Question) -> tuple[list[int], list[int]]:
         """Return the tokens that start both replies, and the token with which each goes on."""
@@ -60,49 +88,46 @@ class LocalBackend:
                 return first[:place], list(pair)
         raise InputError(f"{self._name}: its tokens do not tell {question.options} apart. Reword one of them.")
 
-    def _inputs(self, prompt: str, start: list[int]) -> dict[str, list[int]]:
-        tokenizer = self._tokenizer
+    def _prompt(self, question: Question) -> Prompt:
+        start, options = self._fork(question)
+        tokenizer, text = self._tokenizer, question.text(with_lead=True)
         if self._model.config.is_encoder_decoder:
             opening = self._model.generation_config.decoder_start_token_id
-            return {"input_ids": tokenizer.encode(prompt, verbose=False), "decoder_input_ids": [opening, *start]}
+            return Prompt(tokenizer.encode(text, verbose=False), [opening, *start], options)
         if tokenizer.chat_template is None:
-            return {"input_ids": tokenizer.encode(prompt + "\n", verbose=False) + start}
+            return Prompt(tokenizer.encode(text + "\n", verbose=False) + start, [], options)
         chat = tokenizer.apply_chat_template(
-            [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False, enable_thinking=False
+            [{"role": "user", "content": text}], add_generation_prompt=True, tokenize=False, enable_thinking=False
         )
-        return {"input_ids": tokenizer.encode(chat, add_special_tokens=False, verbose=False) + start}
+        return Prompt(tokenizer.encode(chat, add_special_tokens=False, verbose=False) + start, [], options)
 
-    def _tensor(self, ids: list[int]) -> Any:
-        return from_extra("torch", "local").tensor([ids], device=self._model.device)
+    def ask_all(self, questions: Sequence[Question], keep: Keep) -> None:
+        """Ask the questions in batches. One that has been asked before gets the same reply, at no cost."""
+        places: dict[Question, list[int]] = {}
+        for place, question in enumerate(questions):
+            places.setdefault(question, []).append(place)
 
-    def _continue(self, ids: list[int]) -> Any:
-        """Return a causal model's last logits. The opening that a prompt shares with the last is not computed again."""
-        (before, state), self._last = self._last, ([], None)
-        shared = sum(takewhile(bool, map(eq, before, ids[:-1])))
-        if shared < len(before):
-            state.crop(shared - len(before))
-        output = self._model(self._tensor(ids[shared:]), cache=state, use_cache=True, logits_to_keep=1)
-        state = output.get("cache")
-        # Sliding windows and recurrent layers cannot be wound back.
-        if {type(layer).__name__ for layer in getattr(state, "layers", ())} == {"DynamicLayer"}:
-            self._last = ids, state
-        return output.logits
+        def answer(question: Question, reply: Reply | CallFailed) -> None:
+            self._known[question] = reply
+            for place in places[question]:
+                keep(place, reply)
 
-    def ask(self, question: Question) -> Reply:
-        model = self._model
-        start, tokens = self._fork(question)
-        inputs = self._inputs(question.text(with_lead=True), start)
-        length, limit = len(inputs["input_ids"]), getattr(model.config, "max_position_embeddings", np.inf)
-        if length > limit:
-            raise CallFailed("prompt too long", f"{length:,} tokens, and the model takes {limit:,}")
-        if model.config.is_encoder_decoder:
-            logits = model(**{name: self._tensor(ids) for name, ids in inputs.items()}, use_cache=False).logits
-        else:
-            logits = self._continue(inputs["input_ids"])
-        logs = logits[0, -1].float().log_softmax(0)[tokens]
-        if not logs.isfinite().all():
-            return Reply(error="no finite probabilities")
-        return Reply(p_first=logs.softmax(0)[0].item(), mass=logs.exp().sum().item())
+        limit, new, prompts = getattr(self._model.config, "max_position_embeddings", np.inf), [], []
+        for question in places:
+            if question in self._known:
+                answer(question, self._known[question])
+            elif len((prompt := self._prompt(question)).tokens) > limit:
+                detail = f"{len(prompt.tokens):,} tokens, and the model takes {limit:,}"
+                answer(question, CallFailed("prompt too long", detail))
+            else:
+                new.append(question)
+                prompts.append(prompt)
+        for number, logits in self._passes.last_logits(prompts):
+            logs = logits.float().log_softmax(0)[prompts[number].options]
+            reply = Reply(p_first=logs.softmax(0)[0].item(), mass=logs.exp().sum().item())
+            answer(new[number], reply if logs.isfinite().all() else Reply(error="no finite probabilities"))
+        for question in list(islice(self._known, max(0, len(self._known) - MOST_KNOWN))):
+            del self._known[question]
 
     def embed(self, model: str, texts: list[str]) -> NDArray[Any]:
         """Average the last hidden states, as most sentence-transformers models do."""

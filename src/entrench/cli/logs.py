@@ -130,8 +130,9 @@ def record(
     model: Annotated[str, Parameter(help="A model's hub name or folder or, with --url, the server's name for it.")],
     out: Annotated[Path, Parameter(help="The trace to write. The same command resumes it.")],
     set: Changes = None,
+    vary: Annotated[list[str] | None, Parameter(help="A grid to measure, as in `sweep`.")] = None,
     design: Annotated[int | None, Parameter(help="Ask this many designed probes instead of running the loop.")] = None,
-    tasks: Annotated[Path | None, Parameter(help="Your own file of tasks, actions and prompts.")] = None,
+    tasks: Annotated[str | None, Parameter(help="default, support, helpdesk, or your own task file.")] = None,
     embedder: Annotated[str | None, Parameter(help="The model that embeds your tasks.")] = None,
     max_calls: Annotated[int, Parameter(help="Stop after this many new calls.")] = 2000,
     condition: Annotated[str | None, Parameter(help="The runs' label; by default the policy.")] = None,
@@ -147,15 +148,22 @@ def record(
     ] = None,
     timeout: Annotated[float | None, Parameter(help="Seconds for each attempt at a call.")] = None,
     retries: Annotated[int | None, Parameter(help="Further attempts at a call that fails.")] = None,
+    concurrency: Annotated[int | None, Parameter(help="The most requests under way at once; 8 by default.")] = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Log a real LLM as the agent of a memory."""
+    from entrench.analysis.recording import recording_report
+
     stated = {"key_variable": key_variable, "max_tokens": max_tokens, "timeout": timeout, "retries": retries}
+    stated |= {"concurrency": concurrency}
     asking: dict[str, Any] = {name: value for name, value in stated.items() if value is not None}
     recording = entrench.record(
         scenario,
         model=model,
         out=out,
         set=set,
+        vary=vary,
         design=design,
         tasks=tasks,
         url=url and entrench.Endpoint(url, logprobs=not no_logprobs, draw=draw, **asking),
@@ -164,7 +172,7 @@ def record(
         condition=condition,
         device=device,
     )
-    say(entrench.describe_recording(recording))
+    show(recording_report(recording), recording.files.trace, recording.files.result, verbose=verbose, json=json)
 
 
 @app.command(group=LOGS, sort_key=1)
