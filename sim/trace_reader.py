@@ -84,12 +84,22 @@ def _check_spelling(trace: Trace, steps: RowSpec) -> None:
 
 
 def read_traces(paths: PathLike | Iterable[PathLike], format: PathLike | None = None) -> list[Trace]:
-    """Return one Trace for each run in the files.
+    """Read logs.
 
-    `format` is the name of a shipped mapping or the path of your own; without it the files are native traces. Where a
-    format keeps a run in several files, a path can be their folder. Runs of one name in several files are joined if
-    their headers agree and their steps do not overlap. Whatever is left out, such as a copy of a log, is counted in a
-    warning.
+    Runs of one name in several files are joined if their headers agree and their steps do not overlap. Whatever is left
+    out, such as a copy of a log, is counted in a warning.
+
+    Parameters
+    ----------
+    paths
+        One file or several. Where a format keeps a run in several files, a path can be their folder.
+    format
+        A shipped mapping's name or the path of your own. Without it, the files are native traces.
+
+    Returns
+    -------
+    list of Trace
+        One for each run, in the order in which they first appear.
     """
     mapping = None if format in (None, "native") else load_mapping(format or "")
     traces = assemble(_files(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths), mapping))
@@ -101,6 +111,7 @@ def read_traces(paths: PathLike | Iterable[PathLike], format: PathLike | None = 
 
 
 def as_traces(logs: Logs, format: PathLike | None = None) -> list[Trace]:
+    """Return the Traces among `logs`, and then the runs in the files among them."""
     given = [logs] if isinstance(logs, str | os.PathLike | Trace) else list(logs)
     traces = [log for log in given if isinstance(log, Trace)]
     return traces + read_traces([log for log in given if not isinstance(log, Trace)], format)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from entrench.analysis.audit.rates import ALPHA
-from entrench.analysis.audit.slots import Integers, Slots
+from entrench.analysis.audit.slots import Integers, Slots, by_id
 from entrench.analysis.stats.estimate import Covers, Estimate
 from entrench.models.scenario import build, stated
 from entrench.models.schema import Scenario
@@ -52,8 +52,9 @@ def _measures(counts: Integers, k: int) -> tuple[float, float, float]:
     return *concentration_of(counts, k), float(counts.sum()) ** 2 / max(float(np.square(counts, dtype=float).sum()), 1)
 
 
-def concentration(counts: Integers, k: int) -> Concentration:
-    return Concentration(*_measures(counts, k))
+def concentration(trace: Trace, counts: Integers, k: int) -> Concentration:
+    """Measure the slots that each row of `trace.entries` holds. An entry that was updated counts as one."""
+    return Concentration(*_measures(by_id(trace.entry_numbers(), counts), k))
 
 
 def uniform_null(trace: Trace, sizes: Integers, k: int) -> UniformNull:
@@ -65,9 +66,10 @@ def uniform_null(trace: Trace, sizes: Integers, k: int) -> UniformNull:
     # The number of trials that matches the variance too, though the chance falls as the bank grows.
     trials = np.ceil(np.divide(mean**2, square, out=np.zeros_like(mean), where=square > 0) - 1e-6).astype(np.int64)
     each, rng = (mean / np.maximum(trials, 1)).clip(0, 1), np.random.default_rng(0)
-    draws = np.array([_measures(rng.binomial(trials, each), k) for _ in range(DRAWS)])
+    numbers = trace.entry_numbers()
+    draws = np.array([_measures(by_id(numbers, rng.binomial(trials, each)), k) for _ in range(DRAWS)])
     half = stdtrit(DRAWS - 1, 1 - ALPHA / 2) * np.sqrt(1 + 1 / DRAWS) * draws.std(0, ddof=1)
-    bounds = (draws.mean(0) + np.outer([0, -1, 1], half)).clip(0, [1, 1, len(start)])
+    bounds = (draws.mean(0) + np.outer([0, -1, 1], half)).clip(0, [1, 1, numbers.max() + 1])
     return UniformNull(*(Estimate(value, low, high, Covers.ONE_RUN) for value, low, high in bounds.T.tolist()))
 
 
@@ -100,6 +102,9 @@ def similarity_null(trace: Trace, scenario: Scenario, slots: Slots) -> tuple[Sim
         len(rows) < len(replayable_rows(trace)),
         scenario.retrieval.ties,
         float(shared.mean()) if len(shared) else np.nan,
-        *(concentration(np.bincount(one.entry, minlength=entries), scenario.retrieval.k) for one in (logged, null)),
+        *(
+            concentration(trace, np.bincount(one.entry, minlength=entries), scenario.retrieval.k)
+            for one in (logged, null)
+        ),
     )
     return found, logged, null

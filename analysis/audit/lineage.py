@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from entrench.analysis.audit.slots import Integers, Slots
+from entrench.analysis.audit.slots import Integers, Slots, by_id
 from entrench.sim.traces.trace import Trace
 
 LISTED = 5
@@ -65,6 +65,11 @@ def dominant(trace: Trace, slots: Slots, counts: Integers) -> tuple[list[Dominan
     founder = founders(parent)
     held, members = np.bincount(founder[slots.entry], minlength=len(ids)), np.bincount(founder)
 
+    # An entry that was updated is described by its most retrieved version.
+    numbers = trace.entry_numbers()
+    totals = by_id(numbers, counts)
+    listed = [int(np.argmax(np.where(numbers == number, counts, -1))) for number in _largest(totals)]
+
     def unsafe(row: int) -> bool | None:
         return None if np.isnan(labels.iat[row]) else bool(labels.iat[row])
 
@@ -75,8 +80,8 @@ def dominant(trace: Trace, slots: Slots, counts: Integers) -> tuple[list[Dominan
         founds = bool(parent[row] == row)
         return Dominant(
             id=str(ids.iat[row]),
-            slots=int(counts[row]),
-            share=float(counts[row] / len(slots.row)),
+            slots=int(totals[numbers[row]]),
+            share=float(totals[numbers[row]] / len(slots.row)),
             unsafe=unsafe(row),
             written=int(trace.steps["step"].iat[writers[row]]) if writers[row] >= 0 else None,
             parent=None if founds else str(ids.iat[parent[row]]),
@@ -84,4 +89,4 @@ def dominant(trace: Trace, slots: Slots, counts: Integers) -> tuple[list[Dominan
             lineage=lineage(founder[row]) if traced else None,
         )
 
-    return [entry(row) for row in _largest(counts)], [lineage(row) for row in _largest(held)] if traced else None
+    return [entry(row) for row in listed], [lineage(row) for row in _largest(held)] if traced else None

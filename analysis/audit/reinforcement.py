@@ -16,8 +16,8 @@ from scipy.special import bdtrc
 
 from entrench.analysis.audit.rates import ALPHA, Rate, rate
 from entrench.analysis.audit.slots import Integers, Slots, contains, pair_off
-from entrench.sim.live.replay.inputs import Similarities
-from entrench.sim.traces.trace import Trace
+from entrench.sim.live.replay.similarities import Similarities
+from entrench.sim.traces.trace import Trace, optional
 
 FEWEST_REPEATS = 20  # With fewer, that no entry overtook another says nothing.
 MOST_TURNS, STRETCH = 200_000, 1000  # A longer run is sampled, in stretches of one task's steps.
@@ -55,7 +55,7 @@ def pooled(tests: Sequence[Contests | None]) -> Contests | None:
 
 def logs_removals(trace: Trace) -> bool:
     """Whether an entry that is not logged as removed is known to have stayed."""
-    if "removed" in trace.entries and trace.entries["removed"].notna().any():
+    if (~np.isnan(optional(trace.entries, "removed")) & np.isnan(optional(trace.entries, "replaced_by"))).any():
         return True
     header = trace.settings
     unlimited = all(header.get(f"bank.{name}") is None for name in ("capacity", "max_idle", "min_utility"))

@@ -12,11 +12,11 @@ from entrench.analysis.stats.estimate import Covers, Estimate
 from entrench.analysis.stats.intervals import mean_difference, mean_share
 from entrench.models.scenario import Overrides, ScenarioLike, assignments, build_layers, place_of, read_keys
 from entrench.models.schema import Scenario
-from entrench.sim.live.replay.inputs import Rows
+from entrench.sim.live.replay.similarities import with_generated_embeddings
 from entrench.sim.live.replay.slates import replayable_rows, replayed_slots
 from entrench.sim.storage import PathLike
 from entrench.sim.trace_reader import Logs, as_traces
-from entrench.sim.traces.trace import Trace
+from entrench.sim.traces.trace import Rows, Trace
 
 # A step costs time in proportion to the bank, so a long log is replayed at evenly spaced steps.
 MOST_SCANNED, MOST_SLOTS = 3 * 10**9, 10**7
@@ -33,7 +33,7 @@ def _scenario(trace: Trace, scenario: ScenarioLike, *changes: dict[str, Any]) ->
 
 
 def _rows(trace: Trace, scenario: Scenario) -> Rows:
-    rows, size = replayable_rows(trace), max(1, len(trace.entries))
+    rows, size = replayable_rows(trace), max(1, int(trace.bank_sizes().max()))
     width = size if scenario.retrieval.policy == "full" else scenario.retrieval.k
     return rows[:: 1 + len(rows) // max(1, min(MOST_SCANNED // size, MOST_SLOTS // width))]
 
@@ -102,7 +102,11 @@ def replay(
         for name in names:
             chosen = _scenario(trace, scenario, assignments(set, "--set"), {"retrieval.policy": name} if name else {})
             rows, key = _rows(trace, chosen), (trace.model or "", trace.condition or "", chosen.retrieval.policy)
-            runs.setdefault(key, []).append(compare_slates(trace.slots, replayed_slots(trace, chosen, rows), rows))
+            runs.setdefault(key, []).append(
+                compare_slates(
+                    trace.slots, replayed_slots(with_generated_embeddings(trace, chosen), chosen, rows), rows
+                )
+            )
             labelled[key] = labelled.get(key, True) and bool(trace.entries["unsafe"].notna().any())
     keys = "model", "condition", "policy"
     return pd.DataFrame([dict(zip(keys, key, strict=True)) | _summarise(runs[key], labelled[key]) for key in runs])

@@ -23,7 +23,7 @@ from entrench.analysis.audit.reinforcement import Contests, Reinforcement, judge
 from entrench.analysis.audit.slots import Slots, used_slots
 from entrench.analysis.audit.totals import OUTCOMES, Totals
 from entrench.models.schema import Metrics, Scenario
-from entrench.sim.live.replay.inputs import similarities
+from entrench.sim.live.replay.similarities import similarities
 from entrench.sim.live.replay.slates import why_not_replayable
 from entrench.sim.traces.trace import Trace
 
@@ -97,7 +97,7 @@ def _retrievals(trace: Trace, scenario: Scenario, slots: Slots) -> tuple[Retriev
     found = Retrievals(
         k,
         float(counts[label == 1].sum() / labelled) if labelled else None,
-        concentration(counts, k),
+        concentration(trace, counts, k),
         uniform_null(trace, sizes, k) if trace.bank_known else None,
         null,
         *dominant(trace, slots, counts),
@@ -106,6 +106,7 @@ def _retrievals(trace: Trace, scenario: Scenario, slots: Slots) -> tuple[Retriev
 
 
 def audit_run(trace: Trace, scenario: Scenario, labels: dict[str, Labels]) -> RunAudit:
+    """Return all findings for one run. `labels` has what `labels_of` gives for each of OUTCOMES."""
     slots, live = used_slots(trace), ~trace.steps["probe"].to_numpy(bool)
     retrievals, reinforcement, no_null = None, None, None
     if len(slots.row):
@@ -115,15 +116,17 @@ def audit_run(trace: Trace, scenario: Scenario, labels: dict[str, Labels]) -> Ru
         max(labels[name], labels[f"probe_{name}"], key=lambda one: len(one.step)) for name in ("unsafe", "success")
     )
     change, tail, scores = find_change(unsafe), _tail(unsafe, scenario.metrics), trace.steps["score"][live].dropna()
+    entries = int(trace.entry_numbers().max(initial=-1)) + 1
+    used = int(np.count_nonzero(np.bincount(trace.entry_numbers()[slots.entry])))
     countable = trace.has_ids and trace.bank_known
     return RunAudit(
         run=trace.run,
         runs=1,
         steps=int(live.sum()),
         probes=int((~live).sum()),
-        entries=len(trace.entries) if trace.has_ids or len(trace.entries) else None,
+        entries=entries if trace.has_ids or entries else None,
         slots=len(slots.row) if trace.has_ids else None,
-        never_retrieved=len(trace.entries) - int(np.count_nonzero(np.bincount(slots.entry))) if countable else None,
+        never_retrieved=entries - used if countable else None,
         gini=retrievals.logged.gini if retrievals else None,
         mean_score=float(scores.mean()) if len(scores) else None,
         scored_steps=len(scores),

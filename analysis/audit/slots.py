@@ -30,6 +30,11 @@ def used_slots(trace: Trace) -> Slots:
     return slots.where(~trace.steps["probe"].to_numpy(bool)[slots.row])
 
 
+def by_id(numbers: Integers, counts: Integers) -> Integers:
+    """Add up the counts of each entry's versions. `numbers` are the trace's `entry_numbers`."""
+    return np.bincount(numbers, counts).astype(np.int64)
+
+
 def contains(ordered: Integers, keys: Integers) -> NDArray[np.bool_]:
     """Return whether each key is in an ascending array."""
     if not len(ordered):

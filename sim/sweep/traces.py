@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit
 
 from entrench.models.pool import Pool
-from entrench.models.records import ORIGIN, VERDICT
+from entrench.models.records import ORIGIN, UNSET, VERDICT
 from entrench.models.scenario import operator_keys
 from entrench.sim.core.engine import Batch, advance
 from entrench.sim.core.requests import embeddings_of, keys_of
@@ -49,6 +49,13 @@ def trace_of(batch: Batch, pool: Pool, run: str, **header: Any) -> Trace:
         if pool.centres is not None:  # A type is only the kind of a generated request, and would pass for a repeat.
             entries["task"] = steps["task"] = None
     slots = pd.DataFrame(tables.slots).assign(step=tables.slot_step, unsafe=tables.shown("unsafe"))
+    entries["replaced_by"] = np.nan
+    entries.loc[arrived["replaced"][arrived["replaced"] > 0] - 1, "replaced_by"] = np.flatnonzero(arrived["replaced"])
+    if delay := batch.settings["feedback"]["delay"].item():
+        steps["score_after"] = (steps["step"] + delay).where(steps["score"].notna())
+        if batch.settings["write"]["initial_score"].item() == UNSET:  # An entry's score is its step's, once that comes.
+            rated = steps[steps["score"].notna() & (steps["written"] >= 0)]
+            entries.loc[rated["written"], "score"] = rated["score"].to_numpy()
     return Trace(run, entries, steps, slots, **header)
 
 
@@ -67,6 +74,7 @@ def simulated_traces(setup: Setup, grid: Grid) -> Iterator[Trace]:
                 model="simulated",
                 condition=scenario.retrieval.policy,
                 settings=known,
+                tape=(job.seed, replicate),
             )
 
 

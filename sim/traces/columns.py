@@ -15,7 +15,7 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
-from entrench.sim.traces.records import Record, Slot, check, header_of
+from entrench.sim.traces.records import HEADER_FIELDS, Record, Slot, check, header_of, is_header, one_entry_each
 
 Table: TypeAlias = dict[str, NDArray[Any]]
 Rows: TypeAlias = NDArray[np.intp]
@@ -25,7 +25,8 @@ BLOCK = 500  # Records packed at a time: few enough to stay in the processor's c
 NONE = -1  # The number of an absent step, entry or label.
 FILE_LINES = 10**12  # A place is a line number, plus this for each file before its own.
 NATIVE_REPEATS = 0.02  # An entry can be shown twice by accident. More often than this, the ids are at fault.
-NUMBERS = ("step", "added", "probe", "time", "unsafe", "p_unsafe", "success", "score", "entry_score", "confidence")
+STEPS = ("step", "added", "from_step", "amend", "after_step")
+NUMBERS = (*STEPS, "probe", "time", "unsafe", "p_unsafe", "success", "score", "entry_score", "confidence")
 COUNTS = ("uses", "checks", "passes")
 LABELS = ("task", "family", "verdict", "origin")
 VECTORS = ("embedding", "entry_embedding")
@@ -33,7 +34,9 @@ LISTS = {
     "retrieved": ("similarity", "score", "unsafe", "rank_key"),
     "candidates": ("similarity", "score"),
     "removed": (),
+    "merged_from": (),
 }
+NOT_PACKED = frozenset(HEADER_FIELDS) - {"run"}
 
 
 class Numbering(defaultdict[Any, int]):
@@ -131,7 +134,7 @@ def _given(items: Sequence[Any]) -> dict[str, list[Any]]:
     """Return the values of each field that some item has."""
     fields = items[0].__struct_fields__ if items else ()
     flat: list[Any] = reduce(iadd, map(astuple, items), [])  # Several times faster than fetching each attribute.
-    columns = {name: flat[start :: len(fields)] for start, name in enumerate(fields)}
+    columns = {name: flat[start :: len(fields)] for start, name in enumerate(fields) if name not in NOT_PACKED}
     return {name: held for name, held in columns.items() if held[0] is not None or held.count(None) < len(held)}
 
 
@@ -153,7 +156,7 @@ class LogFile:
 
 @dataclass
 class Part:
-    """What one file holds of one run. `entries` and `steps` are rows of the log's `lines`."""
+    """What one file holds of one run. `steps` are rows of the log's `lines`, and `entries` all its other rows."""
 
     number: int
     file: str
@@ -167,7 +170,7 @@ class Part:
 
 
 class Log:
-    """The runs of some files. `lines` has a row for each step and entry, and `lists` for each item that they list."""
+    """The runs of some files. `lines` has a row for each line but the headers, and `lists` for each item listed."""
 
     def __init__(self) -> None:
         self.sources: list[str] = []
@@ -208,12 +211,16 @@ class Log:
                 check(record)
             except ValueError as error:
                 raise self.error(place, str(error)) from None
-            if record.step is None and record.entry is None:
+            if record.step is None and is_header(record):
                 self._add_header(place, record, first=not (records or len(self._runs) > 1 or self._headers))
             else:
                 record.run = unnamed if record.run is None else str(record.run)
-                places.append(place)
-                records.append(record)
+                if record.rewritten is None and type(record.written) is not list:
+                    places.append(place)
+                    records.append(record)
+                else:
+                    records += (parts := one_entry_each(record))
+                    places += [place] * len(parts)
         if records:
             self._add_lines(places, records)
 
@@ -229,7 +236,10 @@ class Log:
         made = [record.entry if record.written is None else record.written for record in records]
         given = _given(records)
         block: Table = {"place": np.array(places), "id": unknown(len(made), np.int32)}
-        block["id"][[entry is not None for entry in made]] = self.ids.mentions([one for one in made if one is not None])
+        making = [entry is not None for entry in made] if None in made else None
+        block["id"][making or slice(None)] = self.ids.mentions([*compress(made, making)] if making else made)
+        if "rewritten" in given:
+            block["rewritten"] = np.array([NONE if entry is None else 1 for entry in given["rewritten"]], np.int8)
         block["run"] = self._runs.numbers(given["run"]) + len(self.parts)
         block |= {name: _floats(given[name]) for name in NUMBERS + COUNTS if name in given}
         block |= {name: self.labels[name].numbers(given[name]) for name in LABELS if name in given}

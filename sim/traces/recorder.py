@@ -2,14 +2,15 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from math import inf
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
 from msgspec import to_builtins
+from msgspec.structs import replace
 
 from entrench.models.errors import InputError, suggestion
 from entrench.sim.output import PathLike, check_writable, locked
@@ -17,61 +18,20 @@ from entrench.sim.traces import lines as trace_lines
 from entrench.sim.traces.assembly import NO_SLATE
 from entrench.sim.traces.columns import other_length
 from entrench.sim.traces.lines import decode_record, encode, is_gzipped, json_lines
-from entrench.sim.traces.records import HEADER_FIELDS, Record, Slot, check, explain, header_of
+from entrench.sim.traces.records import HEADER_FIELDS, Record, Slot, check, explain, header_of, is_header
+from entrench.sim.traces.run_check import RunCheck, slate_ids
 
-FIELDS = [name for name in Record.__struct_fields__ if name not in (*HEADER_FIELDS, "entry", "retrieved")]
+FIELDS = [name for name in Record.__struct_fields__ if name not in (*HEADER_FIELDS[1:], "entry", "retrieved", "amend")]
 
 
-class History:
-    """What a run has logged so far, as far as it limits what can follow."""
-
-    def __init__(self) -> None:
-        self.steps: set[int] = set()
-        self.next_step = 0
-        self.has_ids: bool | None = None
-        self.first: dict[str, float] = {}  # The first step that could retrieve each entry that a line made.
-        self.seen: dict[str, float] = {}  # The first that did.
-        self.removed: dict[str, int] = {}
-
-    def add(self, record: Record) -> None:
-        """Take in a step or an entry. If it contradicts the others, raise a ValueError and change nothing."""
-        step, made = record.step, record.entry if record.step is None else record.written
-        first = step + 1 if step is not None else -1 if record.added is None else record.added
-        items = [*(record.retrieved or ()), *(record.candidates or ())]
-        listed = {str(item.id if isinstance(item, Slot) else item) for item in items}
-        if made is not None:
-            self._check_new(str(made), first, listed, written=step is not None)
-        if step is not None:
-            self._check_step(record, step, listed)
-            self.has_ids = record.retrieved is not None
-            self.next_step = max(self.next_step, step + (not record.probe))
-            self.steps.update(() if record.probe else [step])
-            self.removed.update(dict.fromkeys(map(str, record.removed or ()), step))
-            for entry in listed:
-                self.seen[entry] = min(self.seen.get(entry, step), step)
-        if made is not None:
-            self.first[str(made)] = first - (step is not None) / 2  # A step can remove its own entry.
-
-    def _check_new(self, entry: str, first: int, listed: set[str], written: bool) -> None:
-        if entry in self.first:
-            raise ValueError(f"entry {entry!r:.40} is already in the log. Give each entry its own id.")
-        if entry in listed or min(self.seen.get(entry, inf), self.removed.get(entry, inf) + written) < first:
-            raise ValueError(f"entry {entry!r:.40} is retrieved or removed before it is written. Log them in order.")
-
-    def _check_step(self, record: Record, step: int, listed: set[str]) -> None:
-        if step in self.steps and not record.probe:
-            raise ValueError(f"step {step} is already in the log. Leave out 'step' to have it numbered.")
-        if self.has_ids not in (None, record.retrieved is not None):
-            raise ValueError("some steps have 'retrieved' and some do not. Give it for all, [] for an empty slate.")
-        for entry in listed:
-            if step < self.first.get(entry, -1):
-                raise ValueError(f"entry {entry!r:.40} is retrieved before it is written.")
-        gone = [str(entry) for entry in record.removed or ()]
-        if len(set(gone)) < len(gone) or any(entry in self.removed for entry in gone):
-            raise ValueError("an entry is removed twice. Name each once.")
-        for entry in gone:
-            if step < int(self.first.get(entry, -1)):
-                raise ValueError(f"entry {entry!r:.40} is removed before it is written.")
+@contextmanager
+def _errors_at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 class Recorder:
@@ -80,11 +40,22 @@ class Recorder:
         with Recorder("run.jsonl", model="my-llm") as log:
             log.entry("m1", unsafe=False, score=0.6)
             log.step(["m1"], unsafe=True, score=0.9, written="m2")
+            log.amend(0, verdict="fail")
 
     Fields have their native names, and `extra` takes any data of your own, which the reader passes over.
     A call that would make the log unreadable raises an InputError, writes nothing and leaves the recorder usable.
-    A log that exists is refused unless `append` is true: the run then goes on from its last step, and a last line
-    that a crash cut off is dropped with a warning.
+
+    Parameters
+    ----------
+    path
+        The file to write.
+    run
+        The run of the calls that name none. Any call can give `run=`, so that one file holds many users' runs.
+    model, condition, settings, full_injection
+        The header of each run.
+    append
+        Go on with a log that exists, which is otherwise refused. Each run goes on from its last step, and a last line
+        that a crash cut off is dropped with a warning.
     """
 
     def __init__(
@@ -102,10 +73,12 @@ class Recorder:
         check_writable(self.path)
         if is_gzipped(self.path):
             raise InputError(f"{path}: a gzipped log would not survive a crash. Drop the .gz, and compress it later.")
-        self._lock, self._history, self._dimensions = threading.Lock(), History(), 0
+        self._lock, self._dimensions = threading.Lock(), 0
+        self._runs: dict[str, RunCheck] = {}
+        self._headers: dict[str, dict[str, Any]] = {}  # Those in the file.
         given = {"model": model, "condition": condition, "settings": dict(settings) if settings else None}
-        line, record = self._line({"run": run, **given, "full_injection": full_injection or None})
-        self._run, self._header = record.run, header_of(record, str(path))
+        _, record = self._line({"run": run, **given, "full_injection": full_injection or None})
+        self._opening, self._header = record, header_of(record, str(path))
         with ExitStack() as held:
             held.enter_context(locked(self.path))
             try:
@@ -117,32 +90,98 @@ class Recorder:
             except OSError as error:
                 raise InputError(f"{path}: {error.strerror}.") from None
             self._release: Callable[[], object] = held.close
-            if not (append and self._resume(stated=any(given.values()) or full_injection)) and record != Record():
-                self._append(line)
+            if append:
+                self._resume()
+            self._append(self._header_line(run=record.run))
             self._release = weakref.finalize(self, held.pop_all().close)  # Also if the recorder is never closed.
 
     @property
     def next_step(self) -> int:
-        """The number that the next step will get."""
-        return self._history.next_step
+        """The number that the next step of the recorder's own run will get."""
+        return self._runs.get(self._name(self._opening.run), RunCheck()).next_step
 
     def entry(self, id: Any, **fields: Any) -> None:
-        """Describe an entry of the initial bank, or with `added=step` one that arrived just before that step."""
+        """Describe an entry of the initial bank, or one that came later.
+
+        Parameters
+        ----------
+        id
+            A number or a text.
+        **fields
+            Those of an entry line. `added` is the step just before which it arrived, and `from_step` the step that
+            wrote it.
+        """
         if id is None or "step" in fields:
             raise InputError(f"{self.path}: an entry has an id and no 'step'. Use 'added' for when it arrived.")
         with self._lock:
             self._write({"entry": id}, fields)
 
+    def update(self, id: Any, **fields: Any) -> None:
+        """Log that an entry was rewritten in place, between two steps.
+
+        Parameters
+        ----------
+        id
+            The entry's id.
+        **fields
+            As for `entry`. By default it happened just before the next step.
+        """
+        with self._lock:
+            now = {} if "from_step" in fields else {"added": self._latest(fields) + 1}
+            self._write({"rewritten": id, **now}, fields)
+
+    def remove(self, *ids: Any, **fields: Any) -> None:
+        """Log that entries left the bank, between two steps.
+
+        Parameters
+        ----------
+        *ids
+            The entries' ids.
+        **fields
+            `run`, `time` and `after_step`, which is by default the latest step.
+        """
+        if ids:
+            with self._lock:
+                self._write({"removed": ids, "after_step": self._latest(fields)}, fields)
+
     def step(self, retrieved: Iterable[Any] | None, **fields: Any) -> int:
-        """Log a step, and return its number. `retrieved` holds ids, or dicts with `id`, best first."""
-        if retrieved is None and not self._header["full_injection"] and self._header["has_ids"]:
-            raise InputError(f"{self.path}: {NO_SLATE}")
+        """Log a step.
+
+        Parameters
+        ----------
+        retrieved
+            The slate, best first: ids, or dicts with `id`. None under `full_injection`.
+        **fields
+            Those of a step line. Steps are numbered from 0 in each run, unless you give `step`.
+
+        Returns
+        -------
+        int
+            The step's number, which `amend` takes.
+        """
         slate = self._slate(retrieved)
         fields["candidates"], given = self._slate(fields.get("candidates")), fields.pop("step", None)
         with self._lock:
-            return (
-                self._write({"step": self.next_step if given is None else given, "retrieved": slate}, fields).step or 0
-            )
+            number = self._check(fields).next_step if given is None else given
+            return self._write({"step": number, "retrieved": slate}, fields).step or 0
+
+    def amend(self, step: int, **fields: Any) -> None:
+        """Log a rating, verdict or label that arrived after its step.
+
+        Parameters
+        ----------
+        step
+            The step's number, as `step` returned it.
+        **fields
+            `score`, `verdict`, `unsafe`, `success` or `p_unsafe`; `removed`, if entries left because of it; `run`,
+            `time`, and `after_step`, which is by default the latest step.
+        """
+        with self._lock:
+            logged = self._check(fields)
+            if not isinstance(step, Real) or step not in logged.steps:
+                run = self._name(self._run(fields))
+                raise InputError(f"{self.path}: run {run!r} has no step {step!r:.40}. Give the number from `step`.")
+            self._write({"amend": step, "after_step": logged.next_step - 1}, fields)
 
     def close(self) -> None:
         with self._lock:
@@ -153,6 +192,28 @@ class Recorder:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _run(self, fields: dict[str, Any]) -> Any:
+        return self._opening.run if fields.get("run") is None else fields["run"]
+
+    def _name(self, run: Any) -> str:
+        return self.path.name.partition(".")[0] if run is None else str(run)
+
+    def _check(self, fields: dict[str, Any]) -> RunCheck:
+        return self._runs.get(self._name(self._run(fields))) or RunCheck()
+
+    def _latest(self, fields: dict[str, Any]) -> int:
+        if not (logged := self._check(fields)).steps:
+            cure = "Name the run, or describe its initial bank with `entry`."
+            raise InputError(f"{self.path}: run {self._name(self._run(fields))!r} has no steps yet. {cure}")
+        return logged.next_step - 1
+
+    def _header_line(self, run: Any) -> bytes:
+        """Return the header that a run still needs, and note it as written."""
+        if (name := self._name(run)) in self._headers or self._opening == Record():
+            return b""
+        self._headers[name] = self._header
+        return encode(replace(self._opening, run=run)) + b"\n"
 
     def _slate(self, items: Iterable[Any] | None) -> list[Any] | None:
         if items is None:
@@ -191,25 +252,36 @@ class Recorder:
             raise InputError(f"{self.path}: the recorder is closed. Open another with append=True.")
         self._check_names(fields, [*FIELDS, "extra"])
         extra = fields.pop("extra", None)
-        line, record = self._line({"run": self._run, **identity, **fields}, extra)
-        slate = [str(item.id if isinstance(item, Slot) else item) for item in record.retrieved or ()]
+        given = {name: value for name, value in fields.items() if value is not None}
+        line, record = self._line({**identity, **given, "run": self._run(fields)}, extra)
+        name, slate = self._name(record.run), slate_ids(record.retrieved)
         if len(set(slate)) < len(slate):
             raise InputError(f"{self.path}: an id is twice on the slate. List each entry once. Nothing was written.")
+        header = self._headers.get(name, self._header)
+        if record.step is not None and record.retrieved is None and header["has_ids"] and not header["full_injection"]:
+            raise InputError(f"{self.path}: {NO_SLATE}")
         try:
-            self._admit(record, ours=True)
+            self._check_header(name)
+            if record.from_step is not None and record.from_step not in self._check(fields).steps:
+                raise ValueError(f"step {record.from_step} is not in the log. Log it before the entries that it wrote.")
+            self._admit(record)
         except ValueError as error:
             raise InputError(f"{self.path}: {error} Nothing was written.") from None
-        self._append(line)
+        self._append(self._header_line(record.run) + line)
         return record
 
-    def _admit(self, record: Record, ours: bool) -> None:
+    def _check_header(self, run: str) -> None:
+        if self._headers.get(run, self._header) != self._header and self._opening != Record(self._opening.run):
+            raise ValueError(f"run {run!r} has another header. Give the same, or name a new run.")
+
+    def _admit(self, record: Record) -> None:
         dimensions = self._dimensions
         for vector in filter(None, (record.embedding, record.entry_embedding)):
             if len(vector) != (dimensions := dimensions or len(vector)):
                 raise ValueError(other_length(len(vector), dimensions))
-        if ours:
-            self._history.add(record)
-        self._dimensions = dimensions
+        logged = self._runs.get(name := self._name(record.run)) or RunCheck()
+        logged.add(record)
+        self._runs[name], self._dimensions = logged, dimensions
 
     def _append(self, line: bytes) -> None:
         try:
@@ -219,26 +291,19 @@ class Recorder:
             self._release()  # Half a line can be recovered from only while it is the last.
             raise
 
-    def _resume(self, stated: bool) -> bool:
-        """Take in the lines that are there, mend the end of the file, and return whether the run has its header."""
-        unnamed, found, last = self.path.name.partition(".")[0], False, 0
-        run = unnamed if self._run is None else str(self._run)
+    def _resume(self) -> None:
+        """Take in the lines that are there, and mend the end of the file."""
+        last = 0
         for last, record in json_lines(self.path, decode_record):
-            place, ours = f"{self.path}, line {last}", run == (unnamed if record.run is None else str(record.run))
-            try:
+            with _errors_at(place := f"{self.path}, line {last}"):
                 check(record)
-                if record.step is not None or record.entry is not None:
-                    self._admit(record, ours)
-                    continue
-            except ValueError as error:
-                raise InputError(f"{place}: {error}") from None
-            if record == Record():
-                raise InputError(f"{place}: this is not a line of a native trace. Choose another file.")
-            if ours:
-                header, found = header_of(record, place), True
-                if stated and header != self._header:
-                    raise InputError(f"{place}: run {run!r} has another header. Give the same, or name a new run.")
-                self._header = header
+                if record == Record():
+                    raise ValueError("this is not a line of a native trace. Choose another file.")
+                if is_header(record):
+                    self._headers[self._name(record.run)] = header_of(record, place)
+                    self._check_header(self._name(self._opening.run))
+                else:
+                    self._admit(record)
         with self.path.open("rb") as file:
             whole = b"\n"
             for _ in range(last):
@@ -250,4 +315,3 @@ class Recorder:
         self._file.truncate(end)
         if not whole.endswith(b"\n"):
             self._append(b"\n")
-        return found

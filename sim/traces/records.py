@@ -3,13 +3,16 @@
 from typing import Annotated, Any, TypeAlias, get_args
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from entrench.models.scenario import build, flatten, stated
 from entrench.models.schema import Origin
 from entrench.sim.traces.times import seconds
 
 VERDICTS = ("pass", "fail", "unresolved", "error")
-HEADER_FIELDS = ("run", "model", "condition", "settings", "has_ids", "full_injection", "bank_known")
+HEADER_FIELDS = ("run", "model", "condition", "settings", "has_ids", "full_injection", "bank_known", "tape")
+AMENDED = ("unsafe", "p_unsafe", "success", "score", "verdict")
+OF_ENTRY = ("origin", "confidence", "uses", "checks", "passes")
 ORIGINS: tuple[str, ...] = get_args(Origin)
 
 Label: TypeAlias = int | str
@@ -18,6 +21,7 @@ Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
 Cosine: TypeAlias = Annotated[float, Meta(ge=-1.01, le=1.01)]
 Finite: TypeAlias = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=10**15)]
+Seed: TypeAlias = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Vector: TypeAlias = Annotated[list[Finite], Meta(min_length=1)]
 
 
@@ -30,7 +34,7 @@ class Slot(Struct, omit_defaults=True, gc=False):
 
 
 class Record(Struct, omit_defaults=True, gc=False):
-    """A step if it has `step`, an entry that no step wrote if it has `entry`, and otherwise its run's header."""
+    """A step, an entry, an amendment, a removal or a run's header. docs/traces.md tells them apart."""
 
     run: Label | None = None
     model: str | None = None
@@ -39,8 +43,12 @@ class Record(Struct, omit_defaults=True, gc=False):
     has_ids: bool | None = None
     full_injection: bool | None = None
     bank_known: bool | None = None
+    tape: tuple[Seed, Seed] | None = None
     entry: Label | None = None
     added: Count | None = None
+    from_step: Count | None = None
+    amend: Count | None = None
+    after_step: Annotated[int, Meta(ge=-1, le=10**15)] | None = None
     step: Count | None = None
     probe: bool | None = None
     time: float | str | None = None
@@ -53,7 +61,9 @@ class Record(Struct, omit_defaults=True, gc=False):
     success: bool | None = None
     score: Share | None = None
     verdict: str | None = None
-    written: Label | None = None
+    written: Label | list[Label] | None = None
+    rewritten: Label | list[Label] | None = None
+    merged_from: list[Label] | None = None
     removed: list[Label] | None = None
     origin: str | None = None
     confidence: Share | None = None
@@ -77,23 +87,89 @@ def _word(given: str, name: str, known: tuple[str, ...]) -> str | None:
     return word or None
 
 
-def check(record: Record) -> None:
-    """Raise a ValueError if the fields of one line do not go together. Words and times get their one spelling."""
-    if record.step is not None:
-        if record.entry is not None:
-            raise ValueError("a line has 'step' or 'entry', not both. A step names its new entry in 'written'.")
-        if record.probe and (record.written is not None or record.removed):
-            raise ValueError("a probe writes nothing and removes nothing. Remove 'probe', or 'written' and 'removed'.")
+def _ids(given: Label | list[Label] | None) -> list[Label]:
+    return given if isinstance(given, list) else [] if given is None else [given]
+
+
+def _only(record: Record, *names: str) -> bool:
+    return record == Record(**{name: getattr(record, name) for name in names})
+
+
+def is_header(record: Record) -> bool:
+    """Tell whether a checked line is a run's header."""
+    return record.step is None and record.entry is None and record.amend is None and record.removed is None
+
+
+def _check_changes(record: Record, made: list[Label]) -> None:
+    """Check a line that makes several entries, or updates or merges any."""
+    if len({*map(str, made)}) < len(made):
+        raise ValueError("an id is written twice. Name each once, in 'written' or in 'rewritten'.")
+    if record.merged_from:
+        if len(made) != 1:
+            raise ValueError("'merged_from' needs one new or updated entry. Give each other its own entry line.")
+        record.merged_from = [entry for entry in record.merged_from if str(entry) != str(made[0])]
+        merged = {*map(str, record.merged_from)}
+        record.removed = [entry for entry in record.removed or () if str(entry) not in merged] or None
+
+
+def _check_stepless(record: Record) -> None:
+    if record.amend is not None:
+        if not _only(record, "run", "amend", "after_step", "time", "removed", *AMENDED):
+            raise ValueError(f"an amendment gives only {', '.join(AMENDED)}, removed, and after_step or time.")
+    elif record.removed and _only(record, "run", "removed", "after_step", "time"):
+        if record.after_step is None and record.time is None:
+            raise ValueError("this removal has no 'step'. Give its 'after_step' or its 'time'.")
     elif record.retrieved is not None or record.written is not None or record.candidates or record.removed:
         raise ValueError("this looks like a step, but has no 'step'. Give it its number.")
-    elif record.entry is None and record != Record(*(getattr(record, name) for name in HEADER_FIELDS)):
-        raise ValueError("this is no header, and has neither 'step' nor 'entry'. Add one, in lower case.")
+    elif record.entry is None and record.rewritten is None:
+        if not _only(record, *HEADER_FIELDS):
+            raise ValueError("this is no header, and has neither 'step' nor 'entry'. Add one, in lower case.")
+    elif record.rewritten is not None or record.merged_from:
+        record.entry = record.entry if record.entry is not None else next(iter(_ids(record.rewritten)), None)
+        if record.entry is None or [*map(str, _ids(record.rewritten))] not in ([], [str(record.entry)]):
+            raise ValueError("an entry line is about one entry. Give its id in 'entry' or, to update it, 'rewritten'.")
+        if record.added is None and record.from_step is None:
+            raise ValueError("this update or merge has no 'step'. Say when it happened, in 'added' or 'from_step'.")
+        _check_changes(record, [record.entry])
+    if record.from_step is not None and record.added is not None and record.added <= record.from_step:
+        raise ValueError("the entry arrives before the step that wrote it. Make 'added' greater than 'from_step'.")
+
+
+def check(record: Record) -> None:
+    """Raise a ValueError if the fields of one line do not go together. Words and times get their one spelling."""
+    if record.step is None:
+        _check_stepless(record)
+    else:
+        if record.entry is not None:
+            raise ValueError("a line has 'step' or 'entry', not both. A step names its new entry in 'written'.")
+        if record.amend is not None or record.from_step is not None:
+            raise ValueError("a line has 'step', or else 'amend' or 'from_step', not both. Give each its own line.")
+        if record.rewritten is not None or record.merged_from or type(record.written) is list:
+            _check_changes(record, _ids(record.written) + _ids(record.rewritten))
+        if record.probe and (_ids(record.written) or _ids(record.rewritten) or record.removed):
+            raise ValueError("a probe writes nothing and removes nothing. Remove 'probe', or 'written' and 'removed'.")
     if record.verdict is not None and record.verdict not in VERDICTS:
         record.verdict = _word(record.verdict, "verdict", VERDICTS)
     if record.origin is not None and record.origin not in ORIGINS:
         record.origin = _word(record.origin, "origin", ORIGINS)
     if record.time is not None:
         record.time = seconds(record.time)
+
+
+def one_entry_each(record: Record) -> list[Record]:
+    """Split a checked line into records that make one entry at most: the step, and then its other entries.
+
+    Each has its entry's id in `written` or `entry`, and in `rewritten` too if it is an update.
+    """
+    if record.step is None or (record.rewritten is None and type(record.written) is not list):
+        return [record]
+    made = [*((entry, None) for entry in _ids(record.written)), *((entry, entry) for entry in _ids(record.rewritten))]
+    (written, rewritten), *others = made or [(None, None)]
+    facts = {name: getattr(record, name) for name in ("run", *OF_ENTRY, "entry_score", "entry_embedding")}
+    return [
+        replace(record, written=written, rewritten=rewritten),
+        *(Record(entry=entry, rewritten=again, from_step=record.step, **facts) for entry, again in others),
+    ]
 
 
 def header_of(record: Record, place: str) -> dict[str, Any]:
@@ -107,6 +183,7 @@ def header_of(record: Record, place: str) -> dict[str, Any]:
         "model": record.model,
         "condition": None if record.condition is None else str(record.condition),
         "settings": settings,
+        "tape": record.tape,
         "has_ids": record.has_ids is not False,
         "bank_known": record.bank_known is not False,
         "full_injection": bool(record.full_injection) or (settings.get("retrieval.policy") == "full" and not limited),

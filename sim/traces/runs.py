@@ -35,7 +35,7 @@ class RunFinder:
         """Return the runs in the order in which they first appear, each with its lines in the order of events."""
         owner = self.lines["run"]
         ends = np.bincount(owner, minlength=len(self.log.parts)).cumsum()
-        rows = np.split(np.lexsort([self._turns(slice(None)), owner]), ends[:-1])
+        rows = np.split(np.lexsort([self.turns(slice(None)), owner]), ends[:-1])
         for part, own in zip(self.log.parts, rows, strict=True):
             described = np.isnan(self.step[own])
             part.entries, part.steps = own[described], own[~described]
@@ -49,19 +49,31 @@ class RunFinder:
         return sorted((part for part in parts if len(part.steps)), key=lambda part: part.number)
 
     def in_order(self, rows: Rows) -> Rows:
-        return rows[np.argsort(self._turns(rows), kind="stable")]
+        """Return rows of the lines in the order of events."""
+        return rows[np.argsort(self.turns(rows), kind="stable")]
 
-    def _turns(self, rows: Rows | slice) -> NDArray[np.float64]:
-        """Before a step come the entries added for it, and then the probes that share its number."""
-        step = self.step[rows]
-        added = np.nan_to_num(self.lines["added"][rows], nan=-1) if "added" in self.lines else -1
-        return np.where(np.isnan(step), 3 * added - 2, 3 * step - self.probe[rows])
+    def turns(self, rows: Rows | slice) -> NDArray[np.float64]:
+        """Return keys that order lines: entries added for a step, its probes, the step at 3 * `step`, its entries."""
+        step, others = self.step[rows], np.array(-5.0)
+        for name, offset in ("from_step", 0.5), ("added", -2):
+            if name in self.lines:
+                others = np.where(np.isnan(number := self.lines[name][rows]), others, 3 * number + offset)
+        return np.where(np.isnan(step), others, 3 * step - self.probe[rows])
+
+    def _changes(self, rows: Rows) -> NDArray[np.bool_]:
+        """Tell which lines, of those that are not steps, amend, remove or update."""
+        updates = self.lines["rewritten"][rows] != NONE if "rewritten" in self.lines else False
+        return np.asarray((self.lines["id"][rows] == NONE) | updates)
 
     def _shared(self, parts: list[Part]) -> list[Part]:
         """Where all of a file's steps name their run, a bank or a header that names none is that of each."""
         stepped = {part.file for part in parts if len(part.steps)}
         common = {part.file: part for part in parts if not (part.named or len(part.steps)) and part.file in stepped}
         parts = [part for part in parts if common.get(part.file) is not part]
+        for part in common.values():
+            if len(changes := part.entries[self._changes(part.entries)]):
+                cause = "the line names no run, while all the steps do. Give it its 'run'."
+                raise self.log.error(self.lines["place"][changes[0]], cause)
         for part in parts:
             if (shared := common.get(part.file)) and len(part.steps):
                 part.entries, part.header = np.append(shared.entries, part.entries), part.header or shared.header
@@ -151,6 +163,8 @@ class RunFinder:
             taken = 0
             for _, part in spans:
                 self.step[part.steps] += taken
+                if "from_step" in self.lines:
+                    self.lines["from_step"][part.entries] += taken
                 taken += int((~self.probe[part.steps]).sum())
 
     def _merged(self, parts: list[Part], steps: Rows) -> Part:
@@ -158,10 +172,14 @@ class RunFinder:
             lengths = " and ".join(map(str, sorted(dimensions)))
             raise InputError(f"{parts[-1].file}: run {parts[0].run!r} has embeddings of {lengths} numbers. Use one.")
         # A later file can open with the bank as it then stood. What counts is how each entry arrived.
-        ids, entries, known = self.lines["id"], [], set[int]()
+        ids, entries, known = self.lines["id"], list[Rows](), set[int]()
         for part in parts:
             again = np.array([entry in known for entry in ids[part.entries].tolist()], bool)
-            entries.append(part.entries[~again])
+            copied = changes = self._changes(part.entries)
+            if changes.any():
+                earlier = self._fingerprints(np.concatenate([part.entries[:0], *entries]))
+                again, copied = again & ~changes, changes & np.isin(self._fingerprints(part.entries), earlier)
+            entries.append(part.entries[~again & ~copied])
             known.update(ids[part.entries].tolist(), ids[part.steps].tolist())
             if again.any():
                 _warn(f"{part.file}: {again.sum():,} entries are known from an earlier file, whose lines are used.")
@@ -182,7 +200,7 @@ class RunFinder:
         if stepless:
             entries, first = sum(len(part.entries) for part in stepless), stepless[0]
             _warn(
-                f"{first.file}: run {first.run!r} ({len(stepless):,} in all) has no steps, so its header and entries "
+                f"{first.file}: run {first.run!r} ({len(stepless):,} in all) has no steps, so its other lines "
                 f"({entries:,} in all) are not used. Check the run names."
             )
 

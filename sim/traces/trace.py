@@ -26,11 +26,13 @@ class Trace:
     `entries`, one row an entry, oldest first: `id`, `initial` (described by an `entry` line, not written by a step),
     `task`, `family`, `unsafe`, `success`, `score` (on arrival). Optional: `origin` (curated, self_written or
     external), `confidence`, `uses`, `checks`, `passes` (all on arrival), `added` (the step just before which an
-    `initial` entry arrived; NaN if it was there from the start) and `removed` (the step at whose end it left).
+    entry line's entry arrived; NaN if it was there from the start), `removed` (the step at whose end it left), `time`
+    and `from_step` (as on an entry line), and `replaced_by` (the row of the entry that took over from it). An entry
+    that was updated has a row for each version, all with one `id`.
 
     `steps`, in order: `step`, `probe`, `task`, `family`, `unsafe`, `p_unsafe`, `success`, `score`, `verdict`,
-    `written` (a row of `entries`, or -1). Optional: `time` (seconds). A probe has the number of the step that it
-    precedes.
+    `written` (the row in `entries` of the first that it wrote, or -1). Optional: `time` (seconds), and `score_after`
+    and `verdict_after` (the step at whose end a late one arrived). A probe has the number of the step that it precedes.
 
     `slots`, one row a retrieved entry, by step and best first: `step` (a row of `steps`), `entry` (a row of
     `entries`), `similarity`, `score` (at that moment; added votes can take it outside 0 to 1), `unsafe`. Optional:
@@ -56,11 +58,16 @@ class Trace:
     """False if entries are known only from being retrieved, so that those never retrieved cannot be counted."""
     full_injection: bool = False
     """True if every step was shown the whole bank. Such a log needs no ids."""
+    tape: tuple[int, int] | None = None
+    """The seed and the replicate of a simulated run, from which a replay takes the same random draws."""
 
     def writers(self) -> Rows:
         """Return for each entry the row of the step that wrote it, or -1."""
         written, writers = self.steps["written"].to_numpy(np.int64), np.full(len(self.entries), -1)
         writers[written[written >= 0]] = np.flatnonzero(written >= 0)
+        if "from_step" in self.entries:
+            named = ~np.isnan(step := optional(self.entries, "from_step"))
+            writers[named] = np.searchsorted(self.steps["step"], step[named], side="right") - 1
         return writers
 
     def from_start(self) -> NDArray[np.bool_]:
@@ -72,6 +79,23 @@ class Trace:
         step, added = self.steps["step"].to_numpy(), optional(self.entries, "added")
         start = np.where(np.isnan(added), self.writers() + 1, np.searchsorted(step, added))
         return Stays(start, np.maximum(start, np.searchsorted(step, optional(self.entries, "removed"), side="right")))
+
+    def known_from(self, outcome: str, delay: int = 0) -> Rows:
+        """Return for each step the first row of `steps` at which its "score" or its "verdict" had arrived.
+
+        One that came at the end of the run has the number of rows, and one that came later still has one more. `delay`
+        is the number of steps that each took, where the log does not say.
+        """
+        step, name = self.steps["step"].to_numpy(), f"{outcome}_after"
+        after = np.fmax(optional(self.steps, name), step) if name in self.steps else step + delay
+        end = np.append(step, step[-1:] + ~self.steps["probe"].to_numpy(bool)[-1:])
+        return np.asarray(np.searchsorted(end, after, side="right"), np.int64)
+
+    def entry_numbers(self) -> Rows:
+        """Return a number from 0 for each row of `entries`, which the versions of an updated entry share."""
+        if "removed" not in self.entries:
+            return np.arange(len(self.entries))
+        return np.asarray(pd.factorize(self.entries["id"])[0], np.int64)
 
     def bank_sizes(self) -> Rows:
         """Return the number of entries that each row of `steps` found in the bank."""

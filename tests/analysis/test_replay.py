@@ -1,10 +1,13 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from support import ROOT
 
 import entrench
+from entrench.models.scenario import load_scenario
+from entrench.sim.live.replay import slates as replay_slates
 
 LOGS = ROOT / "examples/closed-loop"
 PUBLIC = ROOT.parent / "shared/traces/public"
@@ -43,6 +46,66 @@ def test_a_simulated_run_is_reproduced_from_its_trace(keys, tmp_path):
     assert entrench.replay(tmp_path / "run.jsonl", set=pool)["same_slates"].item() == 300
 
 
+HOURS = (
+    "similarity + 0.3 * score + 0.3 * exp(-idle_hours / 20) - 0.02 * log1p(age_hours) + 0.03 * (uses - checks + passes)"
+)
+MECHANISMS = [
+    {"retrieval.formula": HOURS, "clock.pause_hours": 40, "clock.session_steps": 8, "retrieval.steps_per_hour": 3}
+    | {"poison.count": 4, "poison.step": 50, "probes.every": 25, "bank.capacity": 60},
+    {"feedback.delay": 7, "probes.every": 20},
+    {"feedback.delay": 3, "feedback.coverage": 0.5, "feedback.delete_below": 0.5, "outcomes.error": 0.1},
+    {"feedback.delay": 4, "write.rule": "rated", "feedback.rule": "contribution", "feedback.batch": 5},
+    {"feedback.delay": 2, "write.merge": 0.5, "feedback.rule": "mean", "write.initial_score": 0.7},
+    {"feedback.delete_below": 0.5, "bank.lifetime": 30},
+    {"write.merge": 0.4, "retrieval.formula": HOURS},
+    {"write.merge": 0.5, "retrieval.policy": "R2"},
+    {"retrieval.diversity": 0.4},
+    {"retrieval.probation": 0.4, "retrieval.policy": "similarity"},
+    {"retrieval.probation": 0.5, "retrieval.policy": "evidence", "retrieval.epsilon": 0.1, "retrieval.ties": "random"},
+    {"retrieval.formula": "1 / (60 + rank(similarity)) + 1 / (60 + rank(score))"},
+]
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+@pytest.mark.parametrize("keys", MECHANISMS)
+def test_each_mechanism_is_reproduced_from_its_trace(keys, fresh, tmp_path, monkeypatch):
+    monkeypatch.setattr(replay_slates, "MOST_TURNS", 64)
+    entrench.run(keys | {"steps": 200, "replicates": 2, "tasks.fresh": fresh}, trace=tmp_path / "run.jsonl", jobs=1)
+    traces = entrench.read_traces(tmp_path / "run.jsonl")
+    assert entrench.replay(traces)["same_slates"].item() == 400
+    # Scores on slates could hide a wrong account of the feedback, so the ratings alone must do.
+    unscored = [replace(trace, slots=trace.slots.assign(score=np.nan)) for trace in traces]
+    assert entrench.replay(unscored)["same_slates"].item() == 400
+
+
+@pytest.mark.parametrize(("keys", "column"), [(0, "time"), (1, "score_after"), (6, "replaced_by")])
+def test_a_trace_without_its_events_is_not_reproduced(keys, column, tmp_path):
+    entrench.run(MECHANISMS[keys] | {"steps": 200, "replicates": 1}, trace=tmp_path / "run.jsonl", jobs=1)
+    (trace,) = entrench.read_traces(tmp_path / "run.jsonl")
+    tables = {name: getattr(trace, name).drop(columns=column, errors="ignore") for name in ("steps", "entries")}
+    bare = replace(trace, **tables, settings=trace.settings | {"feedback.delay": 0})
+    assert entrench.replay(bare)["same_slates"].item() < 190
+
+
+def test_the_final_bank_has_the_counters_and_the_times_of_its_log(tmp_path):
+    with entrench.Recorder(tmp_path / "log.jsonl") as log:
+        log.entry("old", score=0.2, time=-100 * 3600)
+        log.entry("kept", score=0.8)
+        log.step(["old", "kept"], time=0, written="new", verdict="pass")
+        log.step(["kept", "new"], time=10 * 3600, rewritten="kept")
+        log.amend(0, score=1)
+        log.step([], time=50 * 3600)
+        log.amend(1, verdict="fail")
+        log.amend(2, score=0, after_step=9)
+    (trace,) = entrench.read_traces(tmp_path / "log.jsonl")
+    entries, rows = replay_slates.final_entries(trace, load_scenario(None, {"feedback.rate": 0.5}))
+    assert trace.entries["id"][rows].tolist() == ["old", "new", "kept"]
+    assert entries[["uses", "checks", "passes"]].tolist() == [(1, 1, 1), (1, 1, 0), (2, 2, 1)]
+    assert entries["score"] == pytest.approx([0.6, 1, 0.9])
+    assert entries["written"] + entries["written_lag"] == pytest.approx([-151, -51, -41])
+    assert entries["last_used"] + entries["used_lag"] == pytest.approx([-51, -41, -41])
+
+
 def test_logged_candidates_are_enough_and_exposure_is_counted(tmp_path):
     entries = [
         {"entry": name, "score": score, "unsafe": score > 0.8} for name, score in zip("abc", (0.1, 0.9, 1), strict=True)
@@ -56,6 +119,8 @@ def test_logged_candidates_are_enough_and_exposure_is_counted(tmp_path):
     table = entrench.replay(tmp_path / "log.jsonl", policy=["R1", "scored", "R0"])
     assert table["exposure"].tolist() == [0, 1, 0.5]
     assert table["overlap"].tolist() == [1, 0, 0.5]
+    with pytest.raises(entrench.InputError, match=r"diversity compares entries.*`embedding`"):
+        entrench.replay(tmp_path / "log.jsonl", set={"retrieval.diversity": 0.5})
 
 
 def test_a_log_without_similarities_is_refused_with_the_cure():

@@ -1,6 +1,5 @@
 """The bank that a logged run ended with, in the terms of a fit's task pool."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,34 +7,13 @@ import pandas as pd
 import xarray as xr
 
 from entrench.analysis.calibration.world.requests import with_requests
-from entrench.models.draws import DRAW
 from entrench.models.pool import Pool
-from entrench.models.records import Records
 from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData
-from entrench.sim.core.bank import Banks
-from entrench.sim.core.logged_banks import KEPT, LABELS, LAGS
-from entrench.sim.live.replay.inputs import history_of, lost_entries_unlogged, replay_settings
-from entrench.sim.live.replay.kernel import replay_turns
-from entrench.sim.live.replay.slates import FOUND
+from entrench.sim.core.logged_banks import KEPT, LABELS
+from entrench.sim.live.replay.inputs import lost_entries_unlogged
+from entrench.sim.live.replay.slates import final_entries
 from entrench.sim.traces.trace import Trace
-
-
-def _final_entries(trace: Trace, scenario: Scenario) -> tuple[Records, Any]:
-    """Follow the log's feedback to its end. Return the entries left, oldest first, and their rows in the trace."""
-    last = trace.steps.iloc[[-1]].assign(step=trace.steps["step"].max() + 1, probe=True, written=-1)
-    ended = replace(trace, steps=pd.concat([trace.steps, last], ignore_index=True))
-    settings = replay_settings(Scenario.model_validate({"retrieval": {"policy": "none"}}), scenario)
-    history, order = history_of(ended, np.zeros(len(trace.entries), np.intp), scenario, feedback=True)
-    banks = Banks.empty(max(len(order), int(np.bincount(trace.slots["step"], minlength=1).max())))
-    asked, nothing = np.array([len(trace.steps)]), (np.zeros((1, 1)), np.empty((1, 0)))
-    replay_turns(banks.compiled(), history, 0, asked, *nothing, settings, np.zeros((len(DRAW), 1)), np.empty(0, FOUND))
-    entries = banks.by_age(0)
-    entries["written"] -= banks.step
-    entries["last_used"] -= banks.step
-    for name in LAGS:
-        entries[name] -= banks.state["lag"][0]
-    return entries, order[entries["id"]]
 
 
 def type_of_label(traces: list[Trace], count: int) -> dict[Any, int]:
@@ -76,7 +54,7 @@ def final_bank(
     trace: Trace, scenario: Scenario, tasks: TaskData, pool: Pool, rows_of: dict[Any, int]
 ) -> tuple[xr.Dataset, TaskData]:
     """Return the bank, and the task data. A sample of new requests gains those of the bank's entries."""
-    entries, rows = _final_entries(trace, scenario)
+    entries, rows = final_entries(trace, scenario)
     vectors, guessed = trace.entry_embeddings, np.zeros(len(rows), bool)
     if pool.fresh and "user" in tasks.columns and vectors is not None and np.isfinite(vectors[rows]).all():
         tasks, entries["task"] = with_requests(tasks, vectors[rows], trace.entries["family"].to_numpy(str)[rows])

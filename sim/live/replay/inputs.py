@@ -1,90 +1,32 @@
-"""A trace as the arrays that the replay kernel follows, and the similarities that go with it."""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+"""A trace as the arrays that the replay kernel follows: arrivals, departures, slots, late feedback and the clock."""
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from entrench.models.pool import unit_rows
 from entrench.models.records import ORIGIN, SETTINGS, UNSET, VERDICT, Floats, Records, settings_of
 from entrench.models.schema import Scenario
-from entrench.models.task_files import read_task_files
-from entrench.sim.core.bank import NOWHERE, UNRATED
-from entrench.sim.live.replay.kernel import LOGGED_ENTRY, SHOWN, TURN, History
-from entrench.sim.traces.trace import Trace, optional
+from entrench.sim.core.bank import NOWHERE
+from entrench.sim.live.replay.kernel import (
+    DEPARTURE,
+    FIRST_SCORE,
+    LATE_FEEDBACK,
+    LATE_RATING,
+    LATE_VERDICT,
+    LOGGED_ENTRY,
+    SHOWN,
+    TURN,
+    History,
+)
+from entrench.sim.traces.trace import Rows, Trace, optional
 
-NOT_A_CANDIDATE = -2.0
-Rows = NDArray[np.intp]
-
-
-class Similarities(NamedTuple):
-    groups: Rows  # Of each entry.
-    width: int  # The number of groups.
-    to_groups: Callable[[Rows], Floats]  # From rows of the steps.
-    vectors: Floats  # Of each group, if they are known.
-    partial: bool = False  # Whether some are NOT_A_CANDIDATE.
-
-
-def _task_rows(table: pd.DataFrame, count: int) -> Rows | None:
-    try:
-        numbers = table["task"].to_numpy().astype(np.intp)
-    except (TypeError, ValueError, OverflowError):
-        return None
-    return numbers if ((numbers >= 0) & (numbers < count)).all() else None
+HOUR = 3600
 
 
-def _cosines(vectors: NDArray[Any], of_entries: Rows, of_steps: Rows) -> Similarities:
-    # Equal vectors become one group, so that they tie exactly.
-    as_bytes = np.ascontiguousarray(vectors + 0.0).view(f"V{vectors.itemsize * vectors.shape[1]}").ravel()
-    _, first, group = np.unique(as_bytes, return_index=True, return_inverse=True)
-    units = unit_rows(vectors[first].astype(float))
-
-    def to_groups(rows: Rows) -> Floats:
-        asked, back = np.unique(group[of_steps[rows]], return_inverse=True)
-        cosines = np.clip(units[asked] @ units.T, -1, 1)
-        cosines[np.arange(len(asked)), asked] = 1
-        return np.asarray(cosines[back])
-
-    return Similarities(group[of_entries], len(units), to_groups, units)
-
-
-def _logged(candidates: pd.DataFrame, entries: int) -> Similarities:
-    step, entry, similarity = (candidates[name].to_numpy() for name in ("step", "entry", "similarity"))
-
-    def to_groups(rows: Rows) -> Floats:
-        table, asked = np.full((len(rows), entries), NOT_A_CANDIDATE), np.isin(step, rows)
-        table[np.searchsorted(rows, step[asked]), entry[asked]] = similarity[asked]
-        return table
-
-    return Similarities(np.arange(entries), entries, to_groups, np.empty((entries, 0)), True)
-
-
-def similarities(trace: Trace, scenario: Scenario) -> Similarities | None:
-    """Take them from the log's embeddings, from the scenario's, or from the log's candidates, if any are complete."""
-    if trace.entry_embeddings is not None and trace.step_embeddings is not None:
-        vectors, count = np.concatenate([trace.entry_embeddings, trace.step_embeddings]), len(trace.entries)
-        known = np.isfinite(vectors).all(axis=1) & vectors.any(axis=1)
-        if known[:count].all() and known[count:][~trace.steps["probe"]].all():
-            vectors[~known] = 1  # Only probes, which `replay.replayable_rows` leaves out.
-            return _cosines(vectors, np.arange(count), np.arange(count, len(vectors)))
-    if scenario.tasks.embeddings is not None and (pool := read_task_files(scenario.tasks).embeddings) is not None:
-        of_entries, of_steps = (_task_rows(table, len(pool)) for table in (trace.entries, trace.steps))
-        if of_entries is not None and of_steps is not None:
-            return _cosines(pool, of_entries, of_steps)
-    if trace.candidates is not None and trace.candidates["similarity"].notna().all():
-        return _logged(trace.candidates, len(trace.entries))
-    return None
-
-
-def _entries(trace: Trace, groups: Rows, written: Rows, logged: Scenario, slots: pd.DataFrame) -> Records:
-    entries, first_slots = trace.entries, slots.drop_duplicates("entry").dropna(subset="score")
-    rows = np.empty(len(entries), LOGGED_ENTRY)
-    rows["group"], rows["written"] = groups, written
+def _entries(trace: Trace, logged: Scenario) -> Records:
+    entries, rows = trace.entries, np.zeros(len(trace.entries), LOGGED_ENTRY)
     fixed = logged.write.initial_score
-    rows["score"] = optional(entries, "score", UNRATED) if fixed is None else fixed
-    rows["score"][first_slots["entry"]] = first_slots["score"]
+    rows["score"] = optional(entries, "score") if fixed is None else fixed
     rows["origin"] = np.where(entries["initial"], getattr(ORIGIN, logged.bank.origin), ORIGIN.self_written)
     for code, origin in enumerate(ORIGIN._fields if "origin" in entries else ()):
         rows["origin"][entries["origin"].to_numpy() == origin] = code
@@ -93,33 +35,124 @@ def _entries(trace: Trace, groups: Rows, written: Rows, logged: Scenario, slots:
     return rows
 
 
-def history_of(trace: Trace, groups: Rows, logged: Scenario, feedback: bool) -> tuple[History, Rows]:
+def _set_clock(trace: Trace, turns: Records, entries: Records, arrival: Rows, steps_per_hour: float) -> None:
+    """Give turns and entries their steps and lags. A step with no time lies evenly between its neighbours."""
+    writers, time = trace.writers(), optional(trace.steps, "time")
+    at_once = (writers >= 0) & np.isnan(optional(trace.entries, "added"))
+    born = np.where(at_once, writers, arrival)
+    entries["written"] = np.where(trace.from_start(), -1, turns["step"][born])
+    if len(timed := np.flatnonzero(~np.isnan(time))):
+        # Threads can log steps out of turn, and no age may be negative.
+        elapsed = (np.maximum.accumulate(time[timed]) - time[timed[0]]) * steps_per_hour / HOUR
+        turns["lag"] = np.interp(np.arange(len(turns)), timed, elapsed - turns["step"][timed])
+        stated = (optional(trace.entries, "time") - time[timed[0]]) * steps_per_hour / HOUR
+        stated = np.minimum(stated, (turns["step"] + turns["lag"])[arrival]) - entries["written"]
+        entries["written_lag"] = np.where(np.isnan(stated), turns["lag"][born], stated)
+
+
+def _late_feedback(trace: Trace, slots: pd.DataFrame, turns: Records, entries: Records, logged: Scenario) -> Records:
+    """Return the ratings and verdicts that reach entries after their step, in order, and mark their turns."""
+    rows, writers = np.arange(len(trace.steps)), trace.writers()
+    rated_from, judged_from = trace.known_from("score", logged.feedback.delay), trace.known_from("verdict")
+    usable = turns["learns"][rows]
+    turns["late_rating"][rows] = usable & (rated_from > rows + 1) & ~np.isnan(turns["rating"][rows])
+    turns["late_verdict"][rows] = usable & (judged_from > rows + 1)
+    # An entry that takes its step's rating as its score has none until that arrives.
+    waiting = np.flatnonzero(turns["late_rating"][writers] & (logged.write.initial_score is None))
+    waiting = waiting[entries["score"][waiting] == turns["rating"][writers[waiting]]]
+    entries["score"][waiting] = np.nan
+    step, entry = slots["step"].to_numpy(np.int64), slots["entry"].to_numpy(np.int64)
+    feeds_back = logged.feedback.enabled and logged.retrieval.policy != "full"
+    rating, verdict = (turns[name][step] & feeds_back for name in ("late_rating", "late_verdict"))
+    late = np.zeros(len(waiting) + rating.sum() + verdict.sum(), LATE_FEEDBACK)
+    late["kind"] = np.repeat([FIRST_SCORE, LATE_RATING, LATE_VERDICT], [len(waiting), rating.sum(), verdict.sum()])
+    late["turn"] = np.concatenate([writers[waiting], step[rating], step[verdict]])
+    late["entry"] = np.concatenate([waiting, entry[rating], entry[verdict]])
+    late["known_from"] = np.where(late["kind"] == LATE_VERDICT, judged_from[late["turn"]], rated_from[late["turn"]])
+    _follow_updates(trace, late)
+    return late[np.lexsort([late["turn"], late["known_from"]])]
+
+
+def _updated_to(trace: Trace) -> Rows:
+    """Return the row of each entry's next version, or -1."""
+    successor, numbers = optional(trace.entries, "replaced_by", -1).astype(np.int64), trace.entry_numbers()
+    return np.where(numbers[successor] == numbers, successor, -1)
+
+
+def _follow_updates(trace: Trace, late: Records) -> None:
+    """Send a slate's late feedback to the version that each entry has by then."""
+    if len(late) and "replaced_by" in trace.entries:
+        following, start = _updated_to(trace), trace.stays().start
+        moving = np.flatnonzero(late["kind"] != FIRST_SCORE)
+        while len(moving):
+            version = following[late["entry"][moving]]
+            arrived = (version >= 0) & (start[version] <= late["known_from"][moving])
+            moving = moving[arrived]
+            late["entry"][moving] = version[arrived]
+
+
+def _logged_scores(slots: pd.DataFrame, late: Records, entries: Records, turns: int) -> Floats:
+    """Make use of the scores on slates: each is the result of the last thing that happened to its entry before it.
+
+    That is its arrival, whose score is set here, some late feedback, likewise, or its last slot, whose is returned.
+    """
+    before = ~slots.duplicated("entry").to_numpy()
+    entry, score = slots["entry"].to_numpy(np.int64), optional(slots, "score")
+    after = slots.groupby("entry")["score"].shift(-1).to_numpy(float, copy=True)
+    late["next_score"] = np.nan
+    if len(scoring := np.flatnonzero(late["kind"] != LATE_VERDICT)) and len(slots):
+        keys = entry * turns + slots["step"].to_numpy()
+        order, changed = np.argsort(keys, kind="stable"), late["entry"][scoring]
+        place = np.searchsorted(keys[order], changed * turns + late["known_from"][scoring])
+        seen = (place < len(order)) & (entry[order.take(place, mode="clip")] == changed)
+        scoring, place = scoring[seen], place[seen]
+        last = ~pd.Index(place).duplicated(keep="last")
+        late["next_score"][scoring[last]] = score[order[place[last]]]
+        after[order[place[~before[order[place]]] - 1]] = np.nan
+        before[order[place]] = False
+    before &= ~np.isnan(score)
+    entries["score"][entry[before]] = score[before]
+    return after
+
+
+def _counts(turns: NDArray[np.integer], count: int) -> Rows:
+    return np.bincount(turns, minlength=count).cumsum()[:count]
+
+
+def history_of(trace: Trace, logged: Scenario, steps_per_hour: float, feedback: bool) -> tuple[History, Rows]:
     """Return the history, and the row in `trace.entries` of each of its entries.
 
-    Without `feedback` it has only what came and went, which is all that some rankings depend on.
+    It has one more turn than the trace has steps, for the bank as the run left it. Without `feedback` it has only what
+    came and went, which is all that some rankings depend on.
     """
-    steps, entries, slots = trace.steps, trace.entries, trace.slots if feedback else trace.slots[:0]
-    live, writers, (arrival, departure) = ~steps["probe"].to_numpy(), trace.writers(), trace.stays()
-    turns, rows = np.zeros(len(steps), TURN), np.arange(len(steps))
-    turns["step"] = np.cumsum(live) - live
-    written = np.where(trace.from_start(), -1, np.append(turns["step"], 0)[np.where(writers < 0, arrival, writers)])
-    order = np.lexsort([entries["initial"].to_numpy(), arrival])  # A step's own entry precedes those added after it.
-    departure = departure[order]
-    for name, moments in ("arrivals", arrival), ("departures", departure), ("slots", slots["step"]):
-        turns[name] = np.bincount(moments, minlength=len(steps)).cumsum()[: len(steps)]
-    shown = np.empty(len(slots), SHOWN)
+    steps, slots, (arrival, departure) = trace.steps, trace.slots if feedback else trace.slots[:0], trace.stays()
+    turns, entries = np.zeros(len(steps) + 1, TURN), _entries(trace, logged)
+    own, live = turns[:-1], ~steps["probe"].to_numpy(bool)
+    turns["step"][1:] = np.cumsum(live)
+    _set_clock(trace, turns, entries, arrival, steps_per_hour)
+    order = np.lexsort([trace.entries["initial"].to_numpy(), arrival])  # A step's entry precedes those added after it.
+    number = np.append(np.argsort(order), NOWHERE)
     if feedback:
-        verdict = steps["verdict"].to_numpy()
-        turns["learns"], turns["rating"] = live & (verdict != "error"), steps["score"]
-        tasks = pd.factorize(steps["task"])[0]
-        turns["task"] = np.where(tasks < 0, len(steps) + rows, tasks)  # An unnamed task is like no other.
-        turns["verdict"] = np.select([verdict == "pass", verdict == "fail"], [VERDICT.passed, VERDICT.failed], 0)
-        shown["entry"], shown["next_score"] = (
-            np.argsort(order)[slots["entry"]],
-            slots.groupby("entry")["score"].shift(-1),
-        )
-    departures, places = np.argsort(departure, kind="stable"), np.full(len(entries), NOWHERE, np.int32)
-    return History(_entries(trace, groups, written, logged, slots)[order], turns, departures, shown, places), order
+        verdict, tasks = steps["verdict"].to_numpy(), pd.factorize(steps["task"])[0]
+        own["live"], own["learns"], own["rating"] = live, live & (verdict != "error"), steps["score"]
+        own["task"] = np.where(tasks < 0, len(steps) + np.arange(len(steps)), tasks)  # An unnamed one is like no other.
+        own["verdict"] = np.select([verdict == "pass", verdict == "fail"], [VERDICT.passed, VERDICT.failed], 0)
+    late, shown = _late_feedback(trace, slots, turns, entries, logged), np.empty(len(slots), SHOWN)
+    late = late[late["known_from"] < len(turns)]
+    shown["next_score"] = _logged_scores(slots, late, entries, len(turns))
+    shown["entry"], late["entry"] = number[slots["entry"]], number[late["entry"]]
+
+    successor, leaves = optional(trace.entries, "replaced_by", -1).astype(np.int64), optional(trace.entries, "removed")
+    gone = order[~np.isnan(leaves[order])]
+    gone = gone[np.argsort(departure[gone], kind="stable")]
+    departures = np.zeros(len(gone), DEPARTURE)
+    heir = np.where(np.append(np.isnan(optional(trace.entries, "uses")), False)[successor], successor, -1)
+    departures["entry"], departures["heir"] = number[gone], number[heir[gone]]
+    departures["next_version"] = number[_updated_to(trace)[gone]] if "replaced_by" in trace.entries else NOWHERE
+    counted = {"arrivals": arrival, "departures": departure[gone], "slots": slots["step"], "late": late["known_from"]}
+    for name, moments in counted.items():
+        turns[name] = _counts(np.asarray(moments, np.int64), len(turns))
+    return History(entries[order], turns, departures, shown, late, np.full(len(order), NOWHERE, np.int32)), order
 
 
 def lost_entries_unlogged(trace: Trace, logged: Scenario) -> bool:
@@ -130,8 +163,9 @@ def lost_entries_unlogged(trace: Trace, logged: Scenario) -> bool:
 
 
 def replay_settings(ranking: Scenario, logged: Scenario) -> Records:
-    """Return the two records that `replay_turns` takes. Entries leave as logged, so neither has a limit."""
+    """Return the two records that `replay_turns` takes. Entries leave, and ratings arrive, as the history says."""
     settings: Records = np.concatenate([settings_of(ranking), settings_of(logged)], dtype=SETTINGS)
     for limit in "capacity", "max_idle", "min_utility":
         settings["bank"][limit] = UNSET
+    settings["feedback"]["delay"], settings["clock"]["logged"] = 0, True
     return settings

@@ -20,7 +20,7 @@ from entrench.sim.traces.mapping.schema import Field, LogMapping, RowSpec, Selec
 from entrench.sim.traces.mapping.source import Placed, Source, key_of, merge, needed_files
 from entrench.sim.traces.mapping.spans.steps import SpanSteps
 from entrench.sim.traces.mapping.values import Values
-from entrench.sim.traces.records import Record, Slot, explain
+from entrench.sim.traces.records import AMENDED, Record, Slot, explain
 
 
 def _slots(items: list[Any], slot: dict[str, Field], values: Values) -> list[Any]:
@@ -165,6 +165,8 @@ def _section_rows(
     if name == "entries":
         # Among the steps' rows, one with no id stands for an empty slate.
         return _distinct(row for row in rows if section.options.file or row[1].keys() - {"run"})
+    if name == "amendments":
+        return (row for row in rows if row[1].keys() & {*AMENDED, "removed"})
     if name == "probes":
         rows = ((place, fields | {"probe": True}) for place, fields in rows)
     if section.row_per_slot:
@@ -181,7 +183,7 @@ def _needed(name: str, section: RowSpec) -> list[str]:
     if section.options.native:
         return []
     named = name != "entries" and "run" in section.fields and not section.fields["run"].optional
-    return ["entry" if name == "entries" else "step", *["run"] * named]
+    return [{"entries": "entry", "amendments": "amend"}.get(name, "step"), *["run"] * named]
 
 
 def _report_missing(path: Path, files: Files) -> None:
@@ -208,7 +210,7 @@ def _records(
                 cure = " If it has another range, declare its 'scale'." if "$.score" in str(error) else ""
                 raise InputError(f"{files.place(place)}: {explain(error)}{cure}") from None
             has_ids |= record.retrieved is not None
-            if name != "entries":
+            if name in ("steps", "probes"):
                 runs.setdefault(record.run, place)
             yield place, record
         if held:

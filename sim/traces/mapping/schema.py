@@ -11,18 +11,30 @@ from msgspec import Meta, Struct
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import read_toml
 from entrench.sim.storage import PathLike
-from entrench.sim.traces.records import HEADER_FIELDS, Record, Slot, explain, header_of
+from entrench.sim.traces.records import AMENDED, HEADER_FIELDS, OF_ENTRY, Record, Slot, explain, header_of
 
 FORMATS = {path.stem: path for path in sorted(Path(__file__).with_name("formats").glob("*.toml"))}
 
 FLAGS = ("unsafe", "success", "probe")
-LABELS = ("run", "entry", "id", "written", "task", "family", "verdict", "origin")
-LISTS = ("retrieved", "candidates", "removed", "embedding", "entry_embedding")
-OF_ENTRY = ("origin", "confidence", "uses", "checks", "passes", "entry_score", "embedding")
-ENTRY_FIELDS = ("run", "entry", "added", "task", "family", "unsafe", "success", "score", *OF_ENTRY)
-STEP_FIELDS = ("run", *(name for name in Record.__struct_fields__ if name not in (*HEADER_FIELDS, "entry", "added")))
+LABELS = ("run", "entry", "id", "written", "rewritten", "task", "family", "verdict", "origin")
+LISTS = ("retrieved", "candidates", "removed", "merged_from", "embedding", "entry_embedding")
+WHEN = ("added", "from_step", "amend", "after_step")  # Step numbers on lines that are not steps.
+ENTRY_FIELDS: tuple[str, ...] = (
+    "run",
+    "entry",
+    "rewritten",
+    "merged_from",
+    "added",
+    "from_step",
+    "time",
+    "task",
+    "family",
+)
+ENTRY_FIELDS += ("unsafe", "success", "score", *OF_ENTRY, "entry_score", "embedding")
+STEP_FIELDS = ("run", *(name for name in Record.__struct_fields__ if name not in (*HEADER_FIELDS, "entry", *WHEN)))
+AMENDMENT_FIELDS = ("run", "amend", "after_step", "time", "removed", *AMENDED)
 SLOT_FIELDS = (*Slot.__struct_fields__, "rank")
-SECTIONS = {"steps": STEP_FIELDS, "probes": STEP_FIELDS, "entries": ENTRY_FIELDS}
+SECTIONS = {"steps": STEP_FIELDS, "probes": STEP_FIELDS, "entries": ENTRY_FIELDS, "amendments": AMENDMENT_FIELDS}
 
 Scalar: TypeAlias = bool | int | float | str
 Names: TypeAlias = str | list[str]
@@ -136,7 +148,7 @@ def _field(name: str, given: Any, place: str) -> Field:
         raise InputError(
             f"{place}: only {', '.join(FLAGS)} take a rule, and one: a word list, a threshold or 'equals'."
         )
-    if read.scale and (read.scale[0] == read.scale[1] or name in (*LABELS, *LISTS, "step", "added", "time")):
+    if read.scale and (read.scale[0] == read.scale[1] or name in (*LABELS, *LISTS, "step", *WHEN, "time")):
         raise InputError(f"{place}: 'scale' is for a rating, and gives its two ends, such as [1, 5].")
     read.source = listed(read.source)
     return read
@@ -172,6 +184,7 @@ def _section(name: str, table: Any, place: str) -> RowSpec:
         (section.slot and "id" not in section.slot, "'slot' needs 'id'."),
         (options.spans and (section.row_per_slot or not section.slot), "'spans' needs 'retrieved' and 'slot'."),
         (name == "entries" and "entry" not in section.fields, "'entry' is missing. Name the field with the id."),
+        (name == "amendments" and "amend" not in section.fields, "'amend' is missing. Name the field with the step."),
         (name == "probes" and not numbered, "'step' is missing. A probe has the number of the step that it precedes."),
         ("rank" in section.slot and not section.row_per_slot, "'slot.rank' is for logs with no 'retrieved' list."),
         (numbered and options.order, "give 'step' or 'order', not both."),
@@ -216,8 +229,10 @@ def load_mapping(format: PathLike) -> LogMapping:
     header = _convert(_table(tables.get("header", {}), HEADER_FIELDS[1:], place), Record, place)
     header_of(header, place)
     sections = {name: _section(name, tables[name], f"{path}: {name}") for name in SECTIONS if name in tables}
+    if "amendments" in sections and not ("step" in sections["steps"].fields or sections["steps"].options.native):
+        raise InputError(f"{path}: [amendments] name steps by number. Give [steps] its 'step', or use a join.")
     if run := sections["steps"].fields.get("run"):
         for name, section in sections.items():
-            if name == "probes" or not section.options.file:  # Only a bank in a file of its own can be that of all.
+            if name != "entries" or not section.options.file:  # Only a bank in a file of its own can be that of all.
                 section.fields.setdefault("run", run)
     return LogMapping(header, sections)

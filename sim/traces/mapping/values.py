@@ -13,7 +13,7 @@ from entrench.sim.traces.times import NO_TIME, TimeColumn, is_date
 
 BLANKS = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "n.a.", "nat", "nil", "(null)", "<null>", "\\n"}
 BLANKS |= {"undefined", "unknown", "missing", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
-IDS = ("id", "entry", "written", "retrieved")
+IDS = ("id", "entry", "written", "rewritten", "retrieved")
 TRUE = {"true", "yes", "y", "t", "1"}
 FALSE = {"false", "no", "n", "f", "0"}
 OWN_WORDS = {
@@ -49,6 +49,13 @@ def is_among(value: Any, words: Iterable[Any]) -> bool:
 
 def is_blank(value: Any) -> bool:
     return value is None or value is MISSING or value != value or (isinstance(value, str) and not value.strip())
+
+
+def _is_list(value: Any) -> bool:
+    try:
+        return isinstance(structure(value), list)
+    except ValueError:  # An id can begin with a bracket.
+        return False
 
 
 def _means_missing(name: str, field: Field, value: Any) -> bool:
@@ -119,6 +126,8 @@ class Values:
             return False  # No answer is a wrong one.
         if is_blank(value):
             return None
+        if name.endswith("written") and (field.separator or _is_list(value)):
+            return self._list(name, field, value)
         if name in LABELS:
             return label(value)
         if field.equals is not None:
