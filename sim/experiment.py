@@ -129,7 +129,7 @@ class Experiment:
     def _environment(self) -> Environment:
         key, kept = self._environment_key, self._environments
         with _environments_lock:
-            kept[key] = kept.pop(key, None) or Environment(self.setup.pool(self.scenario))
+            kept[key] = kept.pop(key) if key in kept else Environment(self.setup.pool(self.scenario))
             if len(kept) > KEPT_ENVIRONMENTS:
                 del kept[next(iter(kept))]
             return kept[key]

@@ -128,7 +128,7 @@ def _findings(name: str, subject: Subject, options: Options, executor: Executor)
     experiment = replace(subject.experiment, counter=StepCounter(), executor=executor)
 
     def run() -> dict[str, Any]:
-        return vars(module_of(name).run(replace(subject, experiment=experiment), options))
+        return dict(vars(module_of(name).run(replace(subject, experiment=experiment), options)))
 
     return Findings(**experiment.once((name, options, subject.name, subject.traces), run))
 

@@ -36,9 +36,7 @@ def _swept(scenario: ScenarioLike, changes: Mapping[str, Any], quick: bool, **ru
         cells = DRAFT_CELLS if quick else CELLS
         axes = read_axes({X: f"0:0.5:{cells}", Y: f"0:1:{cells}"})
         keys = {key: value for key, value in keys.items() if key not in PLAIN} | {"retrieval.policy": "scored"}
-    return sweep(
-        {key: value for key, value in keys.items() if key not in axes}, vary=axes, **{"progress": False} | running
-    )
+    return sweep({key: value for key, value in keys.items() if key not in axes}, vary=axes, **running)
 
 
 def _rows(source: str, **surfaces: xr.DataArray) -> pd.DataFrame:
@@ -48,10 +46,15 @@ def _rows(source: str, **surfaces: xr.DataArray) -> pd.DataFrame:
 
 @styled()
 def phase_plate(
-    scenario: ScenarioLike, changes: Mapping[str, Any], quick: bool, jobs: int | None, **running: Any
+    scenario: ScenarioLike,
+    changes: Mapping[str, Any],
+    quick: bool,
+    jobs: int | None,
+    progress: bool = False,
+    **running: Any,
 ) -> tuple[PaperFigure, dict[str, Any]]:
     """Return the figure, and what reproduces it. `running` has further options of `sweep`."""
-    result = _swept(scenario, changes, quick, jobs=jobs, **running)
+    result = _swept(scenario, changes, quick, jobs=jobs, progress=progress, **running)
     (x, y), policy = axes_of(result), setting(result, "retrieval.policy") or "several policies"
     result = result.sortby([key for key in (x, y) if is_numeric(result[key])])
     facts, data = provenance(result), [_rows("simulated", **dict(zip(PARTS, estimate(result, "locked"), strict=True)))]

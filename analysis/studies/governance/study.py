@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from itertools import chain
+from typing import Any
 
 import pandas as pd
 
@@ -84,7 +85,7 @@ def run(subject: Subject, options: Options) -> Findings:
     retrieval, ledger = design.scenario.retrieval, design.ledger
     named = comparisons(retrieval.verifications, retrieval.policy == "scored")
     distinct = dict.fromkeys(arm for arms in named.values() for arm in arms.values())
-    calls = [({}, design.scenario, design.starts, options, sample.runs, arm) for arm in distinct]
+    calls: list[tuple[Any, ...]] = [({}, design.scenario, design.starts, options, sample.runs, arm) for arm in distinct]
     found = dict(zip(distinct, design.experiment.map(_run_arm, calls), strict=True))
     rows = _arm_rows(sample, named, found)
     for own in found.values():

@@ -73,7 +73,7 @@ class Scorer:
             solver = self.experiment.settings(agents.repeats)["agent"]
             columns["agent.skill"] = solver["skill"] + agents.solver_gain
             columns["agent.bias"] = solver["bias"] - agents.solver_gain
-        shared = {"steps": self.steps, "curve_points": self.steps, "branch": _branch(stream_key)}
+        shared: dict[str, Any] = {"steps": self.steps, "curve_points": self.steps, "branch": _branch(stream_key)}
         return self.experiment.advance(agents.banks, replicates=agents.repeats, columns=columns, **shared | options)
 
     def _well_done(self, outcome: Outcome) -> NDArray[np.bool_]:
