@@ -10,6 +10,7 @@ from langchain_classic.retrievers import time_weighted_retriever
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import InMemoryVectorStore
+from langgraph.store.memory import InMemoryStore
 from scipy import stats
 from support import batch_of, fits
 
@@ -180,6 +181,49 @@ def test_the_langchain_preset_gives_the_real_retrievers_slates(types, steps_per_
         slates.append([document.metadata["buffer_idx"] for document in retriever.invoke(str(task))])
         retriever.add_documents([Document(str(task))])
     assert slates == log.slots[0]["entry"].reshape(-1, 4).tolist()
+
+
+def slates_of(scenario, keys, search, add):
+    """Return a scenario's slates, and those of a real store that is given the same tasks."""
+    scenario = load_scenario(scenario, keys)
+    pool = build_pool(scenario.tasks, TaskData())
+    log, real = advance(batch_of(scenario, pool), logged=True).log, []
+    for number, task in enumerate(log.entries[0]["task"][: scenario.bank.initial + scenario.steps]):
+        if number >= scenario.bank.initial:
+            real.append(search(str(task)))
+        add(str(number), str(task))
+    return log.slots[0]["entry"].reshape(scenario.steps, -1).tolist(), real
+
+
+def distinct_tasks():
+    """Keys under which no task comes twice, since the real stores settle ties by rounding, and the tasks' vectors."""
+    keys = {"steps": 80, "tasks": {"count": 20_000, "families": 5, "spread": 2}}
+    return keys, Vectors(build_pool(load_scenario(keys).tasks, TaskData()).embeddings)
+
+
+def test_the_langmem_preset_gives_the_slates_of_langgraphs_store():
+    keys, vectors = distinct_tasks()
+    store = InMemoryStore(index={"dims": 32, "embed": vectors, "fields": ["content"]})
+    ours, real = slates_of(
+        "langmem",
+        keys,
+        lambda query: [int(item.key) for item in store.search(("memories",), query=query)],
+        lambda key, text: store.put(("memories",), key, {"content": text}),
+    )
+    assert ours == real
+
+
+@pytest.mark.parametrize("diversity", [0.2, 0.5, 0.9])
+def test_diversity_gives_the_slates_of_langchains_maximal_marginal_relevance(diversity):
+    keys, vectors = distinct_tasks()
+    store, options = InMemoryVectorStore(vectors), {"k": 4, "fetch_k": 20, "lambda_mult": 1 - diversity}
+    ours, real = slates_of(
+        keys,
+        {"retrieval": {"policy": "similarity", "candidates": 20, "diversity": diversity}},
+        lambda query: [int(found.id) for found in store.max_marginal_relevance_search(query, **options)],
+        lambda key, text: store.add_texts([text], ids=[key]),
+    )
+    assert ours == real
 
 
 @pytest.mark.parametrize("name", PRESETS)
