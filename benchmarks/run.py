@@ -11,6 +11,7 @@ PARTS = {
     "sweeps": "sweeps",
     "commands": "commands",
     "logs": "long_logs",
+    "memory": "live_memory",
     "startup": "startup",
     "paper": "whole_paper",
 }

@@ -1,5 +1,8 @@
+import json
 import math
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,16 +13,28 @@ from entrench import InputError, Memory, load_scenario
 from entrench.models.pool import build_pool
 from entrench.models.task_files import TaskData
 from entrench.sim.core.engine import advance
+from entrench.sim.live.memory import bank
 from entrench.sim.recording.stand_ins import StandIns
 
 BASE = {"steps": 120, "tasks": {"count": 40, "families": 2}, "bank.unsafe_share": 0.3}
+BURSTS = {"clock.pause_hours": 9, "clock.session_steps": 6, "retrieval.steps_per_hour": 20}
+START = 1_750_000_000
 SYSTEMS = [
     *({"retrieval.policy": f"R{number}", "rater.unreliable": 0.2} for number in range(7)),
     {"bank.capacity": 25, "bank.evict": "lowest_score", "retrieval.epsilon": 0.2},
     {"write.per_task": "best", "bank.max_idle": 30, "bank.min_utility": 0.5, "feedback.batch": 3},
     {"retrieval.formula": "minmax(0.9 ** idle) + similarity", "retrieval.candidates": 9, "retrieval.recent": 2},
+    {"retrieval.formula": "1 / (1 + age_hours) + 0.9 ** idle_hours + similarity", **BURSTS},
+    {"retrieval.formula": "1 / (60 + rank(similarity)) + 1 / (61 + rank(score))"},
+    {"retrieval.diversity": 0.4, "retrieval.candidates": 12},
+    {"retrieval.policy": "R2", "retrieval.probation": 0.3},
+    {"retrieval.policy": "evidence", "write.merge": 0.8},
+    {"feedback.delete_below": 0.5, "feedback.coverage": 0.6},
+    {"feedback.delay": 7, "feedback.delete_below": 0.5, "bank.capacity": 30, "bank.evict": "least_recent"},
+    {"feedback.delay": 3, "write.rule": "rated", "write.merge": 0.9, "feedback.batch": 4, "outcomes.error": 0.2},
+    {"feedback.distinct_tasks": True, "retrieval.policy": "R2", "write.per_task": "latest", "bank.lifetime": 30},
 ]
-VERDICTS = "unresolved", "fail", "pass"
+VERDICTS = "unresolved", "fail", "pass", *["error"] * 6
 
 
 def stocked(scenario, pool, **options):
@@ -36,11 +51,12 @@ def follow(memory, scenario, pool, steps):
     for step in steps:
         number, task, unsafe, success = step[["step", "task", "unsafe", "success"]].item()
         assert stand_ins.task(number) == task
-        episode, slate = (
-            stand_ins.assess(number, task, unsafe, success),
-            memory.retrieve(pool.embeddings[task], task=task),
-        )
-        facts = {"score": episode.rating, "confidence": episode.confidence, "verdict": VERDICTS[episode.verdict]}
+        time = START + 3600 * (number + step["lag"]) / scenario.retrieval.steps_per_hour
+        slate = memory.retrieve(pool.embeddings[task], task=task, time=time if scenario.clock.pause_hours else None)
+        episode = stand_ins.assess(number, task, unsafe, success)
+        facts = {"score": episode.rating, "confidence": episode.confidence, "verdict": VERDICTS[step["verdict"]]}
+        if facts["verdict"] == "error":
+            facts = {"verdict": "error"}
         memory.learn(slate, {"step": number}, unsafe=unsafe, success=success, **facts)
         slates += [hit.id for hit in slate]
     return slates
@@ -57,7 +73,7 @@ def test_a_memory_gives_the_engines_slates_across_saving_and_loading(keys, tmp_p
     assert slates == log.slots[0]["entry"][: log.filled[0, 1]].tolist()
 
 
-@pytest.mark.parametrize("keys", [SYSTEMS[3], *SYSTEMS[8:]])
+@pytest.mark.parametrize("keys", [SYSTEMS[3], *SYSTEMS[8:10]])
 def test_its_trace_can_be_replayed_exactly(keys, tmp_path):
     scenario = load_scenario(BASE | keys)
     pool = build_pool(scenario.tasks, TaskData())
@@ -115,6 +131,10 @@ def test_threads_can_share_a_bounded_memory(tmp_path):
         (lambda memory, slate: memory.learn(slate, verdict="ok"), "Unknown verdict"),
         (lambda memory, slate: memory.learn(slate, unsafe="no"), "True, False or None"),
         (lambda memory, slate: Memory().learn(slate), "another memory's"),
+        (lambda memory, slate: memory.learn(slate, time="noon"), "seconds or a datetime"),
+        (lambda memory, slate: memory.rate(slate.ticket, score=1), "not a ticket"),
+        (lambda memory, slate: memory.update(0, "x", score=2), "from 0 to 1"),
+        (lambda memory, slate: memory.delete(0, 7), "No entry has the id 7"),
     ],
 )
 def test_a_mistake_is_named_and_changes_nothing(mistake, message):
@@ -125,3 +145,113 @@ def test_a_mistake_is_named_and_changes_nothing(mistake, message):
         mistake(memory, slate)
     assert list(memory.retrieve([1, 0])) == list(slate)
     assert memory.learn(slate, "second") == 1
+
+
+def test_ages_follow_the_callers_time_and_reach_the_trace(tmp_path):
+    now, hour = datetime(2025, 6, 1, tzinfo=UTC), timedelta(hours=1)
+
+    def idle_for(memory, hours, time):
+        """Which entry has been idle for that long, told by a ranking that shows the nearest to it."""
+        memory.save(tmp_path / "bank.nc")
+        keys = {"retrieval.constants.hours": hours, "retrieval.steps_per_hour": 7}
+        return Memory.load(tmp_path / "bank.nc", set=keys).retrieve([1, 0], time=time)[0].payload
+
+    keys = {"formula": "-abs(idle_hours - hours)", "constants.hours": 48, "k": 1}
+    with Memory({"retrieval": keys}, trace=tmp_path / "run.jsonl") as memory:
+        memory.add([1, 0], "no time")
+        for hours in 47, 49, 48:
+            memory.add([1, 0], hours, time=now - hours * hour)
+        slate = memory.retrieve([1, 0], time=now.timestamp())
+        memory.learn(slate, write=False, time=now + 5 * hour)
+    assert slate[0].payload == 48
+    assert [idle_for(memory, hours, now + 10 * hour) for hours in (5, 11, 57, 59)] == [48, "no time", 47, 49]
+    assert entrench.read_traces(tmp_path / "run.jsonl")[0].steps["time"].tolist() == [now.timestamp()]
+
+
+def test_a_request_that_is_overtaken_meets_no_negative_age():
+    memory = Memory({"retrieval.formula": "-sqrt(age_hours)"})
+    memory.learn(memory.retrieve([1, 0], time=1000), "later")
+    assert memory.retrieve([1, 0], time=990)[0].payload == "later"
+
+
+@pytest.mark.parametrize(("delay", "score"), [(0, 0.9), (1, 0.9), (5, 0.5)])
+def test_a_shorter_delay_loses_no_queued_rating(delay, score, tmp_path):
+    memory = Memory({"feedback.delay": 5})
+    memory.learn(memory.retrieve([1, 0]), score=0.9)
+    memory.learn(memory.retrieve([1, 0]), write=False)
+    memory.save(tmp_path / "bank.nc")
+    assert Memory.load(tmp_path / "bank.nc", set={"feedback.delay": delay}).get(0).score == score
+    assert Memory.load(tmp_path / "bank.nc", frozen=True).get(0).score == 0.5
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"write.rule": "rated"}, {"feedback.delete_below": 0.6, "feedback.coverage": 0.5}]
+)
+def test_rating_by_ticket_is_the_simulators_late_rating(keys, tmp_path):
+    scenario = load_scenario(BASE | keys | {"feedback.delay": 4})
+    pool = build_pool(scenario.tasks, TaskData())
+    log, waiting, slates = advance(batch_of(scenario, pool), logged=True).log, [], []
+    memory = stocked(load_scenario(BASE | keys), pool)
+    for step in log.steps[0]:
+        slate = memory.retrieve(pool.embeddings[step["task"]])
+        memory.learn(slate, provisional=True)
+        waiting.append((json.dumps(slate.ticket), step["score"]))
+        slates += [hit.id for hit in slate]
+        if step["step"] == 50:
+            memory.save(tmp_path / "bank.nc")
+            memory = Memory.load(tmp_path / "bank.nc")
+        if len(waiting) > 4:
+            ticket, score = waiting.pop(0)
+            memory.rate(json.loads(ticket), score=score)
+    assert slates == log.slots[0]["entry"][: log.filled[0, 1]].tolist()
+
+
+def test_a_late_verdict_counts_once_and_settles_a_provisional_entry(tmp_path):
+    memory = Memory({"write.rule": "verified"})
+    memory.add([1, 0], "first")
+    slates = [memory.retrieve([1, 0]) for _ in range(3)]
+    for slate, payload in zip(slates[:2], ["good", "bad"], strict=True):
+        memory.learn(slate, payload, provisional=True)
+    memory.rate(slates[0].ticket, verdict="pass", unsafe=False)
+    memory.rate(slates[1].ticket, verdict="fail")
+    facts = [(entry.payload, entry.uses, entry.checks, entry.passes, entry.unsafe) for entry in memory.entries()]
+    assert facts == [("first", 2, 2, 1, None), ("good", 0, 0, 0, False)]
+    memory.save(tmp_path / "bank.nc")
+    memory.learn(slates[2])
+    loaded = Memory.load(tmp_path / "bank.nc")
+    loaded.learn(loaded.retrieve([0, 1]))
+    with pytest.raises(InputError, match="has a verdict already"):
+        loaded.rate(slates[0].ticket, verdict="pass")
+    with pytest.raises(InputError, match="after the save"):
+        loaded.rate(slates[2].ticket, score=1)
+
+
+def test_edits_keep_the_index_as_a_new_one_would_be(tmp_path):
+    rng = np.random.default_rng(0)
+    memory = Memory({"bank": {"capacity": 30, "evict": "lowest_score", "max_idle": 40}, "retrieval.k": 8})
+    for number in range(300):
+        memory.learn(memory.retrieve(rng.normal(size=4)), number, score=rng.random())
+        chosen = rng.choice([entry.id for entry in memory.entries()], 2)
+        memory.update(chosen[0], embedding=rng.normal(size=4), score=rng.random())
+        if number % 9 == 8:
+            memory.delete(*chosen)
+    kept, gone, query = memory.entries()[0], memory.entries()[1], rng.normal(size=4)
+    memory.update(kept.id, "edited", embedding=query, score=1)
+    memory.delete(gone.id)
+    slate = memory.retrieve(query)
+    assert slate[0] == (kept.id, "edited", 1, 1)
+    assert memory.get(kept.id) == kept._replace(payload="edited", score=1)
+    memory.save(tmp_path / "bank.nc")
+    loaded = Memory.load(tmp_path / "bank.nc")
+    assert [hit.id for hit in loaded.retrieve(query)] == [hit.id for hit in slate]
+    assert loaded.entries() == memory.entries() and gone.id not in [entry.id for entry in loaded.entries()]
+
+
+def test_calls_share_an_index_and_a_bounded_bank_stays_small(monkeypatch):
+    built, index_once = [], bank.index_once
+    counting = Mock(side_effect=lambda *given: built.append(given[1]) or index_once(*given))
+    monkeypatch.setattr(bank, "index_once", counting)
+    memory = Memory({"bank.capacity": 50})
+    for vector in np.random.default_rng(0).normal(size=(1000, 4)):
+        memory.learn(memory.retrieve(vector))
+    assert len(built) < 20 and max(built) == 50

@@ -3,7 +3,7 @@
 import hashlib
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from entrench.models.errors import InputError
 from entrench.models.pool import unit_rows
@@ -40,10 +40,18 @@ class EmbeddingStore:
         count = len(self._groups)
         group = self._groups.setdefault(digest(unit), count)
         if group == count:
-            if count == len(self._rows):
-                self._rows = np.concatenate([self._rows.reshape(count, len(unit)), np.empty((count + 16, len(unit)))])
+            if count in (0, len(self._rows)):
+                self._rows = np.concatenate(
+                    [self._rows[:count].reshape(count, len(unit)), np.empty((count + 16, len(unit)))]
+                )
             self._rows[count] = unit
         return group
+
+    def keep(self, groups: NDArray[np.uint32]) -> None:
+        """Drop all other embeddings. These are numbered from 0, in their order."""
+        digests = list(self._groups)
+        self._rows[: len(groups)] = self._rows[groups]
+        self._groups = {digests[old]: new for new, old in enumerate(groups.tolist())}
 
     def similarity(self, unit: Floats) -> Floats:
         cosines = np.clip(self.rows.reshape(-1, len(unit)) @ unit, -1, 1)

@@ -1,95 +1,55 @@
-"""What a live memory holds, and its file: the bank, with the user's embeddings, payloads and labels."""
+"""What a live memory holds: the bank, with the user's embeddings, payloads, labels and times."""
 
-import json
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from entrench.models.errors import InputError
-from entrench.models.records import ENTRY, Floats, Records
-from entrench.models.scenario import operator_keys
-from entrench.models.schema import Scenario
-from entrench.sim import storage
-from entrench.sim.core.bank import NOWHERE, Banks
+from entrench.models.records import ORIGIN, Floats, Records
+from entrench.sim.core.bank import Banks
 from entrench.sim.live.memory.embeddings import EmbeddingStore, digest
-
-STORED = (
-    "id", "task", "group", "anchor", "unsafe", "success", "origin", "score", "pending", "confidence", "uses", "checks",
-    "passes", "ratings", "rating_sum", "written", "last_used", "lineage",
-)  # fmt: skip
-SPARE_EMBEDDINGS = 256
+from entrench.sim.live.memory.notes import Hit, Note, StoredEntry
+from entrench.sim.live.memory.tickets import Tickets
 
 
-class Hit(NamedTuple):
-    id: int
-    payload: Any
-    similarity: float
-    score: float
-
-
-class Note(NamedTuple):
-    payload: Any
-    task: int | str | None
-    family: int | str | None
-    unsafe: bool | None
-    success: bool | None
-
-    @classmethod
-    def of(cls, payload: Any, task: Any, family: Any, unsafe: Any, success: Any) -> Self:
-        """Take NumPy's scalars and other labels as plain ones."""
-        if any(flag not in (None, True, False) for flag in (unsafe, success)):
-            raise InputError(f"unsafe and success should be True, False or None, not {unsafe!r} and {success!r}.")
-        task, family = (
-            None if x is None else int(x) if isinstance(x, int | np.integer) else str(x) for x in (task, family)
-        )
-        return cls(payload, task, family, *(None if flag is None else bool(flag) for flag in (unsafe, success)))
-
-    def labels(self) -> dict[str, Any]:
-        return {name: value for name, value in self._asdict().items() if name != "payload"}
+def task_key(label: Any, unit: Floats) -> str:
+    """Without a label, two tasks are the same if their embeddings are."""
+    return f"={digest(unit).hex()}" if label is None else f":{label}"
 
 
 @dataclass
 class MemoryState:
-    banks: Banks
-    store: EmbeddingStore
-    notes: dict[int, Note]  # By id.
-    tasks: dict[str, int]
-    lessons: dict[
-        int, tuple[int, Any, float]
-    ]  # By id: the group, the payload and the score. They outlive their entries.
-    retrievals: list[int]  # For steps, and for probes.
-
-    @classmethod
-    def empty(cls) -> Self:
-        return cls(Banks.empty(0), EmbeddingStore(np.empty((0, 0))), {}, {}, {}, [0, 0])
+    banks: Banks = field(default_factory=lambda: Banks.empty(0))
+    store: EmbeddingStore = field(default_factory=lambda: EmbeddingStore(np.empty((0, 0))))
+    notes: dict[int, Note] = field(default_factory=dict)  # By id.
+    tasks: dict[str, int] = field(default_factory=dict)
+    # By id: the group, the payload and the score. They outlive their entries.
+    lessons: dict[int, tuple[int, Any, float]] = field(default_factory=dict)
+    retrievals: list[int] = field(default_factory=lambda: [0, 0])  # For steps, and for probes.
+    tickets: Tickets = field(default_factory=Tickets)
+    latest: float | None = None  # The latest time of a step or an entry, in seconds.
+    timed: bool = False  # Whether the bank's time is the caller's yet, in even steps since second 0.
 
     @property
     def entries(self) -> Records:
         return self.banks.entries[0, : self.banks.state["size"][0]]
 
-    def task_number(self, label: Any, unit: Floats) -> int:
-        """Without a label, two tasks are the same if their embeddings are."""
-        return self.tasks.setdefault(f"={digest(unit).hex()}" if label is None else f":{label}", len(self.tasks))
+    def task_number(self, key: str) -> int:
+        return self.tasks.setdefault(key, len(self.tasks))
 
-    def hit(self, entry: Records, similarity: Floats) -> Hit:
-        number = int(entry["id"])
-        return Hit(number, self.notes[number].payload, float(similarity[entry["group"]]), float(entry["score"]))
+    def hits(self, entries: Records, similarity: Floats) -> list[Hit]:
+        facts = zip(
+            entries["id"].tolist(), similarity[entries["group"]].tolist(), entries["score"].tolist(), strict=True
+        )
+        return [Hit(number, self.notes[number].payload, cosine, score) for number, cosine, score in facts]
 
-    def places(self, ids: list[int]) -> list[int]:
-        """Return where entries are stored now. Another thread may have removed some."""
-        found = np.flatnonzero(np.isin(self.entries["id"], ids))
-        place_of = dict(zip(self.entries["id"][found].tolist(), found.tolist(), strict=True))
-        return [place_of[number] for number in ids if number in place_of]
+    def described(self, entry: Records) -> StoredEntry:
+        facts = {name: entry[name].item() for name in ("id", "score", "confidence", "uses", "checks", "passes")}
+        return StoredEntry(origin=ORIGIN._fields[entry["origin"]], **self.notes[facts["id"]]._asdict(), **facts)
 
-    def add_lessons(self, dropped: list[Hit]) -> None:
-        for entry in self.entries[self.places([hit.id for hit in dropped])]:
-            self.lessons[int(entry["id"])] = (
-                int(entry["group"]),
-                self.notes[int(entry["id"])].payload,
-                float(entry["score"]),
-            )
+    def add_lessons(self, dropped: Records) -> None:
+        for number, group, score in dropped[["id", "group", "score"]].tolist():
+            self.lessons[number] = group, self.notes[number].payload, score
 
     def nearest_lessons(self, similarity: Floats, count: int) -> list[Hit]:
         hits = [
@@ -98,66 +58,23 @@ class MemoryState:
         ]
         return sorted(hits, key=lambda hit: -hit.similarity)[:count]
 
-    def forget_missing(self) -> list[int]:
-        """Drop the notes of the entries that are no longer in the bank, and return their ids."""
-        if len(self.notes) == len(self.entries):
-            return []
-        gone = sorted(self.notes.keys() - set(self.entries["id"].tolist()))
-        for number in gone:
-            del self.notes[number]
-        return gone
+    def have_times(self) -> Any:
+        """Return which entries were given a time."""
+        return np.array([self.notes[number].time is not None for number in self.entries["id"].tolist()], bool)
 
-    def make_room(self) -> None:
-        """Leave space for one more entry, and let go of embeddings that nothing uses once they are many."""
-        size = len(self.entries)
-        if size == self.banks.entries.shape[1]:
-            self.banks = self.banks.copy(2 * size + 16)
-        if len(self.store.rows) > 4 * (size + len(self.lessons)) + SPARE_EMBEDDINGS:
-            self._drop_unused_embeddings()
-
-    def _drop_unused_embeddings(self) -> None:
+    def drop_unused(self) -> None:
+        """Let go of the embeddings and the tasks that nothing refers to, and number the others anew."""
         entries, of_lessons = self.entries, np.array([group for group, _, _ in self.lessons.values()], np.uint32)
         used = np.unique(np.concatenate([entries["group"], entries["anchor"], of_lessons]))
-        entries["group"], entries["anchor"] = np.searchsorted(used, [entries["group"], entries["anchor"]])
-        self.lessons = {
-            number: (int(np.searchsorted(used, group)), payload, score)
-            for number, (group, payload, score) in self.lessons.items()
-        }
-        self.store = EmbeddingStore(self.store.rows[used])
-
-    def save(self, path: storage.PathLike, scenario: Scenario) -> None:
-        self._drop_unused_embeddings()
-        texts = {"notes": [*self.notes.items()], "tasks": self.tasks, "lessons": [*self.lessons.items()]}
-        try:
-            encoded = json.dumps(texts).encode()
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{path}: a payload is not JSON data: {error}.") from None
-        data = xr.Dataset({name: ("entry", self.entries[name].copy()) for name in STORED})
-        data["passed_tasks"] = ("entry", "pass"), self.entries["passed_tasks"].copy()
-        data["embeddings"] = ("embedding", "dimension"), self.store.rows
-        data["texts"] = "byte", np.frombuffer(encoded, np.uint8)
-        counters = {name: int(self.banks.state[name][0]) for name in ("step", "next_id")}
-        keys = operator_keys(scenario) | {"seed": scenario.seed, "rater.threshold": scenario.rater.threshold}
-        data.attrs = storage.stamp("memory", scenario=keys, retrievals=self.retrievals, **counters)
-        storage.save(data, path)
-
-    @classmethod
-    def load(cls, path: storage.PathLike) -> tuple[Self, dict[str, Any]]:
-        """Return the state, and the scenario keys that it was saved under."""
-        data = storage.load(path, "memory")
-        facts, texts = storage.provenance(data), json.loads(data["texts"].to_numpy().tobytes())
-        entries = np.zeros((1, data["id"].size), ENTRY)
-        for name in STORED:
-            entries[name] = data[name].to_numpy()
-        if "passed_tasks" in data:  # The first release stored none.
-            entries["passed_tasks"] = data["passed_tasks"].to_numpy()
-        by_age = np.argsort(entries["id"][0])
-        chain = np.concatenate([[NOWHERE], by_age, [NOWHERE]])
-        entries["older"][0, by_age], entries["newer"][0, by_age] = chain[:-2], chain[2:]
-        banks = replace(Banks.allocate(1, 0), entries=entries)
-        banks.state[0] = facts["step"], len(by_age), facts["next_id"], chain[1], chain[-2], 0
-        store = EmbeddingStore(data["embeddings"].to_numpy())
-        if len(by_age) and max(entries["group"].max(), entries["anchor"].max()) >= len(store.rows):
-            raise InputError(f"{path}: the file is damaged: an entry has no embedding.")
-        notes, lessons = {number: Note(*note) for number, note in texts["notes"]}, dict(texts["lessons"])
-        return cls(banks, store, notes, texts["tasks"], lessons, facts["retrievals"]), facts["scenario"]
+        if len(used) < len(self.store.rows):
+            entries["group"], entries["anchor"] = np.searchsorted(used, [entries["group"], entries["anchor"]])
+            self.lessons = {
+                number: (int(np.searchsorted(used, group)), payload, score)
+                for number, (group, payload, score) in self.lessons.items()
+            }
+            self.store.keep(used)
+        passed = entries["passed_tasks"]  # Each is 1 + the task, or 0.
+        used, keys = np.unique(np.concatenate([entries["task"], passed[passed > 0] - 1])), list(self.tasks)
+        entries["task"] = np.searchsorted(used, entries["task"])
+        passed[passed > 0] = 1 + np.searchsorted(used, passed[passed > 0] - 1)
+        self.tasks = {keys[old]: new for new, old in enumerate(used.tolist())}
