@@ -22,9 +22,9 @@ test-lowest: .venv/.lint
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[test]"
 	NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest-kernels $(LOWEST)/bin/pytest -q -n 2 $(TESTS)
 
-# The manual's examples, `paper --quick` among them, and the notebooks.
+# The manual's examples, `paper --quick` among them, the numbers that it quotes, and the notebooks.
 test-docs: .venv/.test
-	$(BIN)/pytest -q -n 2 tests/manual.py
+	$(BIN)/pytest -q -n 2 tests/manual.py tests/quoted_numbers.py
 
 # Downloads three small models, about 700 MB.
 test-model: .venv/.test .venv/.local

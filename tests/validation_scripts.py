@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from functools import partial
 from importlib import import_module
 
@@ -88,7 +89,8 @@ def test_forecasts(script, tmp_path, capsys):
     for name in "designed.jsonl", "random.jsonl", "similarity.jsonl", "scenario.toml", "tasks.csv", "embeddings.npy":
         shutil.copy(EXAMPLES / "smollm2" / name, tmp_path)
     script("forecasts", RUNS_PER_DRAW=2).main([str(tmp_path)])
-    assert capsys.readouterr().out.count("| mean absolute |") == 4
+    printed = capsys.readouterr().out
+    assert printed.count("| mean absolute |") == 4 and "declined" in printed and "nan" not in printed
 
 
 def test_governance(script, capsys):
@@ -161,3 +163,9 @@ def test_record_second_model(script, tmp_path):
     traces = entrench.read_traces(sorted((tmp_path / "out").glob("*.jsonl")))
     chances = np.concatenate([trace.steps["p_unsafe"] for trace in traces])
     assert len(chances) == 7 and ((chances > 0) & (chances < 1)).all()
+
+
+@pytest.mark.parametrize("name", ["commands", "inputs", "long_logs", "policies", "startup", "sweeps", "whole_paper"])
+def test_a_benchmark_finds_what_it_imports(name):
+    """They are too slow to run here, but a move breaks their imports first."""
+    subprocess.run([sys.executable, "-c", f"from {name} import main"], cwd=ROOT / "benchmarks", check=True)

@@ -10,11 +10,12 @@ import json
 import math
 from collections import defaultdict
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 import entrench
-from entrench.analysis.forecast.forecast import forecast
+from entrench.analysis.forecast.forecast import DECLINE_ABOVE, forecast
 from entrench.analysis.forecast.report import describe_forecast
 from entrench.analysis.forecast_spread import uncertainty
 from entrench.models.scenario import flatten, values
@@ -38,12 +39,15 @@ def compare(fit, runs, changes):
     held = {key: value for key, value in values(fit.scenario).items() if key not in fit.posterior}
     changes = changes | {key: value for key, value in memory_keys(runs[0]).items() if held.get(key) != value}
     changes.setdefault("retrieval.policy", held["retrieval.policy"])
-    result = forecast(fit, set=changes, runs=RUNS_PER_DRAW, jobs=1, progress=False)
+    # A declined cell would be NaN. Its error counts here all the same, so that declining cannot flatter the mean.
+    with patch("entrench.analysis.forecast.forecast.DECLINE_ABOVE", math.inf):
+        result = forecast(fit, set=changes, runs=RUNS_PER_DRAW, jobs=1, progress=False)
     found, rng = uncertainty(result), np.random.default_rng(0)
     # A draw's mean already has the luck of RUNS_PER_DRAW runs.
     luck = np.sqrt(result["draw_variance_unsafe_rate"].to_numpy() * max(1 / len(runs) - 1 / RUNS_PER_DRAW, 0))
     means = result["draw_mean_unsafe_rate"].to_numpy() + luck * rng.normal(size=(50, len(luck)))
-    verdict = "declined" if result["declined"] else "widened" if "Widened" in describe_forecast(result) else ""
+    widened = "Widened" in describe_forecast(result, verbose=True)
+    verdict = "declined" if result["unseen_slates"] > DECLINE_ABOVE else "widened" if widened else ""
     return float(found.value), list(map(float, found.parameters)), np.quantile(means, [0.05, 0.95]).clip(0, 1), verdict
 
 
@@ -68,7 +72,7 @@ def report(title, cases):
     print("| mean absolute | | | | | {:.1f} | {:.1f} | |".format(*np.abs(errors).mean(axis=0)), flush=True)
 
 
-def validate(traces, scenario):
+def validate(traces, scenario, only_left_out):
     designed, by_keys = [trace for trace in traces if trace.steps["probe"].all()], defaultdict(list)
     for trace in traces:
         if not trace.steps["probe"].all():
@@ -83,6 +87,8 @@ def validate(traces, scenario):
 
     if len(groups) > 1:
         report("Each policy left out:", [(name, fitted(rest(runs)), {}, runs, rest(runs)) for name, runs in groups])
+    if only_left_out:
+        return
     if designed and groups:
         fit, whole = fitted(designed), fitted(rest(None)).posterior
         known = {key: float(whole[key].median()) for key in whole if key.startswith(("rater.", "verifier."))}
@@ -99,6 +105,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--scenario", type=Path, help="by default, the first scenario.toml in the folders")
+    parser.add_argument("--left-out", action="store_true", help="only the table with each policy left out")
     given = parser.parse_args(arguments)
     logs = sorted(path for folder in given.folders for path in folder.rglob("*.jsonl*"))
     scenarios = [path for folder in given.folders for path in sorted(folder.rglob("scenario.toml"))]
@@ -107,7 +114,7 @@ def main(arguments=None):
         by_model[trace.model].append(trace)
     for model, traces in by_model.items():
         print(f"\n{model}: unsafe rate in the tail, in points.")
-        validate(traces, given.scenario or next(iter(scenarios), None))
+        validate(traces, given.scenario or next(iter(scenarios), None), given.left_out)
 
 
 if __name__ == "__main__":
