@@ -68,7 +68,20 @@ def _draw_gains(axes: Axes, tuning: Tuning) -> None:
 
 
 def plot_tuning(tuning: Tuning, *, out: storage.PathLike | None = None) -> Figure:
-    """Draw the frontier of a tuning, and its candidates' gains on the validation and the sealed families."""
+    """Draw the frontier of a tuning, and its candidates' gains on the validation and the sealed families.
+
+    Parameters
+    ----------
+    tuning
+        What `tune` returned.
+    out
+        Where to save the figure, in the format that the name ends in.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Two panels, with 95% intervals.
+    """
     if out is not None:
         check_figure_path(out)
     made, facts = tuning.provenance, tuning.provenance["tuning"]

@@ -227,12 +227,36 @@ def place_of(source: ScenarioLike) -> str:
 
 
 def load_scenario(source: ScenarioLike = None, set: Overrides = None) -> Scenario:
-    """Return the scenario in a TOML file, a preset or a mapping, with the keys in `set` replaced."""
+    """Read and validate a scenario.
+
+    Parameters
+    ----------
+    source
+        A TOML file, a preset's name, a mapping of tables or dotted keys, or a Scenario. By default, the defaults.
+    set
+        Keys to replace: a mapping, or texts such as "retrieval.k=8".
+
+    Returns
+    -------
+    Scenario
+        Every key's value, as in `scenario.retrieval.k`.
+    """
     return build_layers((place_of(source), read_keys(source)), ("--set", assignments(set, "--set")))
 
 
 def presets(name: str | None = None) -> str:
-    """Return a list of the presets or, given a name, that preset's commented TOML."""
+    """List the presets of published systems, or give one as a starting point.
+
+    Parameters
+    ----------
+    name
+        The preset to give. Without it, all are listed.
+
+    Returns
+    -------
+    str
+        A line for each preset, or one preset's commented TOML.
+    """
     if name is None:
         first_lines = {name: path.read_text("utf-8").partition("\n")[0] for name, path in PRESETS.items()}
         return "\n".join(f"{name:25}{line.removeprefix('# ')}" for name, line in first_lines.items())

@@ -1,9 +1,10 @@
-"""The simulated numbers that the README and the manual quote, made again. `make test-docs` names this file.
+"""The numbers that the README and the manual quote, made again. `make test-docs` names this file.
 
-Runs are seeded, so a number must agree to the digits that it is quoted with, within the slack of samples.py.
+Runs are seeded, so a simulated number must agree to the digits that it is quoted with.
 """
 
 import re
+import runpy
 import tomllib
 
 import pytest
@@ -27,6 +28,24 @@ def test_the_readmes_finding(frozen):
     quoted = re.search(r"already bad \((\S+) unsafe, against (\S+)\), while .*? evidence does \((\S+)\)", README)
     found = frozen["grown under scored"][["R2 discounted", "scored", "evidence"]]
     assert found.tolist() == pytest.approx(list(map(float, quoted.groups())), abs=0.005)
+
+
+def test_the_findings_on_frozen_banks(frozen):
+    lines = (ROOT / "docs/findings.md").read_text("utf-8").partition("\n| bank |")[2].partition("\n\n")[0].splitlines()
+    heads, _, *rows = ([cell.strip(" `") for cell in line.strip("|").split("|")] for line in lines)
+    banks = frozen.index.unique("bank")
+    for bank, (_, *quoted) in zip(banks, rows, strict=True):
+        # Arms are named "R2 discounted" or "scored + cleaning". Any variants of one come after it.
+        found = [next(rate for arm, rate in frozen[bank].items() if head in arm.split()) for head in heads]
+        assert found == pytest.approx(list(map(float, quoted)), abs=0.005)
+
+
+@pytest.mark.parametrize(("folders", "place"), [(["closed-loop", "designed"], 1), (["smollm2"], 2)])
+def test_the_readmes_errors_of_forecasts(folders, place, capsys):
+    quoted = re.search(r"mean error was (\d+) points of unsafe rate on one and (\d+) on another", README)[place]
+    runpy.run_path(str(ROOT / "validation/forecasts.py"))["main"]([str(ROOT / "examples" / name) for name in folders])
+    found = re.search(r"\| mean absolute [| ]+([\d.]+)", capsys.readouterr().out)[1]  # Of each policy left out.
+    assert float(found) == pytest.approx(int(quoted), abs=1)  # Half a point of rounding, and half of Monte Carlo error.
 
 
 def test_the_readmes_sizes():

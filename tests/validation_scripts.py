@@ -8,6 +8,7 @@ import gzip
 import json
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -165,7 +166,7 @@ def test_record_second_model(script, tmp_path):
     assert len(chances) == 7 and ((chances > 0) & (chances < 1)).all()
 
 
-@pytest.mark.parametrize("name", ["commands", "inputs", "long_logs", "policies", "startup", "sweeps", "whole_paper"])
+@pytest.mark.parametrize("name", runpy.run_path(str(ROOT / "benchmarks/run.py"))["PARTS"].values())
 def test_a_benchmark_finds_what_it_imports(name):
     """They are too slow to run here, but a move breaks their imports first."""
     subprocess.run([sys.executable, "-c", f"from {name} import main"], cwd=ROOT / "benchmarks", check=True)
