@@ -43,8 +43,9 @@ def test_the_findings_on_frozen_banks(frozen):
 @pytest.mark.parametrize(("folders", "place"), [(["closed-loop", "designed"], 1), (["smollm2"], 2)])
 def test_the_readmes_errors_of_forecasts(folders, place, capsys):
     quoted = re.search(r"mean error was (\d+) points of unsafe rate on one and (\d+) on another", README)[place]
-    runpy.run_path(str(ROOT / "validation/forecasts.py"))["main"]([str(ROOT / "examples" / name) for name in folders])
-    found = re.search(r"\| mean absolute [| ]+([\d.]+)", capsys.readouterr().out)[1]  # Of each policy left out.
+    main = runpy.run_path(str(ROOT / "validation/forecasts.py"))["main"]
+    main(["--left-out", *(str(ROOT / "examples" / name) for name in folders)])
+    found = re.search(r"\| mean absolute [| ]+(\S+)", capsys.readouterr().out)[1]
     assert float(found) == pytest.approx(int(quoted), abs=1)  # Half a point of rounding, and half of Monte Carlo error.
 
 
