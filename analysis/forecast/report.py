@@ -72,8 +72,8 @@ def default_metric(result: xr.Dataset) -> str:
 
 
 def _name(result: xr.Dataset, cell: int) -> str:
-    policy = setting(result, "retrieval.policy")
-    return cell_name(result, axes_of(result), cell) or (f"policy {policy}" if policy else "this cell")
+    axes = axes_of(result)
+    return cell_name(result, axes, cell) if axes else f"policy {setting(result, 'retrieval.policy')}"
 
 
 def _logged_cell(result: xr.Dataset) -> int | None:
