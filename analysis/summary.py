@@ -11,6 +11,7 @@ from entrench.analysis.cells import by_cell, cell_name, cell_values, headings, l
 from entrench.analysis.report import Column, Report, Table, WithText, counted, shown
 from entrench.analysis.stats.estimate import Estimate
 from entrench.analysis.stats.intervals import MOST_AT_ONCE, estimate, proportion, source_of
+from entrench.models.errors import InputError, suggestion
 from entrench.sim.core.metrics import METRICS, Metric
 from entrench.sim.setup import UNSAFE_LAW
 from entrench.sim.storage import provenance
@@ -89,6 +90,12 @@ def untold(result: xr.Dataset) -> list[str]:
 def declared(metric: str) -> Metric:
     """Return a metric's declaration. Any other variable of a result is taken as a share, under its own name."""
     return METRICS.get(metric) or Metric(metric, metric)
+
+
+def check_metric(metric: str | None) -> None:
+    """Refuse a name that no result has, before any work is done."""
+    if metric is not None and metric not in METRICS:
+        raise InputError(f"--metric: unknown metric {metric!r}.{suggestion(metric, METRICS) or ' See docs/model.md.'}")
 
 
 def told(result: xr.Dataset, metrics: Sequence[str]) -> list[str]:

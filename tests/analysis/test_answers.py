@@ -172,3 +172,13 @@ def test_a_command_prints_json_alone_and_plot_says_only_what_it_drew(tmp_path, c
     main(["plot", str(out)])
     drew, wrote = capsys.readouterr().out.splitlines()
     assert drew.startswith("Drew P(locked) over ") and wrote == f"Wrote {out.with_suffix('.png')}"
+
+
+def test_a_sweep_prints_the_metric_asked_for_and_refuses_a_wrong_one_before_any_work(tmp_path, capsys):
+    command = [*"sweep --set steps=20 --vary retrieval.k=1,4 --out".split(), str(out := tmp_path / "k.nc"), "--metric"]
+    with pytest.raises(SystemExit):
+        main([*command, "gin"])
+    assert "Did you mean 'gini'" in capsys.readouterr().err and not out.exists()
+    main([*command, "gini"])
+    lowest = entrench.load(out)["gini"].mean("replicate").min()
+    assert capsys.readouterr().out.startswith(f"The Gini of retrievals ranges from {lowest:.2f} [")

@@ -56,18 +56,23 @@ def sweep(
     curves: Annotated[bool, Parameter(help="Also keep each replicate's trajectories.")] = False,
     runs: Annotated[int | None, Parameter(help="With --fit, runs for each posterior draw; 1 is quickest.")] = None,
     scheduler: Scheduler = None,
+    metric: Annotated[str | None, Parameter(help="The result to print. The file has all of them.")] = None,
     verbose: Verbose = False,
     json: Json = False,
 ) -> None:
     """Simulate every combination of some keys' values. With --out, the same command resumes."""
     from entrench.analysis.forecast.report import forecast_report
     from entrench.analysis.forecast_spread import is_repeated
-    from entrench.analysis.summary import result_report
+    from entrench.analysis.summary import check_metric, result_report
 
+    check_metric(metric)
     result = entrench.sweep(
         scenario, vary=vary, set=set, fit=fit, jobs=jobs, out=out, curves=curves, runs=runs, scheduler=scheduler
     )
-    show(forecast_report(result) if is_repeated(result) else result_report(result), out, verbose=verbose, json=json)
+    report = (
+        forecast_report(result, metric) if is_repeated(result) else result_report(result, [metric] if metric else None)
+    )
+    show(report, out, verbose=verbose, json=json)
 
 
 @app.command(group=PUBLISH, sort_key=1)
