@@ -42,8 +42,7 @@ def _draw_boundary(axes: Axes, result: xr.Dataset, x: str, y: str) -> None:
         found = uncertainty(result, "locked")
         surfaces, band = found.estimate(), "its 90% band from the parameters"
     else:
-        value, low, high = estimate(result, "locked")
-        surfaces, band = (value, low, high), f"its {LEVEL:.0%} interval"
+        surfaces, band = estimate(result, "locked"), f"its {LEVEL:.0%} interval"
     middle, low, high = (surface.transpose(y, x) for surface in surfaces)
     columns, rows = places_of(result[x]), places_of(result[y])
     is_plane = is_numeric(result[y]) and min(middle.shape) > 1

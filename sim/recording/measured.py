@@ -34,7 +34,7 @@ def measured_result(plan: Plan, outcomes: Outcomes, model: str, simulated: Seque
             name,
             METRICS[name].meaning,
             ("step",) * bool(METRICS[name].curve_of),
-            "flag" if name == "locked" else "number",
+            "flag" if METRICS[name].kind == "flag" else "number",
         )
         for name in NAMES
     ]

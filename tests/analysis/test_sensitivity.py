@@ -45,7 +45,7 @@ def test_results_without_variance_or_meaning_get_no_indices(result):
 
 def test_the_figure_and_the_text_rank_the_keys(result):
     names = [label.get_text().split()[0] for label in draw(result).axes[0].get_yticklabels()]
-    assert names == ["agent.bias", "retrieval.k", "verifier.false_pass", "chance"]
+    assert names == ["agent's", "slate", "verifier's", "chance"]
     assert "0.01 to 1, logarithmic" in entrench.describe_sensitivity(result)
 
 
