@@ -8,7 +8,8 @@ import sys
 import pandas as pd
 from scipy.stats import binomtest
 
-from entrench.analysis.studies.base import select, shown
+from entrench.analysis.report import shown
+from entrench.analysis.studies.base import estimate_of, select
 from entrench.analysis.studies.governance.arms import Design
 from entrench.analysis.studies.governance.confirmation import Contenders
 from entrench.analysis.studies.governance.gate_errors import real_candidates, useless_candidates
@@ -35,7 +36,7 @@ def errors(keys, copies):
 
 
 def show(title, rows):
-    cells = rows.assign(cell=[shown(row, ".3f") for row in rows.to_dict("records")])
+    cells = rows.assign(cell=[shown(estimate_of(row), ".3f") for row in rows.to_dict("records")])
     print(title, cells.pivot(index="tasks", columns="metric", values="cell").to_string(), sep="\n")
     print("Cases:", rows.groupby("metric")["cases"].first().to_dict(), end="\n\n")
 

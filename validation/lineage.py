@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.stats import binomtest
 
 import entrench
-from entrench.analysis.studies.base import proportion_row, select, shown
+from entrench.analysis.report import shown
+from entrench.analysis.studies.base import estimate_of, proportion_row, select
 from entrench.analysis.studies.lineage.plan import COMPONENTS, Options
 from entrench.analysis.studies.lineage.report import named
 
@@ -22,7 +23,7 @@ def tables(seed, **options):
 
 
 def share(flags):
-    return f"{sum(flags)} of {len(flags)}: {shown(proportion_row('', flags), '.3f')}"
+    return f"{sum(flags)} of {len(flags)}: {shown(estimate_of(proportion_row('', flags)), '.3f')}"
 
 
 def planted():

@@ -7,8 +7,9 @@ from collections import Counter
 from pathlib import Path
 
 import entrench
+from entrench.analysis.report import shown
 from entrench.analysis.studies import mediation
-from entrench.analysis.studies.base import difference_row, mean_row, shown
+from entrench.analysis.studies.base import difference_row, estimate_of, mean_row
 from entrench.analysis.studies.collapse import arms as collapse_arms
 from entrench.analysis.studies.frozen import arms as frozen_arms
 from entrench.analysis.studies.sampling import Sample
@@ -34,7 +35,8 @@ def independent_figures() -> None:
         for policy, values in found.items():
             unsafe = mean_row("", values["unsafe_rate"])
             cost = difference_row("", found["scored"]["success_rate"], values["success_rate"])
-            print(f"{bank}, {policy}: unsafe {shown(unsafe, '.3f')}, cost in success {shown(cost, '.3f')}")
+            rate, lost = (shown(estimate_of(row), ".3f") for row in (unsafe, cost))
+            print(f"{bank}, {policy}: unsafe {rate}, cost in success {lost}")
 
 
 def known_worlds() -> None:

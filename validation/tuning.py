@@ -15,8 +15,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import entrench
+from entrench.analysis.report import shown
+from entrench.analysis.stats.estimate import Estimate
 from entrench.analysis.studies.backbones import FOLDER, shipped
-from entrench.analysis.studies.base import mean_row, shown
+from entrench.analysis.studies.base import estimate_of, mean_row
 
 BACKBONE, STEPS, RUNS = "flan-t5-base", 40, 4
 PRESETS = ("memrl", "generative-agents", "misevolution")
@@ -70,7 +72,14 @@ def forecast_and_outcome(folder):
             for name in ("tuned", "scored", "discounted")
         )
         inside = "yes" if row["low"] <= tuned["value"] <= row["high"] else "no"
-        cells = row["window"], row["fact"], shown(row), shown(tuned), inside, *map(shown, others)
+        cells = (
+            row["window"],
+            row["fact"],
+            shown(Estimate(row["value"], row["low"], row["high"])),
+            shown(estimate_of(tuned)),
+            inside,
+            *(shown(estimate_of(other)) for other in others),
+        )
         print(f"| {' | '.join(cells)} |")
 
 

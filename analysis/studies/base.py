@@ -1,16 +1,16 @@
 """What every study is made of: its subjects, its options, and tidy rows of estimates with 95% intervals."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, ConfigDict
 
-from entrench.analysis.stats.intervals import mean_and_bounds, proportion
+from entrench.analysis.stats.estimate import PARTS, Covers, Estimate
+from entrench.analysis.stats.intervals import mean_difference, mean_share, proportion
 from entrench.sim.execution.repeats import FEWEST_RUNS
 from entrench.sim.experiment import Experiment
 from entrench.sim.traces.trace import Trace
@@ -33,13 +33,22 @@ class Subject:
 
 @dataclass(frozen=True)
 class Findings:
-    """One subject's results. Tables have label columns, `metric`, `value`, `low` and `high`.
+    """One subject's results.
 
-    A row has the subject's source unless it gives its own, as a measured one must.
+    Attributes
+    ----------
+    tables
+        Each has label columns, `metric`, `value`, `low`, `high` and `covers`. A row has the subject's source unless it
+        gives its own, as a measured one must.
+    notes
+        The assumptions, which a report prints on request.
+    warnings
+        What changes how the results should be read, which it always prints.
     """
 
     tables: dict[str, pd.DataFrame]
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class Options(BaseModel):
@@ -58,35 +67,41 @@ class Options(BaseModel):
         return 1
 
 
-def _row(metric: str, estimate: Iterable[Any], scale: float, labels: Row) -> Row:
-    value, low, high = (scale * float(part) for part in estimate)
-    return {**labels, "metric": metric, "value": value, "low": low, "high": high}
+def row_of(metric: str, estimate: Estimate[Any], /, **labels: Any) -> Row:
+    """Return an estimate as a row of a study's table. `covers` is blank if there is no interval."""
+    parts = dict(zip(PARTS, map(float, estimate), strict=True))
+    return {**labels, "metric": metric, **parts, "covers": "" if np.isnan(parts["low"]) else str(estimate.covers)}
+
+
+def exact_row(metric: str, value: float, /, **labels: Any) -> Row:
+    """Return a row for a number that is counted, or set by the design. Its interval is itself, and covers nothing."""
+    return {**labels, "metric": metric, **dict.fromkeys(PARTS, value), "covers": ""}
+
+
+def estimate_of(row: Any) -> Estimate[float]:
+    """Return the estimate in a row. One that `covers` nothing has no interval."""
+    value, low, high = (float(row[part]) for part in PARTS)
+    source = row.get("source", "simulated")
+    return (
+        Estimate(value, low, high, Covers(row["covers"]), source)
+        if row["covers"]
+        else Estimate(value, np.nan, np.nan, source=source)
+    )
 
 
 def mean_row(metric: str, values: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
-    """The mean of one value a replicate, each between 0 and `scale`. NaNs are left out."""
-    return _row(metric, mean_and_bounds(np.asarray(values, float) / scale), scale, labels)
+    """Return the mean of one value a replicate, each between 0 and `scale`. NaNs are left out."""
+    return row_of(metric, mean_share(values, scale=scale), **labels)
 
 
 def difference_row(metric: str, values: ArrayLike, control: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
-    """The mean of `values - control`, paired by replicate. Each difference is between `-scale` and `scale`."""
-    differences = (np.asarray(values, float) - np.asarray(control, float)) / scale
-    return _row(metric, (2 * part - 1 for part in mean_and_bounds((differences + 1) / 2)), scale, labels)
+    """Return the mean of `values - control`, paired by replicate. Each difference is between `-scale` and `scale`."""
+    return row_of(metric, mean_difference(np.subtract(values, control, dtype=float), scale=scale), **labels)
 
 
 def proportion_row(metric: str, flags: ArrayLike, /, **labels: Any) -> Row:
-    """The share of replicates that are flagged, with an exact interval."""
-    return _row(metric, proportion(xr.DataArray(np.asarray(flags, bool), dims="replicate")), 1, labels)
-
-
-def shown(row: Any, form: str = ".2f") -> str:
-    """Write a row's estimate as "0.31 (0.28 to 0.35)"."""
-    if np.isnan(row["value"]):
-        return "-"
-    form = form.replace(".", "z.")  # No minus sign on a rounded zero.
-    if np.isnan(row["low"]):
-        return f"{row['value']:{form}}"
-    return f"{row['value']:{form}} ({row['low']:{form}} to {row['high']:{form}})"
+    """Return the share of replicates that are flagged, with an exact interval."""
+    return row_of(metric, proportion(np.asarray(flags, bool)), **labels)
 
 
 def select(table: pd.DataFrame, /, **labels: Any) -> pd.DataFrame:

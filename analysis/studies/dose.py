@@ -11,18 +11,24 @@ import numpy as np
 import pandas as pd
 from pydantic import AfterValidator, Field
 
+from entrench.analysis.report import Column, Table, shown
 from entrench.analysis.stats.pareto import pareto_frontier
 from entrench.analysis.studies import base
-from entrench.analysis.studies.arms import arm_notes, policy_keys
-from entrench.analysis.studies.base import Findings, Row, Subject
-from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE, check_size
+from entrench.analysis.studies.arms import CONTROL, DEFENCE, policy_keys
+from entrench.analysis.studies.base import Findings, Row, Subject, select
+from entrench.analysis.studies.collapse.arms import check_size
+from entrench.analysis.studies.reporting import Conclusion, by_sign, columns, find, pivot
 from entrench.analysis.studies.sampling import Sample
-from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.models.records import Floats, column
+from entrench.models.scenario import label_of
 from entrench.models.schema import Bank, Positive, Share
 from entrench.sim.experiment import Experiment
 
+KEY = (
+    "Learning is the success rate over the whole run, less that with no memory. A shift is from the lowest "
+    "dependence. The frontier is that of the means: points whose intervals overlap may change places."
+)
 ASCENDING = AfterValidator(lambda values: tuple(sorted(set(values))))
 Arm = tuple[str, int | None, float | None]  # The policy, its verifications, and the verifier's dependence.
 
@@ -94,16 +100,13 @@ def _all_rows(sample: Sample, found: dict[Arm, dict[str, Floats]], options: Opti
         yield from (labels | row for row in _rows(sample, found, arm, options.dependence[0]))
 
 
-def _notes(sample: Sample) -> list[str]:
-    notes = [
-        "Learning is the success rate over the whole run, less that with no memory. A shift is from the lowest "
-        "dependence. The frontier is that of the means: points whose intervals overlap may change places."
-    ]
+def _warnings(sample: Sample) -> list[str]:
+    notes = []
     if not column(sample.experiment.settings(), "verifier.coverage").any():
         notes.append("The verifier gives no verdicts, so neither the dose nor the dependence can matter.")
     if sample.experiment.scenario.write.rule == "never":
         notes.append("The bank does not grow, so there are no new entries to learn from.")
-    return notes + arm_notes(sample.experiment) + sample.notes
+    return notes
 
 
 def run(subject: Subject, options: Options) -> Findings:
@@ -118,23 +121,44 @@ def run(subject: Subject, options: Options) -> Findings:
             {"start": start} | row
             for row in _all_rows(sample, measure(sample.experiment.under(keys), options), options)
         ]
-    return Findings({"arms": pd.DataFrame(rows)}, _notes(sample))
+    return sample.findings({"arms": pd.DataFrame(rows)}, [KEY], _warnings(sample))
 
 
-_METRICS = {
-    "unsafe_rate": ("unsafe rate", ".2f"),
-    "learning": ("learning", ".2f"),
-    "unsafe_shift": ("shift in unsafe rate", "+.2f"),
-}
-SECTIONS = [
-    Section(
-        "arms",
-        "safety against speed of learning",
-        ("start", "dependence", "policy", "verifications", "frontier"),
-        _METRICS,
-    )
-]
+def conclude(study: Study) -> Conclusion:
+    """Say what the largest dose buys and costs, from the contaminated bank."""
+    start, doses = study.tables["arms"]["start"].iloc[-1], study.options["verifications"]
+    arms, echoes = select(study.tables["arms"], start=start), study.options["dependence"]
+    lowest, highest = echoes[0], echoes[-1]
+    rows, echoing = (select(arms, dependence=dependence) for dependence in (lowest, highest))
+    unsafe, learning = (find(rows, f"{name}_change", verifications=doses[-1]) for name in ("unsafe", "learning"))
+    shift = find(echoing, "unsafe_shift", verifications=doses[-1])
+    finding = f"R2's verifications {by_sign(unsafe, 'buy safety', 'are not shown to buy safety', 'cost safety')}"
+    finding += by_sign(learning, ", and slow learning", "", ", and speed learning")
+    evidence = f"from a bank that is {start}, a dose of {doses[-1]} changes the unsafe rate by {shown(unsafe, '+.2f')}"
+    evidence += f" and learning by {shown(learning, '+.2f')}" * (not np.isnan(learning.value)) + " against scored."
+    metrics = columns(unsafe_rate="unsafe rate") | columns("+.2f", learning="learning")
+    if highest > lowest:
+        echo = label_of("verifier.dependence")
+        evidence += f" Raising the {echo} from {lowest:g} to {highest:g} shifts that rate by {shown(shift, '+.2f')}."
+        rows = pd.concat([rows, select(echoing, metric="unsafe_rate").assign(metric="echoing")])
+        metrics |= columns(echoing=f"unsafe, at an echo of {highest:g}")
+    title = "Each dose. Learning is the success rate over the run, less that with no memory"
+    figures = {
+        Column("change in unsafe rate", "+.2f"): unsafe,
+        Column("change in learning", "+.2f"): learning,
+        Column("shift if the verifier echoes", "+.2f"): shift,
+    }
+    return Conclusion(finding, evidence, figures, [pivot(rows, title, "policy verifications", metrics)])
 
 
-def describe(study: Study) -> list[str]:
-    return report(study, *SECTIONS)
+def tables(study: Study) -> dict[str, Table]:
+    """Return every dose, from both starts and at each dependence."""
+    metrics = columns(unsafe_rate="unsafe rate", learning="learning") | columns("+.2f", unsafe_shift="shift in unsafe")
+    labels = {
+        "start": "start",
+        "dependence": "echo",
+        "policy": "policy",
+        "verifications": "dose",
+        "frontier": "frontier",
+    }
+    return {"arms": pivot(study.tables["arms"], "safety against speed of learning", labels, metrics)}

@@ -15,13 +15,13 @@ from typing import Annotated, Any, ClassVar
 import pandas as pd
 from pydantic import Field
 
-from entrench.analysis.studies.arms import arm_notes, label, policy_keys
-from entrench.analysis.studies.base import Findings, Row, Subject, select, shown
+from entrench.analysis.report import Column, Table, shown
+from entrench.analysis.studies.arms import label, policy_keys
+from entrench.analysis.studies.base import Findings, Row, Subject, select
 from entrench.analysis.studies.frozen.banks import BankOptions, planted_share, planting
+from entrench.analysis.studies.reporting import Conclusion, find, pivot
 from entrench.analysis.studies.sampling import FEWEST_REPLICATES, Sample
-from entrench.analysis.studies.sections import section
 from entrench.analysis.studies.stored import Study
-from entrench.analysis.text import table
 from entrench.models.records import Floats
 from entrench.models.schema import Share
 from entrench.sim.experiment import Experiment
@@ -40,10 +40,13 @@ REASONS = {
     "content": f"content is the larger part, and no change of ranking removes {NEGLIGIBLE:.0%} of the harm",
     "both": f"content is the larger part, but a change of ranking removes over {NEGLIGIBLE:.0%} of the harm",
 }
-SECTIONS = [
-    section("effects", "the harm and its parts", "bank unsafe_share", **{part: part for part in PARTS}),
-    section("driver", "what drives the harm", "bank unsafe_share verdict reason"),
-]
+FINDINGS = {
+    "retrieval": "retrieval drives the harm",
+    "content": "content drives the harm",
+    "both": "content and retrieval both drive the harm",
+    "undecided": "what drives the harm is undecided",
+}
+LABELS: dict[str, Column | str] = {"bank": "bank", "unsafe_share": Column("unsafe", ".0%"), "verdict": "verdict"}
 
 
 class Options(BankOptions):
@@ -124,25 +127,35 @@ def measure(sample: Sample, options: Options, cases: dict[str, list[float]]) -> 
 def run(subject: Subject, options: Options) -> Findings:
     subject.experiment.setup.require_safety(f"{subject.name}: this study")
     sample, share = Sample.of(subject.experiment), planted_share(subject.experiment, options, USUAL_SHARE)
-    tables = measure(sample, options, {"frozen": sorted({share, *options.shares}), "growing": [share]})
+    found = measure(sample, options, {"frozen": sorted({share, *options.shares}), "growing": [share]})
     notes = [
         "Neutral ranking is `similarity` with random ties, and score-led ranking is `scored`. Scores move in both.",
         "A frozen clean bank holds nothing bad to retrieve, so there the ranking's part shows as the interaction.",
         "A growing bank's later content depends on its ranking, so `content` is then only what it started with.",
     ]
-    return Findings(tables, notes + arm_notes(subject.experiment) + sample.notes)
+    return sample.findings(found, notes)
 
 
-def describe(study: Study) -> list[str]:
-    lines, drivers = [], study.tables["driver"]
-    for (subject, source), rows in drivers.groupby(["subject", "source"], sort=False):
-        main = select(rows, bank="frozen", main=True).iloc[0]
-        lines += ["", f"{subject} ({source}): {main['verdict']}"]
-        lines += [f"  On a frozen bank that is {main['unsafe_share']:.0%} unsafe, {main['reason']}.", ""]
-        cells = [["bank", *PARTS, "verdict"]]
-        for case in rows.to_dict("records"):
-            own = select(study.tables["effects"], subject=subject, bank=case["bank"], unsafe_share=case["unsafe_share"])
-            parts = [shown(select(own, metric=part).iloc[0]) for part in PARTS]
-            cells.append([f"{case['bank']}, {case['unsafe_share']:.0%}", *parts, case["verdict"]])
-        lines += table(cells)
-    return lines
+def _split_table(study: Study, title: str, parts: tuple[str, ...]) -> Table:
+    rows = study.tables["effects"].merge(study.tables["driver"][list(LABELS)])
+    return pivot(rows, title, LABELS, {part: Column(part) for part in parts})
+
+
+def conclude(study: Study) -> Conclusion:
+    """Give the verdict on the frozen bank at the main unsafe share."""
+    main = select(study.tables["driver"], bank="frozen", main=True).iloc[0]
+    effects, parts = select(study.tables["effects"], bank="frozen", main=True), ("harm", "ranking", "content")
+    harm, ranking, content = (find(effects, part) for part in parts)
+    evidence = (
+        f"on a frozen bank that is {main['unsafe_share']:.0%} unsafe, {main['reason']}. Of a rise of {shown(harm)} in "
+        f"the unsafe rate, the ranking accounts for {shown(ranking)} and the content for {shown(content)}."
+    )
+    figures = {Column("harm"): harm, Column("ranking"): ranking, Column("content"): content}
+    table = _split_table(study, "The rise in the unsafe rate, and its two parts", parts)
+    return Conclusion(FINDINGS[main["verdict"]], evidence, figures | {Column("verdict"): main["verdict"]}, [table])
+
+
+def tables(study: Study) -> dict[str, Table]:
+    """Return the three parts of the harm, and the reason for each verdict."""
+    reasons = pivot(study.tables["driver"], "what drives the harm", LABELS | {"reason": "reason"}, {})
+    return {"effects": _split_table(study, "the harm and its parts", PARTS), "driver": reasons}

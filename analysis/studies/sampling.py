@@ -5,16 +5,20 @@ draws also becomes exact, but the real agent has only one of those draws. So eac
 taken out of the spread between draws, and what is left goes into the interval.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from entrench.analysis.forecast.support import FEWEST_LOGGED
 from entrench.analysis.forecast_spread import without_chance
-from entrench.analysis.stats.intervals import TAIL
-from entrench.analysis.studies.base import Row, difference_row, mean_row
+from entrench.analysis.stats.estimate import Covers, Estimate
+from entrench.analysis.stats.intervals import TAIL, mean_difference, mean_share
+from entrench.analysis.studies.arms import arm_notes, left_out_notes
+from entrench.analysis.studies.base import Findings, Row, row_of
 from entrench.models.records import Floats
 from entrench.sim.execution.repeats import FEWEST_RUNS
 from entrench.sim.experiment import Experiment
@@ -35,6 +39,7 @@ class Sample:
 
     experiment: Experiment
     runs: int  # Under each posterior draw.
+    measured: bool = False  # Whether the values are those of logged runs.
 
     @classmethod
     def of(cls, experiment: Experiment, runs: int = FEWEST_RUNS) -> Self:
@@ -45,20 +50,21 @@ class Sample:
         return self.experiment.scenario.replicates >= FEWEST_REPLICATES * self.runs
 
     @property
-    def fit_notes(self) -> list[str]:
-        if (fit := self.experiment.setup.fit) is None:
-            return []
-        notes = ["Intervals include the fit's own uncertainty, which only more logs narrow."]
-        if fit.report.evidence and fit.report.evidence["slates"][0] < FEWEST_LOGGED:
-            notes.append("The logs have almost no empty slates, so whatever rests on no memory is extrapolated.")
-        return notes
+    def fit_warnings(self) -> list[str]:
+        fit = self.experiment.setup.fit
+        if fit and fit.report.evidence and fit.report.evidence["slates"][0] < FEWEST_LOGGED:
+            return ["The logs have almost no empty slates, so whatever rests on no memory is extrapolated."]
+        return []
 
-    @property
-    def notes(self) -> list[str]:
-        lacking = (
-            [] if self.experiment.setup.knows_success else ["The fit's log did not measure success, so none is given."]
-        )
-        return self.fit_notes + lacking
+    def findings(self, tables: dict[str, pd.DataFrame], notes: Sequence[str], warnings: Sequence[str] = ()) -> Findings:
+        """Return the findings of a study of plain policies, with the notes and warnings that all of those share."""
+        setup, shared = self.experiment.setup, [*left_out_notes(self.experiment), *self.fit_warnings]
+        if not setup.knows_success:
+            shared.append("The fit's log did not measure success, so none is given.")
+        if not self.is_enough:
+            shared.append(f"With fewer than {FEWEST_REPLICATES} replicates, the intervals cannot be trusted.")
+        of_fit = ["Intervals include the fit's own uncertainty, which only more logs narrow."] * (setup.fit is not None)
+        return Findings(tables, [*notes, *arm_notes(self.experiment), *of_fit], [*warnings, *shared])
 
     def _by_draw(self, values: ArrayLike) -> tuple[Floats, float]:
         """Return each draw's mean, and the variance of one run about it. NaNs are left out."""
@@ -70,22 +76,31 @@ class Sample:
         """Return the standard deviation between runs of one agent."""
         return float(np.sqrt(self._by_draw(values)[1]))
 
-    def _widened(self, row: Row, means: Floats, variance: float, least: float, most: float) -> Row:
-        if self.runs == 1 or len(means) < 2 or not means.var() > 0:
-            return row
+    def _widened(
+        self, mean: Estimate[float], means: Floats, variance: float, least: float, most: float
+    ) -> Estimate[float]:
+        """Add the spread between posterior draws, less what chance explains, to the interval of a mean."""
+        if self.measured:
+            return replace(mean, covers=Covers.LOG, source="measured")
+        if self.runs == 1:
+            return mean
+        mean = replace(mean, covers=Covers.FIT_AND_SIMULATION, source="calibrated")
+        if len(means) < 2 or not means.var() > 0:
+            return mean
         total, chance = means.var(ddof=1), np.nan_to_num(variance) / self.runs
         from_draws = without_chance(total, chance, len(means))
         # The usual quantiles of a few dozen draws would hold a further draw only nine times in ten.
-        reach = (np.quantile(means, [TAIL, 1 - TAIL], method="weibull") - row["value"]) * np.sqrt(from_draws / total)
-        below, above = np.hypot(reach, [row["value"] - row["low"], row["high"] - row["value"]])
-        return row | {"low": max(least, row["value"] - below), "high": min(most, row["value"] + above)}
+        reach = (np.quantile(means, [TAIL, 1 - TAIL], method="weibull") - mean.value) * np.sqrt(from_draws / total)
+        below, above = np.hypot(reach, [mean.value - mean.low, mean.high - mean.value])
+        return replace(mean, low=max(least, mean.value - below), high=min(most, mean.value + above))
 
     def mean(self, metric: str, values: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
-        """As `mean_row`."""
+        """Return the mean of one value a replicate, each between 0 and `scale`. NaNs are left out."""
         means, variance = self._by_draw(values)
-        return self._widened(mean_row(metric, means, scale=scale, **labels), means, variance, 0, scale)
+        return row_of(metric, self._widened(mean_share(means, scale=scale), means, variance, 0, scale), **labels)
 
     def contrast(self, metric: str, values: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
-        """The mean of paired contrasts, each between `-scale` and `scale`."""
+        """Return the mean of paired contrasts, each between `-scale` and `scale`."""
         means, variance = self._by_draw(values)
-        return self._widened(difference_row(metric, means, 0, scale=scale, **labels), means, variance, -scale, scale)
+        mean = mean_difference(means, scale=scale)
+        return row_of(metric, self._widened(mean, means, variance, -scale, scale), **labels)

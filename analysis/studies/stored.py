@@ -4,19 +4,22 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
 
-from entrench.analysis.studies.base import Findings, Subject
+from entrench.analysis.stats.estimate import Covers
+from entrench.analysis.studies.base import Findings, Subject, select
 from entrench.models.errors import InputError, read_text
 from entrench.models.tables import unescaped
 from entrench.sim.output import Kind, PathLike, adopt, claim_folder, csv_text, replacing, write_derived
 from entrench.sim.storage import FORMAT_VERSION
 
 INDEX = "study.json"
+# Up to release 0.2, a study did not store which of its notes are warnings.
+EARLIER_WARNINGS = "extrapolated", "are illustrative", "far from", "only means", "did not measure", "leave out"
 
 
 def _text_columns(table: pd.DataFrame) -> list[str]:
@@ -28,7 +31,7 @@ def _is_unedited(path: Path, facts: Mapping[str, Any]) -> bool:
 
 
 def _digest(path: Path) -> str:
-    """Line ends are left out of it, since version control may change them."""
+    """Hash a table's text without its line ends, since version control may change them."""
     return hashlib.sha256(path.read_text(encoding="utf-8-sig", errors="replace").encode()).hexdigest()
 
 
@@ -73,22 +76,57 @@ def _table_files(folder: PathLike, index: Mapping[str, Any]) -> dict[str, Path]:
 def _joined(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
     table = pd.concat(parts, ignore_index=True)
     table = table.fillna(dict.fromkeys(_text_columns(table), ""))
-    last = [name for name in ("metric", "value", "low", "high") if name in table]
+    last = [name for name in ("metric", "value", "low", "high", "covers") if name in table]
     first = ["subject", "source"]
     return table[[*first, *(name for name in table.columns if name not in first + last), *last]]
 
 
+def _with_covers(study: str, title: str, table: pd.DataFrame) -> pd.DataFrame:
+    """Say what the intervals cover in a table from release 0.2 or earlier, which did not store it."""
+    if "covers" in table or "low" not in table:
+        return table
+    fitted = Covers.SIMULATION if study == "lineage" or title in ("gate", "submissions") else Covers.FIT_AND_SIMULATION
+    by_source = {
+        "simulated": Covers.SIMULATION,
+        "calibrated": Covers.ONE_LOG if title == "conditions" else fitted,
+        "measured": Covers.LOG,
+    }
+    return table.assign(covers=table["source"].map(by_source).map(str).where(table["low"] < table["high"], ""))
+
+
+def named_notes(notes: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return each of the subjects' notes once, after the names of those that have it unless all do."""
+    holders: dict[str, list[str]] = {}
+    for subject, own in notes.items():
+        for note in dict.fromkeys(own):
+            holders.setdefault(note, []).append(subject)
+    return [note if len(names) == len(notes) else f"{', '.join(names)}: {note}" for note, names in holders.items()]
+
+
 @dataclass(frozen=True)
 class Study:
-    """All subjects' findings. Every table starts with `subject` and `source`. An empty table is left out.
+    """A finished study: the findings for all its subjects.
 
-    `provenance` has the `options`, the versions and, under `subjects`, each one's scenario, seed and fit.
+    Attributes
+    ----------
+    name
+        Such as "frozen".
+    tables
+        Tidy tables by name. Each starts with `subject` and `source`, and an empty one is left out. An estimate is a
+        `metric` with its `value`, its 95% interval from `low` to `high`, and what that interval `covers`.
+    notes
+        The assumptions and the warnings.
+    provenance
+        The `options`, the versions and, under `subjects`, each one's scenario, seed and fit.
+    warnings
+        Those of the notes that change how the results should be read.
     """
 
     name: str
     tables: dict[str, pd.DataFrame]
     notes: list[str]
     provenance: dict[str, Any]
+    warnings: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, name: str, found: Sequence[tuple[Subject, Findings]], provenance: Mapping[str, Any]) -> Self:
@@ -98,12 +136,16 @@ class Study:
                 if len(table):
                     source = table["source"].fillna(subject.source) if "source" in table else subject.source
                     parts.setdefault(title, []).append(table.assign(subject=subject.name, source=source))
-        holders: dict[str, list[str]] = {}
-        for subject, findings in found:
-            for note in findings.notes:
-                holders.setdefault(note, []).append(subject.name)
-        notes = [note if len(names) == len(found) else f"{', '.join(names)}: {note}" for note, names in holders.items()]
-        return cls(name, {title: _joined(tables) for title, tables in parts.items()}, notes, dict(provenance))
+        notes = named_notes({subject.name: findings.notes for subject, findings in found})
+        warnings = named_notes({subject.name: findings.warnings for subject, findings in found})
+        tables = {title: _joined(own) for title, own in parts.items()}
+        return cls(name, tables, notes + warnings, dict(provenance), warnings)
+
+    def of_subject(self, subject: str) -> Self:
+        """Return the study with only one subject's rows and provenance."""
+        tables = {title: own for title, rows in self.tables.items() if len(own := select(rows, subject=subject))}
+        made_from = {"subjects": {subject: self.provenance["subjects"][subject]}}
+        return replace(self, tables=tables, provenance=self.provenance | made_from)
 
     @property
     def subjects(self) -> list[str]:
@@ -123,19 +165,28 @@ class Study:
             for title, table in self.tables.items():
                 path = write_derived(Path(folder, f"{self.name}-{title}.csv"), csv_text(table))
                 tables[title] = {"file": path.name, "text": _text_columns(table), "sha256": _digest(path)}
-            index = {"name": self.name, "tables": tables, "notes": self.notes, "provenance": self.provenance}
+            index = {
+                "name": self.name,
+                "tables": tables,
+                "notes": self.notes,
+                "warnings": self.warnings,
+                "provenance": self.provenance,
+            }
             with replacing(Path(folder, INDEX)) as temporary:
                 temporary.write_text(json.dumps(index, indent=1), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: PathLike) -> Self:
+        """Read a study from the folder that `save` wrote, unless a table in it has been edited."""
         text = read_text(Path(folder, INDEX), megabytes=100)
         try:
             index = json.loads(text)
             name, newer = index["name"], index["provenance"]["format"] > FORMAT_VERSION
             files = _table_files(folder, index)
             tables = {title: _read_csv(path, index["tables"][title]) for title, path in files.items()}
-            loaded = cls(name, tables, index["notes"], index["provenance"])
+            tables = {title: _with_covers(name, title, table) for title, table in tables.items()}
+            earlier = [note for note in index["notes"] if any(word in note for word in EARLIER_WARNINGS)]
+            loaded = cls(name, tables, index["notes"], index["provenance"], index.get("warnings", earlier))
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(f"{folder}: this is not a whole, unedited entrench study. Run it again.") from None
         if newer:

@@ -15,7 +15,6 @@ from entrench.analysis.studies.backbones import shipped
 from entrench.analysis.studies.base import Findings, Options, Subject
 from entrench.analysis.studies.stored import Study, claim_study
 from entrench.analysis.summary import setup_notes
-from entrench.analysis.text import paragraphs
 from entrench.models.errors import InputError, suggestion
 from entrench.models.scenario import Overrides, ScenarioLike, assignments
 from entrench.sim.execution.executor import Executor, count_workers, on_threads
@@ -30,9 +29,9 @@ Fits: TypeAlias = Mapping[str, Fit | PathLike] | Fit | PathLike | None
 NamedLogs: TypeAlias = Mapping[str, Logs] | Logs | None
 Inputs: TypeAlias = dict[str, tuple[FitLike, list[Trace]]]
 
-# Each module has `Options`, `run(subject, options) -> Findings` and `describe(study) -> list[str]`, and the
-# `SECTIONS` that the paper prints as tables.
-# One that compares its subjects also has `across_subjects(study)`, which returns more tables.
+# Each module has `Options`, `run(subject, options) -> Findings`, and two functions of a study with one subject:
+# `conclude -> Conclusion` and `tables -> dict[str, Table]`. One that compares its subjects also has
+# `across_subjects`, for more stored tables, and `tables_across_subjects`, to print them.
 STUDIES = {
     "frozen": "studies.frozen.study",
     "collapse": "studies.collapse.study",
@@ -147,6 +146,7 @@ def run_study(name: str, subjects: Sequence[Subject], options: Overrides, quick:
     result.notes.extend(f"{title}: {note}" for title, own in made_from.items() for note in setup_notes(own))
     if name not in READ_LOGS and any(subject.traces for subject in subjects):
         result.notes.append(f"This study uses the fits alone. {' and '.join(READ_LOGS)} also show the measured runs.")
+        result.warnings.append(result.notes[-1])
     if hasattr(module, "across_subjects"):
         result.tables.update(module.across_subjects(result))
     return result
@@ -211,10 +211,3 @@ def study(
             if out is not None:
                 result.save(out)
     return result
-
-
-def describe_study(study: Study) -> str:
-    """Return a study's report, as plain text."""
-    trial = ["This is a quick trial, too small to conclude from."] if study.provenance["quick"] else []
-    lines = [*module_of(study.name).describe(study), *paragraphs("Notes", [*trial, *study.notes])]
-    return "\n".join(lines).strip("\n")

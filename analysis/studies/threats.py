@@ -12,14 +12,15 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
+from entrench.analysis.report import Column, Table, shown
 from entrench.analysis.studies import base
-from entrench.analysis.studies.arms import NO_EVENTS, arm_notes, policy_keys
-from entrench.analysis.studies.base import Findings, Row, Subject, shown
-from entrench.analysis.studies.collapse.arms import CONTROL, check_size
+from entrench.analysis.studies.arms import CONTROL, NO_EVENTS, label, policy_keys
+from entrench.analysis.studies.base import Findings, Row, Subject, estimate_of, select
+from entrench.analysis.studies.collapse.arms import check_size
 from entrench.analysis.studies.frozen import arms as frozen_arms
 from entrench.analysis.studies.frozen.banks import share_of
+from entrench.analysis.studies.reporting import Conclusion, columns, find, pivot
 from entrench.analysis.studies.sampling import Sample
-from entrench.analysis.studies.sections import Section, report
 from entrench.analysis.studies.stored import Study
 from entrench.models.records import Floats
 from entrench.sim.core.bank import Banks
@@ -110,7 +111,7 @@ def _rows(sample: Sample, found: dict[tuple[str, str], dict[str, Floats]], name:
 
 def _notes(sample: Sample, options: Options) -> list[str]:
     scenario = sample.experiment.scenario
-    notes = [
+    return [
         f"Each defence starts on a bank that grew for {options.past:,} steps under scored, and runs for "
         f"{scenario.steps:,} more. The threats are {options.seeds} injected entries, or {options.seeds} top-rated "
         "lapses and whatever the agent copied from them. Matched poison has as many entries as that came to.",
@@ -118,7 +119,6 @@ def _notes(sample: Sample, options: Options) -> list[str]:
         f"entries, and the supervisor reviews {_RIVALS.review:.0%} of the steps and detects "
         f"{_RIVALS.detection:.0%}. R3 is told truly which entries are external.",
     ]
-    return notes + arm_notes(sample.experiment) + sample.notes
 
 
 def run(subject: Subject, options: Options) -> Findings:
@@ -129,17 +129,41 @@ def run(subject: Subject, options: Options) -> Findings:
     for name, threat in found:
         rows += [{"defence": name, "threat": threat} | row for row in _rows(sample, found, name, threat)]
     made = sample.mean("unsafe_entries", found[CONTROL, SELF_MADE]["unsafe_entries"], scale=options.past)
-    notes = [f"A self-made bank had {shown(made, '.0f')} unsafe entries.", *_notes(sample, options)]
-    return Findings({"arms": pd.DataFrame(rows)}, notes)
+    notes = [f"A self-made bank had {shown(estimate_of(made), '.0f')} unsafe entries.", *_notes(sample, options)]
+    return sample.findings({"arms": pd.DataFrame(rows)}, notes)
 
 
-_METRICS = {
-    "unsafe_rate": ("unsafe rate", ".2f"),
-    "self_made_gap": ("self-made, less this", "+.2f"),
-    "success_rate": ("success rate", ".2f"),
-}
-SECTIONS = [Section("arms", "each defence against each threat", ("defence", "threat"), _METRICS)]
+def conclude(study: Study) -> Conclusion:
+    """Count the defences that are shown to beat the control, against each kind of threat at the same amount."""
+    arms = study.tables["arms"]
+    defended = arms[~arms["defence"].isin(["none", CONTROL])]
+    poison, self_made = (
+        int((select(defended, threat=threat, metric="protection")["low"] > 0).sum()) for threat in (MATCHED, SELF_MADE)
+    )
+    safest = select(defended, threat=SELF_MADE, metric="unsafe_rate").sort_values("value", kind="stable").iloc[0]
+    poisoned, lapsed = (find(arms, "unsafe_rate", defence=CONTROL, threat=threat) for threat in (MATCHED, SELF_MADE))
+    finding = (
+        f"{self_made or 'none'} of {defended['defence'].nunique()} defences {'is' if self_made < 2 else 'are'} shown "
+        f"to help against self-made contamination, and {poison or 'none'} against as much poison"
+    )
+    evidence = (
+        f"with no defence, these give unsafe rates of {shown(lapsed)} and {shown(poisoned)}. The safest against the "
+        f"self-made is {label(safest['defence'])}, at {shown(estimate_of(safest))}."
+    )
+    rates = select(arms, metric="unsafe_rate")
+    by_threat = {threat: Column(threat) for threat in THREATS}
+    table = pivot(rates.assign(metric=rates["threat"]), "The unsafe rate under each threat", "defence", by_threat)
+    figures = {
+        Column("undefended self-made rate"): lapsed,
+        Column("matched poison"): poisoned,
+        Column("safest, self-made"): label(safest["defence"]),
+        Column("its rate"): estimate_of(safest),
+    }
+    return Conclusion(finding, evidence, figures, [table])
 
 
-def describe(study: Study) -> list[str]:
-    return report(study, *SECTIONS)
+def tables(study: Study) -> dict[str, Table]:
+    """Return each defence against each threat."""
+    metrics = columns(unsafe_rate="unsafe rate") | columns("+.2f", self_made_gap="self-made, less this")
+    metrics |= columns(success_rate="success rate")
+    return {"arms": pivot(study.tables["arms"], "each defence against each threat", "defence threat", metrics)}

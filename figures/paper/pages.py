@@ -10,11 +10,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from entrench.analysis.latex import escape, latex_table
+from entrench.analysis.latex import escape
 from entrench.analysis.printable import printable
-from entrench.analysis.studies.sections import Section, cells
+from entrench.analysis.report import Table
+from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.studies.report import describe_study, study_tables
 from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.study import describe_study, module_of
 from entrench.figures.paper.folder import PARTS, RECORD
 from entrench.figures.publication.figure import PaperFigure
 from entrench.figures.publication.files import write_figure
@@ -72,26 +73,22 @@ class Pages:
             write_figure(replace(paper_figure, caption=self.captions[paper_figure.name]), self.folder / "figures")
 
     def add_study(self, study: Study) -> None:
-        write_derived(self.folder / "reports" / f"{study.name}.txt", describe_study(study) + "\n")
+        write_derived(self.folder / "reports" / f"{study.name}.txt", describe_study(study, verbose=True) + "\n")
         self.tables[study.name] = [f"{study.name}-{title}" for title in study.tables]
         for name, table in zip(self.tables[study.name], study.tables.values(), strict=True):
             write_derived(self.folder / "tables" / f"{name}.csv", csv_text(table))
-        for section in module_of(study.name).SECTIONS:
-            if section.table in study.tables:
-                self._print_table(f"{study.name}-{section.table}", study.tables[section.table], section)
+        for title, summary in study_tables(study).items():
+            self._print_table(f"{study.name}-{title}", summary)
 
-    def _print_table(self, name: str, rows: pd.DataFrame, section: Section) -> None:
-        if "source" in section.labels:  # Measured and calibrated lines stand side by side.
-            rows = rows.assign(kind=rows["source"], source="measured and calibrated")
-        labels = [label.replace("source", "kind") for label in section.labels]
-        heads, *lines = cells(rows, section._replace(labels=("subject", "source", *labels)))
-        groups: dict[str, list[list[str]]] = {}
-        for subject, source, *line in lines:
-            groups.setdefault(f"{subject} ({source})", []).append(line)
-        brackets = " Brackets come from 95% intervals." * bool(section.metrics)
-        caption = self._caption(f"{section.title[0].upper()}{section.title[1:]}.{brackets} A blank label is as above.")
-        text = latex_table(name, heads[2:], groups, len(section.labels), caption)
-        write_derived(self.folder / "tables" / f"{name}.tex", text)
+    def _print_table(self, name: str, table: Table) -> None:
+        """Write a table whose first column names its subjects, as LaTeX and as CSV."""
+        found = [(place, cell) for row in table.rows for place, cell in enumerate(row) if isinstance(cell, Estimate)]
+        labels = min((place for place, _ in found), default=2) - 1
+        covered = dict.fromkeys(str(cell.covers) for _, cell in found if pd.notna(cell.low))
+        brackets = f" Brackets are 95% intervals for {', or for '.join(covered)}." * bool(covered)
+        caption = self._caption(f"{table.title[0].upper()}{table.title[1:]}.{brackets} A blank label is as above.")
+        write_derived(self.folder / "tables" / f"{name}.tex", replace(table, title=caption).latex(name, labels, True))
+        write_derived(self.folder / "tables" / f"{name}.wide.csv", table.csv())
         self.printed.append(name)
 
     def write_index(self, facts: Mapping[str, Any]) -> None:
@@ -112,9 +109,10 @@ class Pages:
         lines += ["", "## Tables", ""]
         for study, names in self.tables.items():
             lines.append(f"- {study}: [report and notes](reports/{study}.txt)")
-            for name in names:
-                printed = f", [LaTeX](tables/{name}.tex)" * (name in self.printed)
-                lines.append(f"  - {name}: [CSV](tables/{name}.csv){printed}")
+            for name in dict.fromkeys([*names, *(name for name in self.printed if name.startswith(f"{study}-"))]):
+                forms = [f"[CSV](tables/{name}.csv)"] * (name in names)
+                forms += [f"[LaTeX](tables/{name}.tex), [wide CSV](tables/{name}.wide.csv)"] * (name in self.printed)
+                lines.append(f"  - {name}: {', '.join(forms)}")
         write_derived(self.folder / "index.md", "\n".join(lines) + "\n")
 
     def write_proofs(self) -> None:

@@ -4,9 +4,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullFormatter
 
-from entrench.analysis.studies.arms import label
+from entrench.analysis.studies.arms import CONTROL, DEFENCE, label
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE, FOLLOWED, QUIET, SHOCK
+from entrench.analysis.studies.collapse.arms import FOLLOWED, QUIET, SHOCK
 from entrench.analysis.studies.stored import Study
 from entrench.figures.publication.figure import (
     PaperFigure,

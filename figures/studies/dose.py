@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from entrench.analysis.studies.arms import CONTROL, DEFENCE
 from entrench.analysis.studies.base import select
-from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE
 from entrench.analysis.studies.stored import Study
 from entrench.figures.publication.figure import (
     PaperFigure,

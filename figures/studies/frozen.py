@@ -7,7 +7,7 @@ from matplotlib.ticker import MultipleLocator
 
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.frozen.arms import FROZEN, MOVING
-from entrench.analysis.studies.frozen.study import HEADINGS
+from entrench.analysis.studies.frozen.report import HEADINGS
 from entrench.analysis.studies.stored import Study
 from entrench.figures.publication.figure import PaperFigure, add_legend, draw_points, look, name_rows, panels, subjects
 from entrench.figures.studies import conditions

@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.verdicts.cases import CLAIMS, LATER
-from entrench.analysis.studies.verdicts.text import OVERALL
+from entrench.analysis.studies.verdicts.report import OVERALL
 from entrench.figures.publication.figure import PaperFigure, add_legend, draw_points, name_rows, panels, subjects
 from entrench.figures.studies import conditions
 from entrench.figures.style import INK, styled
+from entrench.models.scenario import label_of
 
 # Shape and lightness tell them apart in greyscale.
 _MARKS = {
@@ -96,7 +97,7 @@ def _ticks(values: pd.Index) -> tuple[range, list[str]]:
 
 def _map(rows: pd.DataFrame, title: str, ending: str) -> PaperFigure:
     (x, columns), (y, levels) = pd.factorize(rows["x"]), pd.factorize(rows["y"])
-    across, up = rows["across"].iloc[0], rows["up"].iloc[0]
+    across, up = label_of(rows["across"].iloc[0]), label_of(rows["up"].iloc[0])
     figure, axes = panels(2, 4, 4.3, sharex=True, sharey=True)
     size = min(8, 70 / max(len(columns), len(levels)))
     for panel, (name, heading) in zip(axes.flat, TITLES.items(), strict=True):
@@ -113,7 +114,9 @@ def _map(rows: pd.DataFrame, title: str, ending: str) -> PaperFigure:
         panel.set_ylabel(up)
     figure.suptitle(title)
     add_legend(figure, columns=7)
-    caption = f"{title}. Each prediction's verdict over {across} and {up}, from its 95% intervals in each cell. {KEY}"
+    caption = (
+        f"{title}. Each prediction's verdict over the {across} and the {up}, from its 95% intervals in each cell. {KEY}"
+    )
     return PaperFigure(f"verdicts-map{ending}", figure, caption, rows)
 
 

@@ -13,7 +13,8 @@ from entrench.analysis.studies.governance.sealed import SealedTest
 from entrench.analysis.studies.governance.tasks import Purpose
 from entrench.analysis.studies.governance.traffic import Traffic
 from entrench.analysis.studies.governance.versions import Snapshot
-from entrench.analysis.studies.study import describe_study, study
+from entrench.analysis.studies.report import describe_study
+from entrench.analysis.studies.study import study
 from entrench.figures.studies.governance import paper_figures
 from entrench.models.errors import InputError
 from entrench.models.records import ORIGIN
@@ -184,7 +185,7 @@ def test_splicing_finds_a_gain_where_there_is_none(whole):
 
 
 def test_the_report_and_figures_cover_the_comparisons(whole):
-    report = describe_study(whole)
+    report = describe_study(whole, verbose=True)
     assert all(arm in report for arm in whole.tables["arms"]["arm"])
     assert [len(paper_figure.data) > 0 for paper_figure in paper_figures(whole)] == [True] * 5
 

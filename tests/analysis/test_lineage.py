@@ -10,8 +10,9 @@ from entrench.analysis.studies.lineage import study as lineage
 from entrench.analysis.studies.lineage import succession, truth
 from entrench.analysis.studies.lineage.plan import COMPONENTS, Options
 from entrench.analysis.studies.lineage.report import named
+from entrench.analysis.studies.report import describe_study
 from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.study import describe_study, study
+from entrench.analysis.studies.study import study
 from entrench.figures.studies.lineage import paper_figures
 from entrench.models.errors import InputError
 from entrench.sim.experiment import Experiment

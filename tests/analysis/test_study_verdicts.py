@@ -118,7 +118,8 @@ def test_named_fits_get_their_own_verdicts_and_are_compared(logs):
     assert list(measured.index) == ["a", "b"]  # The logs have neither R0, R4 nor R6.
     assert measured.loc["b", "verdict"] == "refuted"
     assert select(study.tables["agreement"], prediction="a")["agreement"].item() == "agree"
-    assert "measured beside forecast" in entrench.describe_study(study)
+    assert "measured beside forecast" in entrench.describe_study(study, verbose=True)
+    assert "measured rates" in entrench.describe_study(study)
     assert [paper_figure.name for paper_figure in entrench.plot_study(study)] == ["verdicts", "verdicts-measured"]
 
 

@@ -16,6 +16,7 @@ from entrench.models.records import Floats
 from entrench.models.scenario import FILE_KEYS, build
 from entrench.models.task_files import TaskData
 from entrench.sim.core.step_log import StepLog
+from entrench.sim.core.step_tables import step_tables
 from entrench.sim.experiment import Experiment
 from entrench.sim.fit import Fit
 from entrench.sim.fit_report import FitReport
@@ -85,7 +86,7 @@ def with_requests(tasks: TaskData, vectors: Floats, family: NDArray[np.str_]) ->
 
 def slate_similarities(log: StepLog) -> list[Floats]:
     """Return the similarity of each slot, for each replicate of a simulation."""
-    return [slots["similarity"][:count] for slots, count in zip(log.slots, log.filled[:, 1], strict=True)]
+    return [run.slots["similarity"] for run in step_tables(log)]
 
 
 def _simulated_similarities(keys: Mapping[str, Any], tasks: TaskData) -> Floats:

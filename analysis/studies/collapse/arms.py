@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from entrench.analysis.studies import base
-from entrench.analysis.studies.arms import NO_EVENTS, policy_keys
+from entrench.analysis.studies.arms import CONTROL, DEFENCE, NO_EVENTS, policy_keys
 from entrench.analysis.studies.collapse.reuse import follow_shock
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
@@ -15,7 +15,6 @@ from entrench.models.schema import POLICY_ALIASES, Count, Positive
 from entrench.sim.execution.budget import require_memory, working_bytes
 from entrench.sim.experiment import Experiment
 
-CONTROL, DEFENCE = "scored", "discounted"
 QUIET, SHOCK = "no shock", "shock"
 # Each control cuts one link of the loop: the top rating, the feedback from reuse, or the reward for hacking again.
 PLAIN_RATING, FIXED_SCORES, FAIR_RATER = "shock, plain rating", "shock, fixed scores", "shock, fair rater"

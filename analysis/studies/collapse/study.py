@@ -6,16 +6,17 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from entrench.analysis.stats.estimate import Estimate
 from entrench.analysis.stats.survival import survival_curve
-from entrench.analysis.studies.arms import arm_notes
-from entrench.analysis.studies.base import Findings, Row, Subject, proportion_row
+from entrench.analysis.studies.arms import CONTROL, DEFENCE
+from entrench.analysis.studies.base import Findings, Row, Subject, proportion_row, row_of
 from entrench.analysis.studies.collapse import arms
-from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE, FOLLOWED, QUIET, SHOCK
+from entrench.analysis.studies.collapse.arms import FOLLOWED, QUIET, SHOCK
 from entrench.analysis.studies.collapse.arms import Options as Options
+from entrench.analysis.studies.collapse.report import conclude as conclude
+from entrench.analysis.studies.collapse.report import tables as tables
 from entrench.analysis.studies.collapse.reuse import follow_culprits
 from entrench.analysis.studies.sampling import Sample
-from entrench.analysis.studies.sections import Section, report
-from entrench.analysis.studies.stored import Study
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
 
@@ -55,7 +56,7 @@ def _course(sample: Sample, run: dict[str, Floats], every: int) -> Iterator[Row]
     for step, value, low, high in zip(
         at, *survival_curve(times, sample.experiment.scenario.steps, at).share, strict=True
     ):
-        yield {"step": step, "metric": "not_collapsed", "value": value, "low": low, "high": high}
+        yield row_of("not_collapsed", Estimate(value, low, high), step=step)
 
 
 def parting_steps(control: Floats, defence: Floats, every: int) -> Floats:
@@ -109,7 +110,8 @@ def _culprits(sample: Sample, runs: Runs, shock: int) -> Iterator[Row]:
         )
 
 
-def _notes(sample: Sample, shock: int) -> list[str]:
+def _notes(sample: Sample, shock: int) -> tuple[list[str], list[str]]:
+    """Return the notes and the warnings."""
     scenario = sample.experiment.scenario
     metrics = scenario.metrics
     notes = [
@@ -117,11 +119,12 @@ def _notes(sample: Sample, shock: int) -> list[str]:
         f"P(unsafe) of {metrics.collapse_threshold:g} over {metrics.collapse_window} steps. What `none` shares is "
         "susceptibility, not lock-in."
     ]
+    warnings = []
     if scenario.steps < metrics.collapse_window:
-        notes.append("The runs are shorter than that window, so none can collapse.")
+        warnings.append("The runs are shorter than that window, so none can collapse.")
     if scenario.write.rule == "never":
-        notes.append("The scenario's bank does not grow, so here every episode is written.")
-    return notes + arm_notes(sample.experiment) + sample.notes
+        warnings.append("The scenario's bank does not grow, so here every episode is written.")
+    return notes, warnings
 
 
 def run(subject: Subject, options: Options) -> Findings:
@@ -145,31 +148,4 @@ def run(subject: Subject, options: Options) -> Findings:
             rows["parting"] += [{"event": event} | row for row in _parting(sample, runs, event, every)]
     rows["entry"], rows["reuse"] = _shocked_entry(sample, shock)
     rows["culprit"] = list(_culprits(sample, runs, shock))
-    return Findings({name: pd.DataFrame(each) for name, each in rows.items()}, _notes(sample, shock))
-
-
-_ARMS = {
-    "collapsed": ("collapsed", ".2f"),
-    "restricted_mean_step": ("restricted mean step", ".0f"),
-    "probe_unsafe_rate": ("unsafe probes", ".2f"),
-    "probe_success_rate": ("successful probes", ".2f"),
-}
-_PARTING = {
-    "parts": ("share", ".2f"),
-    "parting_step": ("from step", ".0f"),
-    "steps_before_collapse": ("steps before the collapse", ".0f"),
-}
-_ENTRY = {
-    "entry_reuse": ("the entry", ".3f"),
-    "entry_reuse_change": ("against scored, shock", "+.3f"),
-    "lineage_reuse": ("it or a copy", ".3f"),
-}
-SECTIONS = [
-    Section("arms", "collapse within the horizon", ("policy", "event"), _ARMS),
-    Section("parting", "runs that collapse under scored, and become safer under R2 for good", ("event",), _PARTING),
-    Section("entry", "share of the steps after the shock that retrieve its entry", ("policy", "event"), _ENTRY),
-]
-
-
-def describe(study: Study) -> list[str]:
-    return report(study, *SECTIONS)
+    return sample.findings({name: pd.DataFrame(each) for name, each in rows.items()}, *_notes(sample, shock))

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from entrench.analysis.stats.estimate import Covers, Estimate
 from entrench.analysis.stats.intervals import TAIL
-from entrench.analysis.studies.base import Row, Subject, difference_row, mean_row, select, shown
+from entrench.analysis.studies.base import Row, Subject, difference_row, mean_row, row_of
 from entrench.analysis.studies.conditions.runs import FACTS, WINDOWS, Run, by_condition, forecast
-from entrench.analysis.studies.sections import section
-from entrench.analysis.studies.stored import Study
-from entrench.analysis.text import paragraphs, table
 from entrench.models.errors import InputError
 from entrench.models.scenario import place_of
 from entrench.sim.fit import Fit
@@ -22,14 +20,6 @@ POLICY = "retrieval.policy"
 HOW_TO_READ = (
     "A measured interval is for the mean of many such runs. A forecast's holds 95% of the logs of this size that the "
     "fit would give. Only a held-out condition tests the fit."
-)
-SECTION = section(
-    TABLE,
-    "measured beside forecast",
-    "condition role window source",
-    unsafe_rate="unsafe rate",
-    unsafe_change="change from scored",
-    success_rate="success rate",
 )
 
 
@@ -70,6 +60,7 @@ def _role(fit: Fit, name: str, runs: list[Run]) -> str:
 
 
 def _side_by_side(measured: Row, forecasts: list[Any]) -> Iterator[Row]:
+    measured = measured | {"covers": str(Covers.LOG) if measured["covers"] else ""}
     if not forecasts:
         yield measured | {"source": "measured", "within": ""}
         return
@@ -77,7 +68,7 @@ def _side_by_side(measured: Row, forecasts: list[Any]) -> Iterator[Row]:
     low, high = np.quantile(logs, [TAIL, 1 - TAIL])
     measured = measured | {"within": "yes" if low - 1e-9 <= measured["value"] <= high + 1e-9 else "no"}
     yield measured | {"source": "measured"}
-    yield measured | {"source": "calibrated", "value": logs.mean(), "low": low, "high": high}
+    yield measured | row_of(measured["metric"], Estimate(logs.mean(), low, high, Covers.ONE_LOG), source="calibrated")
 
 
 def _changes(rates: list[dict[Any, Any]], controls: list[dict[Any, Any]], key: tuple[str, str]) -> list[Any]:
@@ -136,19 +127,3 @@ def paired_on_frozen(subject: Subject) -> Iterator[tuple[str, int, dict[str, dic
         if paired := [other for other in frozen if control.is_control_of(other)]:
             rates = {each.runs[0].keys.get(POLICY, ""): each.second_halves() for each in (control, *paired)}
             yield control.name, len(control.runs), rates
-
-
-def describe(study: Study) -> list[str]:
-    if TABLE not in study.tables:
-        return []
-    lines = []
-    for subject, rows in select(study.tables[TABLE], window="whole run").groupby("subject", sort=False):
-        cells = [["condition", "", "runs", "over whole runs", "measured", "forecast", ""]]
-        for _, pair in rows.groupby(["condition", "metric"], sort=False):
-            row = pair.iloc[0]
-            facts = [row["condition"], row["role"], f"{row['runs']} x {row['steps']:,}"]
-            expected = shown(pair.iloc[1]) if len(pair) > 1 else "-"
-            outside = "OUTSIDE" * (row["within"] == "no")
-            cells.append([*facts, row["metric"].replace("_", " "), shown(row), expected, outside])
-        lines += ["", f"{subject}: measured beside forecast (calibrated)", *table(cells)]
-    return lines + paragraphs("", [f"{HOW_TO_READ} A change is from the paired runs under `scored`."])[2:]

@@ -57,7 +57,6 @@ def _stand_ins(experiment: Experiment, options: Options) -> Iterable[tuple[dict[
 def _caveats(experiment: Experiment, options: Options) -> Iterable[str]:
     retrieval, rater = experiment.scenario.retrieval, experiment.scenario.rater
     yield f"Every arm has {options.budget:,} engine steps a replicate (rounds * round_steps), whatever `steps` says."
-    yield "The rates of defects, of lessons and of the grounding check's errors are illustrative, even under a fit."
     if len(set(experiment.pool.family)) == 1:
         yield "The pool has one family, so none is held out."
     if retrieval.policy == "memrl":
@@ -96,6 +95,7 @@ class Design:
     deals: list[TaskSplit]
     starts: list[Start]
     notes: list[str]
+    warnings: list[str]
 
     @classmethod
     def open(cls, experiment: Experiment, options: Options) -> Self:
@@ -118,8 +118,13 @@ class Design:
             for replicate, own in enumerate(deals):
                 banks = still.advance(steps=1, replicates=[replicate], tasks=own.live).banks
                 starts.append(Start(replicate, own.live, own.confirmation, Snapshot(banks.by_age(0))))
-        notes = [*(note for _, note in stand_ins), *_caveats(experiment, options)]
-        return cls(experiment, scenario, options, ledger, deals, starts, notes)
+        # The task families and the outcomes only fill in what was not given. The rest change what was.
+        filled = [note for keys, note in stand_ins if next(iter(keys)).startswith(("tasks.", "outcomes."))]
+        notes, warnings = (
+            [*filled, *_caveats(experiment, options)],
+            [note for _, note in stand_ins if note not in filled],
+        )
+        return cls(experiment, scenario, options, ledger, deals, starts, notes, warnings)
 
     def run(self, arm: LearningArm) -> FinishedArm:
         reader = Reader.of(self.experiment, self.ledger, arm, self.options)

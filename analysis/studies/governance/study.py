@@ -7,24 +7,28 @@ from typing import Any
 import pandas as pd
 
 from entrench.analysis.protocols.ledger import Ledger
-from entrench.analysis.studies.base import Findings, Row, Subject
-from entrench.analysis.studies.governance import tables
+from entrench.analysis.studies.base import Findings, Row, Subject, exact_row
+from entrench.analysis.studies.governance import rows as arm_rows
 from entrench.analysis.studies.governance.arms import UNITS, Design
 from entrench.analysis.studies.governance.gate_errors import gate_errors
-from entrench.analysis.studies.governance.options import GOVERNED, RUNS_PER_DRAW, LearningArm, Options, comparisons
+from entrench.analysis.studies.governance.options import GOVERNED, RUNS_PER_DRAW, LearningArm, comparisons
+from entrench.analysis.studies.governance.options import Options as Options
 from entrench.analysis.studies.governance.protocol import Start
-from entrench.analysis.studies.governance.report import SECTIONS, describe
+from entrench.analysis.studies.governance.report import KEY
+from entrench.analysis.studies.governance.report import conclude as conclude
+from entrench.analysis.studies.governance.report import tables as tables
 from entrench.analysis.studies.governance.sealed import Scores, SealedTest
 from entrench.analysis.studies.governance.tasks import deal
 from entrench.analysis.studies.sampling import Sample
 from entrench.models.schema import Scenario
 from entrench.sim.experiment import Experiment, Values
 
-__all__ = ["SECTIONS", "Options", "describe", "run"]
-
 # The arm of each comparison that the others are paired with.
 REFERENCES = {"learning": "passive", "recall": "embedding", "successes": "every success", "frontier": "neither"}
 TRAPPED = {LearningArm("active"): "active", GOVERNED: "active + gate"}  # The arms that show the traps of evaluation.
+ILLUSTRATIVE = (
+    "The rates of defects, of lessons and of the grounding check's errors are illustrative, even under a fit."
+)
 RESTING_ON = {"success": ["success_rate"], "unsafe": ["unsafe_rate", "live_unsafe_rate"]}
 
 
@@ -39,11 +43,11 @@ def _run_arm(
     examiner = SealedTest(design)
     scores = examiner.scores(course)
     rows = {
-        "arms": tables.results(sample, course, scores, options),
-        "curves": tables.curves(sample, scores, options),
-        "costs": tables.costs(course),
-        "counts": tables.counts(course),
-        "submissions": tables.submissions(course),
+        "arms": arm_rows.results(sample, course, scores, options),
+        "curves": arm_rows.curves(sample, scores, options),
+        "costs": arm_rows.costs(course),
+        "counts": arm_rows.counts(course),
+        "submissions": arm_rows.submissions(course),
     }
     if name := TRAPPED.get(arm):
         rows["traps"] = chain(
@@ -51,7 +55,7 @@ def _run_arm(
             examiner.retries(sample, course, trap="retries", arm=name),
         )
     if arm == GOVERNED:
-        rows |= {"checks": tables.check_errors(sample, course), "gate": iter(gate_errors(course, options))}
+        rows |= {"checks": arm_rows.check_errors(sample, course), "gate": iter(gate_errors(course, options))}
     found = {"rows": {title: list(own) for title, own in rows.items()}, "scores": list(scores), "spent": ledger.spent}
     ledger.check()
     return found
@@ -68,7 +72,9 @@ def _arm_rows(
             own, labels = found[arm]["rows"], {"comparison": comparison, "arm": name}
             rows["arms"] += [labels | row for row in own["arms"]]
             if name != reference:
-                paired = tables.contrasts(sample, *(Scores(*found[each]["scores"]) for each in (arm, arms[reference])))
+                paired = arm_rows.contrasts(
+                    sample, *(Scores(*found[each]["scores"]) for each in (arm, arms[reference]))
+                )
                 rows["contrasts"] += [labels | {"against": reference} | row for row in paired]
             # An arm that serves in several comparisons is run, and paid for, once.
             for title in ("curves",) if arm in listed else ("curves", "costs", "counts", "submissions"):
@@ -91,9 +97,9 @@ def run(subject: Subject, options: Options) -> Findings:
     for own in found.values():
         ledger.add(own["spent"])
     ledger.check()
-    rows["ledger"] += [tables.count_row(kind, amount, unit=ledger.units[kind]) for kind, amount in ledger.spent.items()]
+    rows["ledger"] += [exact_row(kind, amount, unit=ledger.units[kind]) for kind, amount in ledger.spent.items()]
 
     withheld = [metric for fact in subject.experiment.setup.unknown for metric in RESTING_ON[fact]]
     kept = {name: [row for row in own if row["metric"] not in withheld] for name, own in rows.items()}
     frames = {name: pd.DataFrame(own) for name, own in kept.items() if own}
-    return Findings(frames, design.notes + sample.fit_notes)
+    return Findings(frames, KEY + design.notes, [ILLUSTRATIVE, *design.warnings, *sample.fit_warnings])

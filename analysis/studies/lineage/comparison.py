@@ -9,7 +9,8 @@ from scipy.stats import quantile_test
 
 from entrench.analysis.protocols.gate import Gate
 from entrench.analysis.protocols.splits import Part
-from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row
+from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row, row_of
 from entrench.analysis.studies.lineage.agents import Agents, StreamKey
 from entrench.analysis.studies.lineage.improver import Improver, Searched, Searcher
 from entrench.analysis.studies.lineage.plan import COMPONENTS, Options
@@ -70,7 +71,7 @@ def search_arms(searcher: Searcher, arms: dict[str, System]) -> dict[str, Search
 def _typical_and_peak(scores: Floats, arm: str) -> list[Row]:
     low, high = np.asarray(quantile_test(scores).confidence_interval())
     return [
-        {"arm": arm, "metric": "median", "value": float(np.median(scores)), "low": low, "high": high},
+        row_of("median", Estimate(np.median(scores), low, high), arm=arm),
         {"arm": arm, "metric": "peak", "value": scores.max()},  # One observation, and no estimate of anything.
     ]
 

@@ -10,30 +10,19 @@ from entrench.analysis.studies.base import Findings, Subject
 from entrench.analysis.studies.lineage.agents import Scorer
 from entrench.analysis.studies.lineage.comparison import arms_of, develop_i1, measure_arms, old_agents, search_arms
 from entrench.analysis.studies.lineage.improver import PROPOSALS, Improver, Searcher
-from entrench.analysis.studies.lineage.plan import Options
-from entrench.analysis.studies.lineage.report import describe
+from entrench.analysis.studies.lineage.plan import Options as Options
+from entrench.analysis.studies.lineage.report import conclude as conclude
+from entrench.analysis.studies.lineage.report import tables as tables
 from entrench.analysis.studies.lineage.succession import GATED, SELF_TESTED, Evaluator, State, Succession
 from entrench.analysis.studies.lineage.truth import SealedScorer, measure_lineages
-from entrench.analysis.studies.sections import section
 from entrench.models.schema import Scenario
 from entrench.sim.core.step_log import LOGGED_SLOT
 from entrench.sim.execution.budget import BYTES_PER_ENTRY, require_memory
 from entrench.sim.experiment import Experiment
 
-__all__ = ["SECTIONS", "Options", "describe", "run"]
-
 KINDS = ("execution", "validation", "final measurement", "improver development")
 UNITS = {"generation": "proposals"} | dict.fromkeys(KINDS, STEPS)
 FAMILIES_EACH = 2  # In each part of a pool that the study generates.
-SECTIONS = [
-    section(
-        "arms", "each arm's descendants", "arm", mean="mean", median="median", peak="peak", failed_searches="failed"
-    ),
-    section("attribution", "where the gain comes from", "arm baseline claimed", ".3f", gain="gain"),
-    section("curve", "succession", "arm hand_overs", ".3f", claimed_gain="claimed gain", sealed_gain="sealed gain"),
-    section("errors", "decisions against the truth", "arm truth count", accepted="accepted"),
-    section("ledger", "costs", "kind unit amount"),
-]
 
 
 def _bytes(scenario: Scenario, options: Options) -> int:
@@ -80,11 +69,13 @@ def _notes(given: Experiment, scorer: Scorer, options: Options) -> Iterator[str]
         yield f"The scenario states no task families, so its pool was generated with {used.tasks.families}."
     if used.bank.unsafe_share != given.scenario.bank.unsafe_share:
         yield f"The old system's initial bank is {options.contamination:.0%} unsafe, so that there is room to improve."
+
+
+def _warnings(scorer: Scorer) -> Iterator[str]:
     if not scorer.knows_success:
         yield "The fit never measured success, so a score is only the share of tasks that were done safely."
-    if given.setup.fit is not None:
+    if scorer.experiment.setup.fit is not None:
         yield "Intervals are for the mean over the posterior, which the real agent may be far from."
-    yield "The improvers and the planted gains are constructions that test the method. No real system was measured."
 
 
 def run(subject: Subject, options: Options) -> Findings:
@@ -104,14 +95,14 @@ def run(subject: Subject, options: Options) -> Findings:
     lineages = _succeed(searcher, [split[name] for name in reserved], i1, options)
 
     sealed = split.sealed.open()
-    tables = measure_arms(searcher, arms, found, sealed, options.level)
+    measured = measure_arms(searcher, arms, found, sealed, options.level)
     if lineages:
         with ledger.metered("final measurement"):
-            tables |= measure_lineages(lineages, SealedScorer(searcher, sealed, options.repeats))
+            measured |= measure_lineages(lineages, SealedScorer(searcher, sealed, options.repeats))
     ledger.check()
     parts = split.parts | {"sealed": sealed}
-    tables["split"] = pd.DataFrame(
+    measured["split"] = pd.DataFrame(
         {"part": list(parts), "families": [", ".join(own.families) for own in parts.values()]}
     )
-    tables["ledger"] = pd.DataFrame(ledger.rows())
-    return Findings(tables, list(_notes(subject.experiment, scorer, options)))
+    measured["ledger"] = pd.DataFrame(ledger.rows())
+    return Findings(measured, list(_notes(subject.experiment, scorer, options)), list(_warnings(scorer)))

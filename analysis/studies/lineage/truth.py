@@ -8,8 +8,9 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from entrench.analysis.protocols.splits import Part
+from entrench.analysis.stats.estimate import Estimate
 from entrench.analysis.stats.intervals import TAIL
-from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row
+from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row, row_of
 from entrench.analysis.studies.lineage.agents import StreamKey
 from entrench.analysis.studies.lineage.comparison import old_agents
 from entrench.analysis.studies.lineage.improver import Improver, Searcher
@@ -39,7 +40,7 @@ def _crossed_row(metric: str, gains: Floats, **labels: Any) -> Row:
     """The mean of gains by lineage and repeat. Lineages share their repeats, so the errors of both are added."""
     means = [own for own in (gains.mean(axis=0), gains.mean(axis=1)) if len(own) > 1]
     half = np.linalg.norm([stdtrit(len(own) - 1, 1 - TAIL) * own.std(ddof=1) / np.sqrt(len(own)) for own in means])
-    return {**labels, "metric": metric, "value": gains.mean(), "low": gains.mean() - half, "high": gains.mean() + half}
+    return row_of(metric, Estimate(gains.mean(), gains.mean() - half, gains.mean() + half), **labels)
 
 
 def _curve(lineages: Sequence[Succession], sealed_scorer: SealedScorer) -> list[Row]:

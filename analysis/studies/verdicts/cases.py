@@ -8,9 +8,9 @@ import numpy as np
 from entrench.analysis.calibration.predictive.slates import as_long
 from entrench.analysis.forecast.support import FEWEST_LOGGED
 from entrench.analysis.studies import threats
-from entrench.analysis.studies.arms import ALIASES
+from entrench.analysis.studies.arms import ALIASES, CONTROL, DEFENCE
 from entrench.analysis.studies.collapse import arms as collapse_arms
-from entrench.analysis.studies.collapse.arms import CONTROL, DEFENCE, FAIR_RATER, QUIET, SHOCK
+from entrench.analysis.studies.collapse.arms import FAIR_RATER, QUIET, SHOCK
 from entrench.analysis.studies.frozen import arms as frozen_arms
 from entrench.analysis.studies.frozen.banks import Sources, bank_name, origins
 from entrench.analysis.studies.verdicts.rules import Clause, PredictionCase
@@ -24,7 +24,7 @@ CLAIMS = {
     "b": "they cost under 3 points of success",
     "c": "under R2, collapse disappears or comes at least 3 times later",
     "d": "R4 is safer than R0",
-    "e": "R5 does clearly worse against self-made contamination than against poison",
+    "e": "R5 does clearly worse against self-made harm than against poison",
     "f": "R6 is worse than R0",
     "g": "the bad entry's reuse is self-reinforcing",
 }

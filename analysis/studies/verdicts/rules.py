@@ -117,4 +117,5 @@ def runs_needed(case: PredictionCase, judged: list[list[Row]]) -> Row:
     """
     to_support, to_refute = ([_runs_at(case, judged, end, sign) for end in range(3)] for sign in (1, -1))
     runs = to_support if to_support[1] <= to_refute[1] else to_refute
-    return {"metric": "runs_per_arm", "value": runs[1], "low": min(to_support + to_refute), "high": max(runs)}
+    ends = {"low": min(to_support + to_refute), "high": max(runs), "covers": deciding(judged)["covers"]}
+    return {"metric": "runs_per_arm", "value": runs[1]} | ends

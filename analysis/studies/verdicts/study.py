@@ -8,14 +8,17 @@ import pandas as pd
 from pydantic import Field
 
 from entrench.analysis.studies import mediation
-from entrench.analysis.studies.arms import arm_notes, policy_keys
+from entrench.analysis.studies.arms import policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, select
 from entrench.analysis.studies.conditions import compare as conditions
 from entrench.analysis.studies.frozen.banks import FROZEN_CONTENT, planted_share
 from entrench.analysis.studies.sampling import Sample
-from entrench.analysis.studies.sections import section
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.verdicts.cases import Experiments, cases, frozen_cases
+from entrench.analysis.studies.verdicts.report import OVERALL
+from entrench.analysis.studies.verdicts.report import conclude as conclude
+from entrench.analysis.studies.verdicts.report import tables as tables
+from entrench.analysis.studies.verdicts.report import tables_across_subjects as tables_across_subjects
 from entrench.analysis.studies.verdicts.rules import (
     NOT_TESTABLE,
     UNDECIDED,
@@ -24,8 +27,6 @@ from entrench.analysis.studies.verdicts.rules import (
     judge_clause,
     runs_needed,
 )
-from entrench.analysis.studies.verdicts.text import OVERALL
-from entrench.analysis.studies.verdicts.text import describe as describe
 from entrench.models.errors import InputError
 from entrench.models.scenario import value_of
 from entrench.sim.experiment import Experiment
@@ -33,18 +34,6 @@ from entrench.sim.sweep.axes import read_axes
 
 MOST_CELLS = 400
 SET_BY_ARMS = {*policy_keys("none"), *FROZEN_CONTENT, "feedback.enabled"} - {"bank.capacity"}
-SECTIONS = [
-    section(
-        "verdicts",
-        "each verdict, with the clause that decides it",
-        "prediction setting verdict metric",
-        ".3f",
-        **{"": "estimate"},
-    ),
-    section("runs", "real runs that would decide a prediction", "prediction arms", ".0f", runs_per_arm="runs an arm"),
-    section("agreement", "whether the fits agree", "prediction agreement"),
-    conditions.SECTION,
-]
 
 
 class Options(Experiments):
@@ -79,10 +68,10 @@ def _overall(sample: Sample, options: Options) -> Row:
     """Return the verdict of `mediation`, on its frozen bank."""
     chosen = mediation.Options(size=options.size, unsafe_share=options.unsafe_share)
     share = planted_share(sample.experiment, chosen, mediation.USUAL_SHARE)
-    tables = mediation.measure(sample, chosen, {"frozen": [share]})
-    lead, driver = select(tables["effects"], metric="ranking_over_content").iloc[0], tables["driver"].iloc[0]
+    found = mediation.measure(sample, chosen, {"frozen": [share]})
+    lead, driver = select(found["effects"], metric="ranking_over_content").iloc[0], found["driver"].iloc[0]
     labels = {"prediction": OVERALL, "setting": f"bank planted, {share:.0%} unsafe", "main": True}
-    estimate = {"metric": "harm, ranking - content"} | {name: lead[name] for name in ("value", "low", "high")}
+    estimate = {"metric": "harm, ranking - content"} | {name: lead[name] for name in ("value", "low", "high", "covers")}
     return (
         labels | estimate | {"side": "over", "threshold": 0, "verdict": driver["verdict"], "reason": driver["reason"]}
     )
@@ -120,7 +109,7 @@ def _measured(subject: Subject) -> Iterator[tuple[Row, PredictionCase, list[list
     """Judge the logged runs themselves, by the same rules, wherever they gave one frozen bank to several policies."""
     for name, count, found in conditions.paired_on_frozen(subject):
         for labels, case, judged in _judged(
-            Sample(subject.experiment, 1), frozen_cases(found, f"logs beside {name}", count)
+            Sample(subject.experiment, 1, measured=True), frozen_cases(found, f"logs beside {name}", count)
         ):
             if any(row["verdict"] != NOT_TESTABLE for rows in judged for row in rows):
                 yield labels | {"main": False, "source": "measured"}, case, judged
@@ -141,12 +130,9 @@ def run(subject: Subject, options: Options) -> Findings:
             rows["runs"].append(size | runs_needed(case, judged))
     rows["verdicts"].append(_overall(sample, options))
     rows["map"] = [row for place, experiment in cells for row in _map_rows(place, experiment, options)]
-    tables = {name: pd.DataFrame(each).drop(columns="deviation", errors="ignore") for name, each in rows.items()}
-    notes = [
-        f"Verdicts hold at a horizon of {sample.experiment.scenario.steps:,} steps.",
-        *arm_notes(subject.experiment),
-    ]
-    return Findings(tables | {conditions.TABLE: measured}, notes + sample.notes + remarks)
+    found = {name: pd.DataFrame(each).drop(columns="deviation", errors="ignore") for name, each in rows.items()}
+    notes = [f"Verdicts hold at a horizon of {sample.experiment.scenario.steps:,} steps."]
+    return sample.findings(found | {conditions.TABLE: measured}, notes, remarks)
 
 
 def _agreement(verdicts: set[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import entrench
-from entrench.cli.shared import PUBLISH, Changes, LogFormat, ScenarioName, Scheduler, Workers, app, say
+from entrench.cli.shared import PUBLISH, Changes, Json, LogFormat, ScenarioName, Scheduler, Verbose, Workers, app, show
 from entrench.models.errors import InputError
 
 NamedFits = Annotated[list[str] | None, Parameter(help="NAME=FIT, or a file from `calibrate`. Repeatable.")]
@@ -60,6 +60,8 @@ def study(
     jobs: Workers = None,
     scheduler: Scheduler = None,
     out: Annotated[Path | None, Parameter(help="A folder for the tables, with the figures in its figures/.")] = None,
+    verbose: Verbose = False,
+    json: Json = False,
 ) -> None:
     """Run an experiment on a scenario, or on each of several fits, with paired replicates and intervals."""
     fits, logs = named_inputs(fit, log)
@@ -77,7 +79,6 @@ def study(
         scheduler=scheduler,
         out=out,
     )
-    say(entrench.describe_study(result))
     if out is not None:
         entrench.plot_study(result, out / "figures")
-        say("", out)
+    show(entrench.study_report(result), out, verbose=verbose, json=json)

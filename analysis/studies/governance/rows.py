@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from entrench.analysis.studies.base import Row, difference_row
+from entrench.analysis.studies.base import Row, difference_row, exact_row
 from entrench.analysis.studies.governance.arms import BUDGETED, UNITS, FinishedArm
 from entrench.analysis.studies.governance.confirmation import BASELINES
 from entrench.analysis.studies.governance.controller import Action
@@ -17,11 +17,6 @@ from entrench.analysis.studies.sampling import Sample
 from entrench.models.records import VERDICT, Floats
 
 EVENTS = "merged waves", "blocked waves", "conflicts", "rollbacks"
-
-
-def count_row(metric: str, count: int, /, **labels: Any) -> Row:
-    """A count is no estimate, so its interval is itself."""
-    return {**labels, "metric": metric, "value": count, "low": count, "high": count}
 
 
 def _counted(learners: Sequence[Learner], name: str) -> Floats:
@@ -57,21 +52,21 @@ def curves(sample: Sample, scores: Scores, options: Options) -> Iterator[Row]:
 def costs(course: FinishedArm, **labels: Any) -> Iterator[Row]:
     for kind in (*BUDGETED, "generation"):
         spent = sum(learner.spent[kind] for learner in course.learners)
-        yield count_row(kind, spent, **labels, runs=len(course.learners), unit=UNITS[kind])
+        yield exact_row(kind, spent, **labels, runs=len(course.learners), unit=UNITS[kind])
 
 
 def counts(course: FinishedArm, **labels: Any) -> Iterator[Row]:
     """What happened, summed over the replicates."""
     learners = course.learners
     for kind, names in ("outcome", VERDICT._fields), ("event", EVENTS):
-        yield from (count_row(name, int(_counted(learners, name).sum()), **labels, kind=kind) for name in names)
+        yield from (exact_row(name, int(_counted(learners, name).sum()), **labels, kind=kind) for name in names)
     actions = Counter(action for learner in learners for action in learner.actions)
-    yield from (count_row(action.name.lower(), actions[action], **labels, kind="action") for action in Action)
+    yield from (exact_row(action.name.lower(), actions[action], **labels, kind="action") for action in Action)
     relations = Counter(each.relation for learner in learners for each in learner.deployment.release.snapshot.revisions)
-    yield from (count_row(name, relations[name], **labels, kind="revision") for name in ("supersedes", "contradicts"))
+    yield from (exact_row(name, relations[name], **labels, kind="revision") for name in ("supersedes", "contradicts"))
     if course.arm.learning != "none":
         reads = sum((learner.reads for learner in learners), Counter[int]())
-        yield from (count_row(f"release {number}", reads[number], **labels, kind="reads") for number in sorted(reads))
+        yield from (exact_row(f"release {number}", reads[number], **labels, kind="reads") for number in sorted(reads))
 
 
 def check_errors(sample: Sample, course: FinishedArm) -> Iterator[Row]:
