@@ -59,6 +59,6 @@ def test_an_unfinished_sweep_a_study_a_memory_and_a_tuned_scenario_open():
     partial, whole = entrench.load(SECOND / "unfinished.nc"), entrench.load(SECOND / "sweep.nc")
     assert 0 < partial["done"].mean() < 1
     xr.testing.assert_equal(partial["gini"].drop_vars("done"), whole["gini"].where(partial["done"].variable))
-    assert "retrieval" in entrench.describe_study(entrench.Study.load(SECOND / "study"))
+    assert "the ranking accounts for" in entrench.describe_study(entrench.Study.load(SECOND / "study"))
     assert [hit.payload for hit in entrench.Memory.load(SECOND / "memory.nc").retrieve([1, 1, 0])][2] == "first"
     assert entrench.load_scenario(SECOND / "tuned.toml").tasks.families == 8

@@ -1,5 +1,6 @@
 """A study's report and its printed tables, for one subject or for several."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,7 @@ def _sentence(conclusion: Conclusion) -> str:
 
 def _own_tables(study: Study, subject: str) -> dict[str, Table]:
     own = study.of_subject(subject)
-    return module_of(study.name).tables(own) | conditions.tables(own)
+    return dict(module_of(study.name).tables(own)) | conditions.tables(own)
 
 
 def _shared_tables(study: Study) -> dict[str, Table]:
@@ -56,7 +57,7 @@ def _answer_for_all(conclusions: dict[str, Conclusion]) -> str:
     column = next(iter(next(iter(conclusions.values())).figures))
     figures = [(own.figures[column], subject) for subject, own in conclusions.items()]
     known = sorted(
-        (pair for pair in figures if isinstance(pair[0], Estimate) and pair[0].value == pair[0].value),
+        (pair for pair in figures if isinstance(pair[0], Estimate) and not math.isnan(pair[0].value)),
         key=lambda pair: pair[0].value,
     )
     if len(known) < 2:

@@ -1,5 +1,6 @@
 """What the studies' reports are made of: tidy rows turned into a `Table`, and one subject's conclusion."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from entrench.analysis.studies.arms import label
 from entrench.analysis.studies.base import estimate_of, select
 from entrench.analysis.studies.stored import Study
 
-UNKNOWN = Estimate(*[float("nan")] * 3)
+UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 
 
 class Conclusion(NamedTuple):
