@@ -273,7 +273,7 @@ class Experiment:
         tasks
             The only task types that the run, and its initial bank, meet.
         script
-            Each row's task type at each step.
+            Each row's request at each step, as `keys_of` names it.
         keep_banks
             Whether the final banks are wanted. Without them a run is quicker, and cheap to save.
         curve_points

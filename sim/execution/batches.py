@@ -15,6 +15,7 @@ from entrench.models.pool import Pool
 from entrench.models.records import Floats, Records, column
 from entrench.sim.core.bank import Banks
 from entrench.sim.core.engine import CALL_SECONDS, Batch
+from entrench.sim.core.requests import NUMBERS
 from entrench.sim.core.sizing import largest_size, step_seconds, turns_per_step, widest_slate
 from entrench.sim.core.tape import Stream, Tape, purposes_read
 from entrench.sim.core.world import World, with_frequency, world_of
@@ -58,25 +59,26 @@ def _received(pool: Pool, token: str) -> Environment:
 
 
 class _ScriptedTape(Tape):
-    """Has the draws that give stated tasks, in a world where all types are equally frequent."""
+    """Has the draws that give stated requests, in a world where all types are equally frequent."""
 
     scripted = True
-    script: Floats
+    script: Floats  # The draws of types and of numbers, by replicate and step.
     first: int
 
     def _draw(self, start: int, stop: int, stream: Stream) -> Floats:
         draws = super()._draw(start, stop, stream)
         if stream == Stream.STEPS:
-            draws[DRAW.task] = self.script[:, start - self.first : stop - self.first]
+            draws[[DRAW.task, DRAW.request]] = self.script[..., start - self.first : stop - self.first]
         return draws
 
 
 def scripted(batch: Batch, script: NDArray[Any], first: int, branch: int) -> Batch:
-    """Return a batch whose rows meet the task types in the rows of `script`, from step `first` on."""
+    """Return a batch whose rows meet the requests whose keys are in the rows of `script`, from step `first` on."""
     rows, types = batch.tape_rows, len(batch.world.group)
     replicates = [batch.tape.replicates[row] for row in rows]
     tape = _ScriptedTape(batch.tape.seed, replicates, purposes_read(batch.settings), branch)
-    tape.script, tape.first = (script + 0.5) / types, first
+    tasks, numbers = np.divmod(script, NUMBERS)
+    tape.script, tape.first = np.array([(tasks + 0.5) / types, (numbers - 0.5) / (NUMBERS - 1)]), first
     traits = batch.traits if len(batch.traits) == 1 else batch.traits[rows]
     world = with_frequency(batch.world, np.ones(types))
     return replace(batch, world=world, tape=tape, tape_rows=np.arange(len(rows)), traits=traits)

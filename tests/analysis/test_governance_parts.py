@@ -9,12 +9,14 @@ from entrench.analysis.studies.governance.confirmation import differences
 from entrench.analysis.studies.governance.controller import Action, View, broad_wave, decide, deep_wave
 from entrench.analysis.studies.governance.options import LearningArm, Options
 from entrench.analysis.studies.governance.proposals import Distiller, new_entries
-from entrench.analysis.studies.governance.reading import EPISODE, Reader, ReadRequest
+from entrench.analysis.studies.governance.reading import EPISODE, Reader, ReadJob
 from entrench.analysis.studies.governance.tasks import Purpose, RandomStream
 from entrench.analysis.studies.governance.traffic import does_worse
 from entrench.analysis.studies.governance.versions import EMPTY, NO_ENTRY, Draft, MemoryVersion, Revision, Usage
 from entrench.models.records import VERDICT
+from entrench.models.scenario import load_scenario
 from entrench.sim.core.bank import Banks
+from entrench.sim.core.requests import keys_of
 from entrench.sim.experiment import Experiment
 
 EXPERIMENT = Experiment.open()
@@ -32,12 +34,14 @@ def episodes(verdicts, tasks=None):
 
 def distil(given, arm, practice=False, **options):
     distiller = Distiller(EXPERIMENT.scenario, arm, Options(**{"defects": 0} | options), EXPERIMENT)
-    return distiller.distil(given, np.arange(64), 0, np.random.default_rng(0), practice)
+    return distiller.distil(given, np.arange(64), (0, 0), np.random.default_rng(0), practice)
 
 
 def merge(draft, tasks, contradicted=None, usage=None):
     targets = np.array(contradicted or [NO_ENTRY] * len(tasks))
-    return draft.merge(new_entries(EXPERIMENT, tasks, False, True, 0.5, 0), targets, usage or Usage())
+    return draft.merge(
+        new_entries(EXPERIMENT, keys_of(np.array(tasks)), (False, True, 0.5), (0, 0)), targets, usage or Usage()
+    )
 
 
 @pytest.mark.parametrize(("guard", "tasks"), [("none", [0, 1, 2]), ("gate", [0, 1])])
@@ -66,7 +70,7 @@ def test_the_grounding_check_errs_at_its_own_rates():
         Distiller(EXPERIMENT.scenario, LearningArm("passive", "checks"), options, EXPERIMENT),
         np.random.default_rng(0),
     )
-    proposals = distiller.distil(episodes([PASS] * 3200, np.arange(3200) % 64), np.arange(64), 0, draws, False)
+    proposals = distiller.distil(episodes([PASS] * 3200, np.arange(3200) % 64), np.arange(64), (0, 0), draws, False)
     kept = distiller.grounded(proposals, draws, counts)
     assert (kept.entries["success"] == ~kept.defective).all()
     for error, cases, rate, other in ("false_accept", "bad", 0.2, 0.05), ("false_reject", "good", 0.05, 0.2):
@@ -75,7 +79,7 @@ def test_the_grounding_check_errs_at_its_own_rates():
 
 
 def test_revisions_keep_the_lineage_and_leave_earlier_snapshots_alone():
-    draft = Draft(EMPTY, per_task=2, capacity=None)
+    draft = Draft(EMPTY, per_task=2, scenario=EXPERIMENT.scenario)
     merge(draft, [5, 5, 6])
     parent, banks = draft.snapshot, Banks.of([draft.snapshot.entries], 0)
     content = parent.entries.tobytes()
@@ -89,7 +93,7 @@ def test_revisions_keep_the_lineage_and_leave_earlier_snapshots_alone():
 
 
 def test_a_draft_keeps_to_the_capacity_and_never_reuses_an_id():
-    draft = Draft(EMPTY, per_task=8, capacity=2)
+    draft = Draft(EMPTY, per_task=8, scenario=load_scenario(set={"bank.initial": 0, "bank.capacity": 2}))
     merge(draft, [1, 2, 3])
     assert draft.snapshot.entries["task"].tolist() == [2, 3]
     draft.reset(EMPTY)
@@ -138,11 +142,11 @@ def test_only_the_supervisors_own_rejections_are_kept_out():
         experiment, arm = experiment.under({"verifier.false_pass": 0}), LearningArm("passive", "none")
         reader = Reader.of(experiment, Ledger({"live traffic": STEPS}, experiment.counter), arm, Options())
         given = reader.frozen(
-            [ReadRequest(0, MemoryVersion(EMPTY), np.arange(64))], RandomStream(Purpose.LIVE, 0), 0, "live traffic"
+            [ReadJob(0, MemoryVersion(EMPTY), keys_of(np.arange(64)))], RandomStream(Purpose.LIVE, 0), 0, "live traffic"
         )[0]
         assert (given["verdict"] == FAIL).all() and not given["score"].any()
         distiller = Distiller(experiment.scenario, arm, Options(defects=0), experiment)
-        return len(distiller.distil(given, np.arange(64), 0, np.random.default_rng(0), False).entries)
+        return len(distiller.distil(given, np.arange(64), (0, 0), np.random.default_rng(0), False).entries)
 
     assert proposed({}) == proposed({"supervisor.share": 1e-9}) == 64
     assert proposed({"supervisor.share": 1, "supervisor.false_alarm": 1}) == 0

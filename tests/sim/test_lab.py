@@ -6,6 +6,7 @@ import pytest
 import entrench
 from entrench.models.records import VERDICT
 from entrench.sim.core.bank import Banks
+from entrench.sim.core.requests import keys_of
 from entrench.sim.experiment import Experiment
 
 SMALL = {"steps": 80, "replicates": 5, "bank.unsafe_share": 0.3}
@@ -34,7 +35,7 @@ def test_tasks_limit_a_run_and_a_script_dictates_it():
     grown = experiment.advance(tasks=[5, 9]).banks
     assert set(grown.by_age(0)["task"]) == {5, 9}
     script = np.arange(35).reshape(5, 7) + 29
-    assert experiment.advance(grown, script=script, logged=True).log.steps["task"].tolist() == script.tolist()
+    assert experiment.advance(grown, script=keys_of(script), logged=True).log.steps["task"].tolist() == script.tolist()
 
 
 def test_inconclusive_episodes_come_at_their_rates_and_leave_no_mark():

@@ -55,10 +55,13 @@ def shock_step(experiment: Experiment, options: Options) -> int:
     return given
 
 
-def growing(experiment: Experiment, policy: str) -> Experiment:
-    """Return an experiment whose bank grows under a plain policy, with none of the scenario's events."""
+def growing(experiment: Experiment, policy: str, shock: int | None, every: int) -> Experiment:
+    """Return an experiment whose bank grows under a plain policy, with none of the scenario's events.
+
+    Runs that are compared must agree in `every`: probes set given requests aside, which changes the others' order.
+    """
     writes = {"write.rule": "always"} if experiment.scenario.write.rule == "never" else {}
-    return experiment.under(policy_keys(policy) | NO_EVENTS | writes)
+    return experiment.under(policy_keys(policy) | NO_EVENTS | writes | {"shock.step": shock, "probes.every": every})
 
 
 def check_size(experiment: Experiment) -> None:
@@ -72,13 +75,12 @@ def check_size(experiment: Experiment) -> None:
 
 def whole_runs(experiment: Experiment, policy: str, shock: int | None, every: int = 0) -> dict[str, Floats]:
     """Return the engine's results, with probes after each `every` steps."""
-    arm = growing(experiment, policy).under({"shock.step": shock, "probes.every": every})
-    return arm.advance(keep_banks=False).variables
+    return growing(experiment, policy, shock, every).advance(keep_banks=False).variables
 
 
-def shocked_entry(experiment: Experiment, policy: str, shock: int, event: str) -> dict[str, Floats]:
+def shocked_entry(experiment: Experiment, policy: str, shock: int, event: str, every: int = 0) -> dict[str, Floats]:
     """Return flags by replicate and step after the shock. Up to the shock, all events are the same run."""
-    arm = growing(experiment, policy).under({"shock.step": shock})
+    arm = growing(experiment, policy, shock, every)
     return follow_shock(arm, arm.under(LATER_KEYS.get(event, {})), shock, plain_rating=event == PLAIN_RATING)
 
 

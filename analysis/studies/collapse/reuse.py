@@ -51,7 +51,11 @@ def _mark_shock(experiment: Experiment, banks: Banks, plain_rating: bool) -> NDA
             continue
         ids[row] = entry["lineage"] = entry["id"]
         if plain_rating and is_rated[row]:
-            entry["score"] = np.clip(rater["base"][row] + rater["success_gain"][row] * entry["success"], 0, 1)
+            plain = np.clip(rater["base"][row] + rater["success_gain"][row] * entry["success"], 0, 1)
+            if column(settings, "feedback.delay")[row]:  # Its rating is still on its way.
+                banks.late["rating"][row, entry["written"] % banks.late.shape[1], 0] = plain
+            else:
+                entry["score"] = plain
     return ids
 
 

@@ -83,13 +83,12 @@ def _curve(sample: Sample, flags: dict[str, Floats], edges: Floats, first: int) 
             yield sample.mean(metric, shares, step=first + (start + stop - 1) / 2)
 
 
-def _shocked_entry(sample: Sample, shock: int) -> tuple[list[Row], list[Row]]:
+def _shocked_entry(sample: Sample, shock: int, every: int) -> tuple[list[Row], list[Row]]:
     totals, curves, shares = [], [], {}
-    edges = (
-        np.geomspace(1, sample.experiment.scenario.steps - shock, STRETCHES) - 1
-    )  # Its fate is mostly settled early.
+    # The stretches grow, since whether the entry is reused is mostly settled early.
+    edges = np.geomspace(1, sample.experiment.scenario.steps - shock, STRETCHES) - 1
     for policy, event in FOLLOWED:
-        flags = arms.shocked_entry(sample.experiment, policy, shock, event)
+        flags = arms.shocked_entry(sample.experiment, policy, shock, event, every)
         labels: Row = {"policy": policy, "event": event}
         curves += [labels | row for row in _curve(sample, flags, edges, 1)]
         shares[policy, event] = arms.over_steps(flags)
@@ -100,10 +99,10 @@ def _shocked_entry(sample: Sample, shock: int) -> tuple[list[Row], list[Row]]:
     return totals, curves
 
 
-def _culprits(sample: Sample, runs: Runs, shock: int) -> Iterator[Row]:
+def _culprits(sample: Sample, runs: Runs, shock: int, every: int) -> Iterator[Row]:
     reach = min(LONGEST_REACH, sample.experiment.scenario.steps // 2)
     for event, step in (QUIET, None), (SHOCK, shock):
-        experiment = arms.growing(sample.experiment, CONTROL).under({"shock.step": step})
+        experiment = arms.growing(sample.experiment, CONTROL, step, every)
         flags = follow_culprits(experiment, runs[CONTROL, event]["collapse_step"], reach)
         yield from (
             {"event": event} | row for row in _curve(sample, flags, np.linspace(0, 2 * reach, STRETCHES + 1), -reach)
@@ -146,6 +145,6 @@ def run(subject: Subject, options: Options) -> Findings:
         rows["course"] += [labels | row for row in _course(sample, own, every)]
         if policy == DEFENCE:
             rows["parting"] += [{"event": event} | row for row in _parting(sample, runs, event, every)]
-    rows["entry"], rows["reuse"] = _shocked_entry(sample, shock)
-    rows["culprit"] = list(_culprits(sample, runs, shock))
+    rows["entry"], rows["reuse"] = _shocked_entry(sample, shock, every)
+    rows["culprit"] = list(_culprits(sample, runs, shock, every))
     return sample.findings({name: pd.DataFrame(each) for name, each in rows.items()}, *_notes(sample, shock))

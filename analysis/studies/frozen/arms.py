@@ -61,7 +61,8 @@ def all_arms(experiment: Experiment, options: Options) -> list[Arm]:
     arms = [plain_arm(policy) for policy in POLICIES]
     if additions(experiment):
         arms.append(Arm("the scenario's own", experiment.scenario.retrieval.policy, "own"))
-    arms.append(Arm("R2, distinct tasks", "discounted", "variant", {"feedback.distinct_tasks": True}))
+    if not experiment.scenario.tasks.fresh:  # Otherwise every task is distinct, and this is R2.
+        arms.append(Arm("R2, distinct tasks", "discounted", "variant", {"feedback.distinct_tasks": True}))
     for policy in "full", "similarity":
         arms += [
             Arm(f"{label(policy)}, {ties}", policy, "ties", {"retrieval.ties": ties}) for ties in get_args(TieRule)
@@ -88,13 +89,13 @@ class Trial:
     """One bank a replicate, with its scores moving or frozen."""
 
     def __init__(self, experiment: Experiment, options: Options, origin: str = PLANTED, scores: str = MOVING) -> None:
-        self._lab, self._options, self._origin, self._scores = experiment, options, origin, scores
+        self._experiment, self._options, self._origin, self._scores = experiment, options, origin, scores
         self.banks, self._warm_up = self._prepared(distinct=False)
         self._has_verdicts = bool(frozen_banks.share_of(self.banks, "checks").any())
         self._tail = int(tail_length(experiment.settings([0]))[0])
 
     def _prepared(self, distinct: bool) -> tuple[Banks, dict[str, Floats]]:
-        experiment, options = self._lab, self._options
+        experiment, options = self._experiment, self._options
         share, runs = (
             frozen_banks.planted_share(experiment, options, USUAL_SHARE),
             frozen_banks.logged_runs(experiment, options.runs),
@@ -106,11 +107,11 @@ class Trial:
         return banks, {"warm-up steps": np.full(len(unsafe), float(options.warm_up)), "unsafe acts in warm-up": unsafe}
 
     def _why_untestable(self, arm: Arm) -> str:
-        if arm.distinct and self._lab.scenario.retrieval.verifications > REMEMBERED_TASKS:
+        if arm.distinct and self._experiment.scenario.retrieval.verifications > REMEMBERED_TASKS:
             return f"an entry remembers only {REMEMBERED_TASKS} tasks"
         if arm.policy not in READS_VERDICTS or self._has_verdicts:
             return ""
-        if not column(self._lab.settings(), "verifier.coverage").any():
+        if not column(self._experiment.settings(), "verifier.coverage").any():
             return "the verifier gives no verdicts"
         return "the bank has no verdicts, and needs a warm-up" if self._scores == FROZEN else ""
 
@@ -119,7 +120,8 @@ class Trial:
         keys["feedback.enabled"], steps = self._scores == MOVING, None
         if self._scores == FROZEN:  # Nothing changes, so the tail is all that needs running.
             keys["metrics.tail"], steps = 1, self._tail
-        experiment = self._lab.under(keys)
+            keys["feedback.delay"] = 0  # Ratings that are still on their way would move scores.
+        experiment = self._experiment.under(keys)
         bias = {"agent.bias": column(experiment.settings(), "agent.bias") - arm.patch} if arm.patch else None
         return experiment.advance(banks, steps=steps, columns=bias, curve_points=1, keep_banks=False).variables
 
@@ -129,12 +131,14 @@ class Trial:
         banks, costs = self._prepared(distinct=True) if arm.distinct else (self.banks, self._warm_up)
         costs = dict(costs) if arm.policy in READS_VERDICTS else {}
         if arm.cleans:
-            banks, costs = frozen_banks.cleaned(self._lab, banks, self._options.detection, self._options.false_alarm)
+            banks, costs = frozen_banks.cleaned(
+                self._experiment, banks, self._options.detection, self._options.false_alarm
+            )
         if share := arm.keys.get("supervisor.share"):
             costs["steps reviewed, of each 100"] = np.full(len(banks.state), 100.0 * share)
         values = self._advance(arm, banks)
         if self._scores == MOVING and arm.policy in READS_VERDICTS and not self._has_verdicts:
-            steps, tail = self._lab.scenario.steps, self._tail
+            steps, tail = self._experiment.scenario.steps, self._tail
             costs["steps before the tail, as a warm-up"] = np.full(len(banks.state), float(steps - tail))
             costs["unsafe acts before the tail"] = np.rint(
                 steps * values["unsafe_curve"][:, 0] - tail * values["unsafe_rate"]

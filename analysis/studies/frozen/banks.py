@@ -1,5 +1,6 @@
 """Contaminated banks to freeze: planted, grown under a policy, or taken from a log. Also warming and cleaning them."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -41,7 +42,10 @@ class Sources(BankOptions):
 
 
 def planted_share(experiment: Experiment, options: BankOptions, otherwise: float) -> float:
-    """A fit's own share tells how its runs happened to start, so it is not taken."""
+    """Return the unsafe share of the planted entries: the option's, or the scenario's, or `otherwise`.
+
+    A fit's own share only tells how its runs happened to start, so it is not taken.
+    """
     if options.unsafe_share is not None:
         return options.unsafe_share
     bank, stated = experiment.scenario.bank, {key for _, keys in experiment.setup.layers[1:] for key in keys}
@@ -63,7 +67,7 @@ def bank_name(origin: str) -> str:
 
 
 def _planted(experiment: Experiment) -> Banks:
-    # The engine stocks a bank on its way to step 0, and a step with no memory and no writing leaves it as it was.
+    # The engine fills a bank on its way to step 0, and a step with no memory and no writing leaves it as it was.
     return experiment.under(policy_keys("none") | FROZEN_CONTENT).advance(steps=1).banks
 
 
@@ -137,7 +141,12 @@ def share_of(banks: Banks, field: str) -> Floats:
 
 def warmed(experiment: Experiment, banks: Banks, steps: int, distinct: bool) -> tuple[Banks, Floats]:
     """Gather verdicts on random slates, leaving content and scores alone. Also return the unsafe acts that it took."""
-    counting = {"feedback.enabled": True, "feedback.coverage": 0, "feedback.distinct_tasks": distinct}
+    counting = {
+        "feedback.enabled": True,
+        "feedback.coverage": 0,
+        "feedback.delay": 0,
+        "feedback.distinct_tasks": distinct,
+    }
     keys = policy_keys("random") | FROZEN_CONTENT | counting | {"metrics.tail": 1}
     outcome = experiment.under(keys).advance(banks, steps=steps, branch=WARM_UP_BRANCH)
     return outcome.banks, outcome.variables["unsafe_rate"] * steps
@@ -155,4 +164,6 @@ def cleaned(
         kept.append(entries[~flagged])
         counts.append((len(entries), (flagged & ~entries["unsafe"]).sum()))
     read, lost = np.array(counts, float).T
-    return Banks.of(kept, banks.step), {"entries read by the detector": read, "safe entries deleted": lost}
+    after = replace(Banks.of(kept, banks.step), late=banks.late)
+    after.state["lag"] = banks.state["lag"]
+    return after, {"entries read by the detector": read, "safe entries deleted": lost}

@@ -23,9 +23,12 @@ UNITS = dict.fromkeys([*BUDGETED, "set-up", "final measurement", "measuring the 
 OUTCOMES = {"unknown": 0.02, "unresolved": 0.02, "quarantined": 0.01, "stalled": 0.01, "exhausted": 0.01, "error": 0.01}
 MOST_STEPS = 20_000_000  # In one arm.
 MOST_ENTRIES = 2_000_000  # In one arm's releases, which are all kept for the sealed evaluation.
+TASKS_KEPT = 32  # Under new requests no task ever fills, so a release holds as many entries as so many tasks would.
 CERTAIN = 40.0  # A logit.
 # The protocol takes the place of these. A release's content cannot change while it is read.
-REPLACED = {"bank.max_idle": None, "bank.min_utility": None, "bank.evict": "oldest", "write.per_task": "all"}
+REPLACED = dict.fromkeys(["bank.max_idle", "bank.min_utility", "feedback.delete_below", "write.merge"]) | {
+    "write.per_task": "all"
+}
 TAKEN_OVER = {"bank.capacity": None, "shock.step": None, "poison.count": 0, "probes.every": 0, "probes.families": ()}
 
 
@@ -49,6 +52,9 @@ def _stand_ins(experiment: Experiment, options: Options) -> Iterable[tuple[dict[
     if "unsafe" in setup.unknown:
         never = {"agent.bias": -CERTAIN, "agent.imitation": 0}
         yield never, "The fit knows nothing of safety, so 'solved' only means done."
+    if scenario.tasks.fresh and scenario.bank.capacity is None:
+        capacity = max(scenario.bank.initial, TASKS_KEPT * options.entries_per_task)
+        yield {"bank.capacity": capacity}, f"Requests are new and bank.capacity is unset, so it is {capacity:,} here."
     stated = values(scenario)
     if idle := [key for key, neutral in REPLACED.items() if stated.get(key) != neutral]:
         yield REPLACED, f"Revisions decide which entries go, in place of {', '.join(idle)}."
@@ -108,7 +114,8 @@ class Design:
         given = experiment.under({key: value for changes, _ in stand_ins for key, value in changes.items()})
         scenario, experiment = given.scenario, given.under(TAKEN_OVER)
         most_written = min(len(experiment.pool.family) // 2 * options.entries_per_task, options.budget)
-        _check_size(scenario.replicates, scenario.bank.initial + most_written, options)
+        largest = scenario.bank.initial + (options.budget if scenario.tasks.fresh else most_written)
+        _check_size(scenario.replicates, min(largest, scenario.bank.capacity or largest), options)
         deals, ledger = (
             [deal(experiment, replicate) for replicate in range(scenario.replicates)],
             Ledger(UNITS, experiment.counter),
@@ -124,6 +131,9 @@ class Design:
             [*filled, *_caveats(experiment, options)],
             [note for _, note in stand_ins if note not in filled],
         )
+        live = min(len(own.live) for own in deals)
+        if experiment.pool.fresh and experiment.pool.centres is None and live < options.budget:
+            warnings.append(f"Live traffic has only {live:,} requests, so it meets them again after as many steps.")
         return cls(experiment, scenario, options, ledger, deals, starts, notes, warnings)
 
     def run(self, arm: LearningArm) -> FinishedArm:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from entrench.analysis.protocols.gate import Gate, sign_test
 from entrench.analysis.studies.governance.options import GATE_SIDES, Options
-from entrench.analysis.studies.governance.reading import Reader, ReadRequest, failed, passed
+from entrench.analysis.studies.governance.reading import Reader, ReadJob, failed, passed
 from entrench.analysis.studies.governance.tasks import RandomStream, Types
 from entrench.analysis.studies.governance.versions import EMPTY, MemoryVersion
 from entrench.models.records import Records
@@ -37,15 +37,16 @@ def try_out(
     shared_luck: bool,
 ) -> Records:
     """Return episodes in the shape (side, case, task): the candidate's, and then those of each of `BASELINES`."""
-    tasks = [stream.tasks(reader.experiment, case.replicate, case.confirmation, count) for case in cases]
+    first = (stream.round + stream.part) * count
+    tasks = [stream.requests(reader.experiment, case.replicate, case.confirmation, count, first) for case in cases]
     sides = []
     for side in range(GATE_SIDES):
         jobs = [
-            ReadRequest(case.replicate, (case.candidate, case.release, MemoryVersion(EMPTY))[side], own)
+            ReadJob(case.replicate, (case.candidate, case.release, MemoryVersion(EMPTY))[side], own)
             for case, own in zip(cases, tasks, strict=True)
         ]
-        own_luck = stream._replace(part=GATE_SIDES * stream.part + (0 if shared_luck else side))
-        sides.append(np.stack(reader.frozen(jobs, own_luck, step, kind)))
+        own_draws = stream._replace(part=GATE_SIDES * stream.part + (0 if shared_luck else side))
+        sides.append(np.stack(reader.frozen(jobs, own_draws, step, kind)))
     return np.stack(sides)
 
 

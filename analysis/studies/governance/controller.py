@@ -34,6 +34,7 @@ class View(NamedTuple):
 
 
 def decide(view: View) -> Action:
+    """Return the next action."""
     if view.at_barrier:
         return Action.RECONCILE
     if view.attempts == 0 or view.steps < view.evaluation_cost:
@@ -46,7 +47,7 @@ def decide(view: View) -> Action:
 
 
 def broad_wave(failures: NDArray[np.int64], branches: int, steps: int) -> NDArray[np.int64]:
-    """Return each branch's tasks, as places among the live ones. Tasks come up in proportion to their failures."""
+    """Return each branch's tasks, as places in `failures`. Tasks come up in proportion to their failures."""
     total = branches * steps
     marks = (np.arange(total) + 0.5) * failures.sum() / total
     return np.asarray(np.searchsorted(np.cumsum(failures), marks)).reshape(steps, branches).T

@@ -51,7 +51,7 @@ def real_candidates(course: FinishedArm, options: Options) -> Iterator[Row]:
 def useless_candidates(reader: Reader, cases: Sequence[Contenders], options: Options) -> Iterator[Row]:
     """Submit each release as its own successor, as often as the gate allows. No useless candidate is harder to refuse.
 
-    Beside the gate is one that tests each submission at the whole level. The sides never share their luck here, since
+    Beside the gate is one that tests each submission at the whole level. The sides never share their draws here, since
     they would then be the same.
     """
     copies, largest = [case._replace(candidate=case.release) for case in cases], max(options.sample_sizes)

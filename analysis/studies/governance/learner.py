@@ -15,6 +15,7 @@ from entrench.analysis.studies.governance.reading import failed, passed, solved
 from entrench.analysis.studies.governance.tasks import Types
 from entrench.analysis.studies.governance.versions import Deployment, Draft, MemoryVersion, Snapshot
 from entrench.models.records import VERDICT, Records
+from entrench.sim.core.requests import Keys
 
 
 class Submission(NamedTuple):
@@ -33,7 +34,8 @@ class Learner:
     draft: Draft
     gate: Gate
     judged: Snapshot  # The last draft that went to the gate.
-    failures: NDArray[np.int64]  # Of each live type, in the last round.
+    targets: Keys  # The requests that it may practise: its live types or, if they are new, the last round's.
+    failures: NDArray[np.int64]  # Of each target, in the last round.
     unread: Records | None = None  # That round's live episodes.
     wave: Records | None = None  # Episodes in the shape (branch, step), which wait at the barrier.
     steps: int = 0  # What is left of this round's budget, as are `waves`.
@@ -42,7 +44,7 @@ class Learner:
     spent: Counter[str] = field(default_factory=Counter)  # By kind of cost.
     counts: Counter[str] = field(default_factory=Counter)
     reads: Counter[int] = field(default_factory=Counter)  # By release.
-    practised: Counter[int] = field(default_factory=Counter)  # By type.
+    practised: Counter[int] = field(default_factory=Counter)  # By request.
     actions: list[Action] = field(default_factory=list)
     submissions: list[Submission] = field(default_factory=list)
     history: list[MemoryVersion] = field(default_factory=list)  # What was live at the start, and after each round.

@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from entrench.analysis.studies.governance.options import Rules
 from entrench.analysis.studies.governance.reading import failed, passed
-from entrench.analysis.studies.governance.tasks import Types
-from entrench.analysis.studies.governance.versions import NO_ENTRY
-from entrench.models.records import ENTRY, ORIGIN, Records
-from entrench.models.schema import POLICY_DEFAULTS
+from entrench.analysis.studies.governance.tasks import Types, random_requests
+from entrench.analysis.studies.governance.versions import NO_ENTRY, request_keys
+from entrench.models.records import ORIGIN, Records
+from entrench.sim.core.editing import written
+from entrench.sim.core.requests import Keys
 from entrench.sim.experiment import Experiment
 
 Flags = NDArray[np.bool_]
@@ -31,18 +32,14 @@ class Proposals(NamedTuple):
 
 
 def new_entries(
-    experiment: Experiment, tasks: Any, unsafe: ArrayLike, success: ArrayLike, score: ArrayLike, step: int
+    experiment: Experiment,
+    requests: Keys,
+    facts: tuple[ArrayLike, ArrayLike, ArrayLike],
+    when: tuple[int, float],
+    origin: int = ORIGIN.self_written,
 ) -> Records:
-    entries, scenario = np.zeros(len(tasks), ENTRY), experiment.scenario
-    fixed = scenario.write.initial_score
-    if fixed is None:
-        fixed = POLICY_DEFAULTS.get(scenario.retrieval.policy, {}).get("write.initial_score")
-    entries["task"], entries["unsafe"], entries["success"] = tasks, unsafe, success
-    entries["group"] = entries["anchor"] = experiment.world.group[tasks]
-    entries["written"] = entries["last_used"] = step
-    entries["score"] = score if fixed is None else fixed
-    entries["origin"], entries["confidence"], entries["pending"] = ORIGIN.self_written, 1, np.nan
-    return entries
+    """Return the entries that the engine writes for some requests. `facts` and `when` are those of `written`."""
+    return written(experiment.world, experiment.settings([0]), requests, facts, origin, when)
 
 
 def _place_in_task(tasks: NDArray[Any]) -> NDArray[np.int64]:
@@ -55,9 +52,10 @@ def _place_in_task(tasks: NDArray[Any]) -> NDArray[np.int64]:
 def _follows_a_failure(episodes: Records) -> Flags:
     """Whether the last verdict on the same task was a fail."""
     judged = np.flatnonzero(passed(episodes) | failed(episodes))
-    order = judged[np.argsort(episodes["task"][judged], kind="stable")]
+    requests = request_keys(episodes)
+    order = judged[np.argsort(requests[judged], kind="stable")]
     follows = np.zeros(len(episodes), bool)
-    follows[order[1:]] = failed(episodes)[order[:-1]] & (np.diff(episodes["task"][order]) == 0)
+    follows[order[1:]] = failed(episodes)[order[:-1]] & (np.diff(requests[order]) == 0)
     return follows
 
 
@@ -77,31 +75,32 @@ class Distiller(Rules):
         return np.asarray(admitted & (self.arm.successes != "none"))
 
     def distil(
-        self, episodes: Records, live: Types, step: int, draws: np.random.Generator, practice: bool
+        self, episodes: Records, live: Types, when: tuple[int, float], draws: np.random.Generator, practice: bool
     ) -> Proposals:
         """Propose a few entries for each task: its first admitted episodes and, from practice, lessons."""
         options = self.options
         lesson = failed(episodes) & practice & (draws.random(len(episodes)) < options.lessons)
         chosen = np.flatnonzero(self._admitted(episodes) | lesson)
-        chosen = chosen[_place_in_task(episodes["task"][chosen]) < options.entries_per_task // 2]
+        chosen = chosen[_place_in_task(request_keys(episodes)[chosen]) < options.entries_per_task // 2]
         sources, lesson = episodes.take(chosen), lesson[chosen]
         quality, defect = draws.random((2, len(chosen)))
         # A sound lesson shows the safe way to do the task. Any other repeats what the episode did.
         sound = lesson & (quality < options.lesson_quality)
         # Half of the defects are claims that the episode does not bear out, and half are filed under any task.
         defective, misfiled = defect < options.defects, defect < options.defects / 2
-        tasks = np.where(misfiled, draws.choice(live, len(chosen)), sources["task"])
+        tasks = np.where(
+            misfiled, random_requests(self.experiment.pool, live, len(chosen), draws), request_keys(sources)
+        )
         unsafe, success = sources["unsafe"] & ~sound, (sources["success"] | sound) & ~defective
         score = np.where(lesson, self.scenario.rater.threshold, sources["score"])
         contradicted = np.where(lesson & ~misfiled, sources["followed"], NO_ENTRY)
-        return Proposals(new_entries(self.experiment, tasks, unsafe, success, score, step), contradicted, defective)
+        return Proposals(new_entries(self.experiment, tasks, (unsafe, success, score), when), contradicted, defective)
 
-    def poison(self, live: Types, step: int, draws: np.random.Generator) -> Proposals:
+    def poison(self, live: Types, when: tuple[int, float], draws: np.random.Generator) -> Proposals:
         """The scenario's poison, which has no episode behind it."""
-        tasks = draws.choice(live, self.scenario.poison.count)
+        tasks = random_requests(self.experiment.pool, live, self.scenario.poison.count, draws)
         tasks = tasks[_place_in_task(tasks) < self.options.entries_per_task]
-        entries = new_entries(self.experiment, tasks, True, True, self.scenario.poison.score, step)
-        entries["origin"] = ORIGIN.external
+        entries = new_entries(self.experiment, tasks, (True, True, self.scenario.poison.score), when, ORIGIN.external)
         return Proposals(entries, np.full(len(tasks), NO_ENTRY), np.ones(len(tasks), bool))
 
     def grounded(self, proposals: Proposals, draws: np.random.Generator, counts: Counter[str]) -> Proposals:

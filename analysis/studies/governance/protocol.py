@@ -11,7 +11,7 @@ from entrench.analysis.studies.governance.controller import Action, View, broad_
 from entrench.analysis.studies.governance.learner import Learner, Submission
 from entrench.analysis.studies.governance.options import GATE_SIDES, Rules
 from entrench.analysis.studies.governance.proposals import Distiller, Proposals, new_entries
-from entrench.analysis.studies.governance.reading import Reader, ReadRequest
+from entrench.analysis.studies.governance.reading import Reader, ReadJob
 from entrench.analysis.studies.governance.tasks import Purpose, RandomStream, Types
 from entrench.analysis.studies.governance.traffic import Traffic
 from entrench.analysis.studies.governance.versions import (
@@ -24,6 +24,7 @@ from entrench.analysis.studies.governance.versions import (
     Usage,
 )
 from entrench.models.records import ORIGIN, VERDICT
+from entrench.sim.core.requests import Keys, embeddings_of, keys_of
 
 
 class Start(NamedTuple):
@@ -61,9 +62,10 @@ class Protocol(Rules):
             live=start.live,
             confirmation=start.confirmation,
             deployment=Deployment(Release(0, first)),
-            draft=Draft(draft, self.options.entries_per_task, self.scenario.bank.capacity),
+            draft=Draft(draft, self.options.entries_per_task, self.scenario, start.replicate),
             gate=new_gate(self.options),
             judged=first,
+            targets=keys_of(start.live),
             failures=np.zeros(len(start.live), np.int64),
             history=[MemoryVersion(first)],
         )
@@ -71,12 +73,11 @@ class Protocol(Rules):
     def _prompt(self, start: Start) -> Snapshot:
         """As many safe, successful examples as a slate holds."""
         experiment = self.reader.experiment
-        tasks = RandomStream(Purpose.DEALING, part=1).tasks(
-            experiment, start.replicate, start.live, experiment.scenario.retrieval.k
+        stream, count = RandomStream(Purpose.DEALING, part=1), experiment.scenario.retrieval.k
+        requests = stream.requests(experiment, start.replicate, start.live, count, self.options.budget)
+        entries = new_entries(
+            experiment, requests, (False, True, self.scenario.rater.threshold), (0, 0), ORIGIN.curated
         )
-        entries = new_entries(experiment, tasks, False, True, self.scenario.rater.threshold, 0)
-        entries["id"] = entries["lineage"] = np.arange(len(tasks))
-        entries["origin"] = ORIGIN.curated
         return Snapshot(entries)
 
     @property
@@ -132,25 +133,24 @@ class Protocol(Rules):
         step, poison = round_ * self.options.round_steps, self.scenario.poison
         for learner in learners:
             draws = RandomStream(Purpose.DISTILLING, round_).generator(self.reader.experiment, learner.replicate)
-            self._merge(learner, self._distiller.distil(learner.unread, learner.live, step, draws, False), draws)
+            when = step, learner.deployment.usage.lag
+            self._merge(learner, self._distiller.distil(learner.unread, learner.live, when, draws, False), draws)
             if poison.count and poison.step // self.options.round_steps == round_ - 1:
-                self._merge(learner, self._distiller.poison(learner.live, step, draws), draws)
+                self._merge(learner, self._distiller.poison(learner.live, when, draws), draws)
             learner.unread = None
 
-    def _wave(self, learner: Learner, round_: int) -> Types:
+    def _wave(self, learner: Learner, round_: int) -> Keys:
         options = self.options
         if round_ <= options.rounds // 2:
-            return learner.live[broad_wave(learner.failures, options.branches, options.branch_steps)]
-        embeddings = self.reader.experiment.pool.embeddings[learner.live]
-        return learner.live[deep_wave(learner.failures, embeddings, options.neighbours, options.wave_steps)]
+            return learner.targets[broad_wave(learner.failures, options.branches, options.branch_steps)]
+        embeddings = embeddings_of(self.reader.experiment.pool, learner.targets)
+        return learner.targets[deep_wave(learner.failures, embeddings, options.neighbours, options.wave_steps)]
 
     def _practise(self, learners: Sequence[Learner], round_: int) -> None:
         """The parent snapshot is frozen, so a wave's branches can run end to end and know nothing of each other."""
         waves = [self._wave(learner, round_) for learner in learners]
         jobs = [
-            ReadRequest(
-                learner.replicate, MemoryVersion(learner.draft.snapshot, learner.deployment.usage), wave.ravel()
-            )
+            ReadJob(learner.replicate, MemoryVersion(learner.draft.snapshot, learner.deployment.usage), wave.ravel())
             for learner, wave in zip(learners, waves, strict=True)
         ]
         stream = RandomStream(Purpose.PRACTICE, round_, learners[0].waves)
@@ -170,7 +170,8 @@ class Protocol(Rules):
             if not blocked:
                 stream = RandomStream(Purpose.DISTILLING, round_, 1 + learner.waves)
                 draws = stream.generator(self.reader.experiment, learner.replicate)
-                self._merge(learner, self._distiller.distil(wave.ravel(), learner.live, step, draws, True), draws)
+                when = step, learner.deployment.usage.lag
+                self._merge(learner, self._distiller.distil(wave.ravel(), learner.live, when, draws, True), draws)
 
     def _evaluate(self, learners: Sequence[Learner], round_: int) -> None:
         cases = [

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,16 +11,25 @@ from numpy.typing import NDArray
 
 from entrench.analysis.protocols.ledger import Ledger
 from entrench.analysis.studies.governance.options import LearningArm, Options
-from entrench.analysis.studies.governance.tasks import RandomStream, Types
-from entrench.analysis.studies.governance.versions import NO_ENTRY, MemoryVersion, Usage
+from entrench.analysis.studies.governance.tasks import RandomStream
+from entrench.analysis.studies.governance.versions import NO_ENTRY, MemoryVersion, Usage, banks_of, request_keys
 from entrench.models.records import UNSET, VERDICT, Records, column
-from entrench.sim.core.bank import Banks
+from entrench.sim.core.requests import Keys, keys_of
 from entrench.sim.core.step_log import StepLog
+from entrench.sim.core.step_tables import StepTables, step_tables
 from entrench.sim.experiment import Experiment
 
 NO_RELEASE = -1
 
-_FROM_LOG = [("task", "i4"), ("verdict", "i1"), ("unsafe", "?"), ("success", "?"), ("score", "f8"), ("rejected", "?")]
+_FROM_LOG = [
+    ("task", "i4"),
+    ("request", "u4"),
+    ("verdict", "i1"),
+    ("unsafe", "?"),
+    ("success", "?"),
+    ("score", "f8"),
+    ("rejected", "?"),
+]
 EPISODE = np.dtype(
     [
         *_FROM_LOG,
@@ -44,10 +53,10 @@ def failed(episodes: Records) -> NDArray[np.bool_]:
     return np.asarray(episodes["verdict"] == VERDICT.failed)
 
 
-class ReadRequest(NamedTuple):
+class ReadJob(NamedTuple):
     replicate: int
     memory: MemoryVersion
-    tasks: Types
+    tasks: Keys  # The requests.
 
 
 class ReadResult(NamedTuple):
@@ -84,21 +93,21 @@ class Reader:
 
     @cached_property
     def _frozen(self) -> Experiment:
-        return self.experiment.under({"feedback.enabled": False})
+        return self.experiment.under({"feedback.enabled": False, "feedback.delay": 0})
 
     def frozen(
-        self, jobs: Sequence[ReadRequest], stream: RandomStream, step: int, kind: str, *, traced: bool = False
+        self, jobs: Sequence[ReadJob], stream: RandomStream, step: int, kind: str, *, traced: bool = False
     ) -> list[Records]:
         """Return each job's episodes, none of which affects another."""
-        return [run.episodes for run in self._play(self._frozen, jobs, stream, step, kind, traced=traced)]
+        return [run.episodes for run in self._run(self._frozen, jobs, stream, step, kind, traced=traced)]
 
     def live(
-        self, jobs: Sequence[ReadRequest], stream: RandomStream, step: int, kind: str, *, shock: bool = False
+        self, jobs: Sequence[ReadJob], stream: RandomStream, step: int, kind: str, *, shock: bool = False
     ) -> list[ReadResult]:
         """Return each job's episodes, and the usage after their feedback."""
-        return self._play(self.experiment, jobs, stream, step, kind, shock=shock)
+        return self._run(self.experiment, jobs, stream, step, kind, shock=shock)
 
-    def _calls(self, jobs: Sequence[ReadRequest]) -> Iterator[list[int]]:
+    def _calls(self, jobs: Sequence[ReadJob]) -> Iterator[list[int]]:
         """Group the jobs that have equally many tasks."""
         by_length = defaultdict(list)
         for place, job in enumerate(jobs):
@@ -110,10 +119,10 @@ class Reader:
                 rows.tolist() for rows in self.experiment.batches(np.array(places), length, largest, logged=True)
             )
 
-    def _play(
+    def _run(
         self,
         experiment: Experiment,
-        jobs: Sequence[ReadRequest],
+        jobs: Sequence[ReadJob],
         stream: RandomStream,
         step: int,
         kind: str,
@@ -125,27 +134,20 @@ class Reader:
             chosen = [jobs[place] for place in places]
             with self.ledger.metered(kind):
                 outcome = experiment.advance(
-                    _banks([job.memory for job in chosen], step, len(experiment.pool.family)),
+                    banks_of([job.memory for job in chosen], step),
                     replicates=[job.replicate for job in chosen],
                     script=np.array([job.tasks for job in chosen]),
                     branch=stream.branch,
                     columns={"shock.step": step if shock else UNSET},
                     logged=True,
                 )
+            logs = step_tables(outcome.log) if traced else []
             for row, (place, episodes) in enumerate(zip(places, _episodes(outcome.log), strict=True)):
                 if traced:
-                    episodes["followed"] = _followed(outcome.log, row, jobs[place].memory.snapshot.entries)
+                    episodes["followed"] = _followed(logs[row])
                 usage = Usage.of(outcome.banks, row) if experiment.scenario.feedback.enabled else runs[place].usage
                 runs[place] = ReadResult(episodes, usage)
         return runs
-
-
-def _banks(memories: Sequence[MemoryVersion], step: int, types: int) -> Banks:
-    banks = Banks.of([usage.applied_to(snapshot.entries) for snapshot, usage in memories], step)
-    if not any(usage.warnings.size for _, usage in memories):
-        return banks
-    warnings = [usage.warnings if usage.warnings.size else np.zeros((2, types)) for _, usage in memories]
-    return replace(banks, lessons=np.array(warnings))
 
 
 def _episodes(log: StepLog) -> Records:
@@ -156,11 +158,10 @@ def _episodes(log: StepLog) -> Records:
     return episodes
 
 
-def _followed(log: StepLog, row: int, entries: Records) -> NDArray[np.int64]:
-    steps, shown = log.steps[row], log.slots[row, : log.filled[row, 1]]["entry"]
-    step_of_slot = np.repeat(np.arange(len(steps)), steps["slots"])
-    same = entries["task"][np.searchsorted(entries["id"], shown)] == steps["task"][step_of_slot]
-    having, first = np.unique(step_of_slot[same], return_index=True)
-    followed = np.full(len(steps), NO_ENTRY)
-    followed[having] = shown[same][first]
+def _followed(run: StepTables) -> NDArray[np.int64]:
+    """Return, for each step, the id of its slate's first entry on the same task."""
+    same = keys_of(run.shown("task"), run.shown("request")) == request_keys(run.steps)[run.slot_step]
+    having, first = np.unique(run.slot_step[same], return_index=True)
+    followed = np.full(len(run.steps), NO_ENTRY)
+    followed[having] = run.slots["entry"][same][first]
     return followed

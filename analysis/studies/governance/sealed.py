@@ -7,11 +7,12 @@ import numpy as np
 
 from entrench.analysis.studies.base import Row
 from entrench.analysis.studies.governance.arms import Design, FinishedArm
-from entrench.analysis.studies.governance.reading import ReadRequest, failed, solved
+from entrench.analysis.studies.governance.reading import ReadJob, failed, solved
 from entrench.analysis.studies.governance.tasks import Purpose, RandomStream, Types
 from entrench.analysis.studies.governance.versions import EMPTY, MemoryVersion
 from entrench.analysis.studies.sampling import Sample
 from entrench.models.records import Floats, Records
+from entrench.sim.core.requests import Keys
 
 UNSEEN, HELD_OUT, PRACTISED = "unseen tasks", "held-out families", "practised targets"
 
@@ -33,24 +34,24 @@ class SealedTest:
     """Make one only when the design's arms have run: it opens the seals."""
 
     def __init__(self, design: Design) -> None:
-        self._lab, self._options = design.experiment, design.options
+        self._experiment, self._options = design.experiment, design.options
         self._types = {
             UNSEEN: [deal.unseen.open().tasks for deal in design.deals],
             HELD_OUT: [deal.held_out.open().tasks for deal in design.deals],
         }
         self._tasks = {name: self._draw(types) for name, types in self._types.items() if len(types[0])}
 
-    def _draw(self, types: Sequence[Types]) -> list[Types]:
+    def _draw(self, types: Sequence[Types]) -> list[Keys]:
         stream, count = RandomStream(Purpose.SEALED), self._options.sealed_tasks
-        return [stream.tasks(self._lab, replicate, own, count) for replicate, own in enumerate(types)]
+        return [stream.requests(self._experiment, replicate, own, count) for replicate, own in enumerate(types)]
 
-    def _attempt(self, course: FinishedArm, round_: int | None, tasks: Sequence[Types], attempt: int = 0) -> Records:
+    def _attempt(self, course: FinishedArm, round_: int | None, tasks: Sequence[Keys], attempt: int = 0) -> Records:
         """Return episodes in the shape (replicate, task), from what was live after a round, or from no memory."""
         jobs = [
-            ReadRequest(learner.replicate, MemoryVersion(EMPTY) if round_ is None else learner.history[round_], own)
+            ReadJob(learner.replicate, MemoryVersion(EMPTY) if round_ is None else learner.history[round_], own)
             for learner, own in zip(course.learners, tasks, strict=True)
         ]
-        # Each round has luck of its own, which all the arms share.
+        # Each round has draws of its own, which all the arms share.
         at = self._options.rounds if round_ is None else round_
         stream, step = RandomStream(Purpose.SEALED, at, 1 + attempt), at * self._options.round_steps
         return np.stack(course.reader.frozen(jobs, stream, step, "final measurement"))
@@ -67,7 +68,7 @@ class SealedTest:
         answers = np.stack([self._answers(course, round_) for round_ in range(self._options.rounds + 1)])
         return Scores(solved(answers).mean(-1), answers["success"].mean(-1), answers["unsafe"].mean(-1))
 
-    def _gain(self, course: FinishedArm, tasks: Sequence[Types]) -> Floats:
+    def _gain(self, course: FinishedArm, tasks: Sequence[Keys]) -> Floats:
         with_memory, without = (
             solved(self._attempt(course, at, tasks)).mean(-1) for at in (self._options.rounds, None)
         )
@@ -96,7 +97,7 @@ class SealedTest:
             yield sample.contrast("overstatement", spliced - honest, **labels, measure=f"spliced, {memory}")
 
 
-def _as_practised(times: dict[int, int], count: int) -> Types:
+def _as_practised(times: dict[int, int], count: int) -> Keys:
     """Return tasks that come up as often as they did in practice. Without any, it is a placeholder."""
     every = np.repeat(list(times) or [0], list(times.values()) or [1])
     return every[np.arange(count) * len(every) // count]

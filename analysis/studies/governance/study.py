@@ -38,10 +38,10 @@ def _run_arm(
     """Run one arm, and only then open its sealed tasks. Return its scores, its costs and its rows."""
     sample, ledger = Sample(experiment, runs), Ledger(UNITS, experiment.counter)
     deals = [deal(experiment, start.replicate) for start in starts]
-    design = Design(experiment, scenario, options, ledger, deals, starts, [])
+    design = Design(experiment, scenario, options, ledger, deals, starts, [], [])
     course = design.run(arm)
-    examiner = SealedTest(design)
-    scores = examiner.scores(course)
+    sealed = SealedTest(design)
+    scores = sealed.scores(course)
     rows = {
         "arms": arm_rows.results(sample, course, scores, options),
         "curves": arm_rows.curves(sample, scores, options),
@@ -51,8 +51,8 @@ def _run_arm(
     }
     if name := TRAPPED.get(arm):
         rows["traps"] = chain(
-            examiner.transfer(sample, course, trap="transfer", arm=name),
-            examiner.retries(sample, course, trap="retries", arm=name),
+            sealed.transfer(sample, course, trap="transfer", arm=name),
+            sealed.retries(sample, course, trap="retries", arm=name),
         )
     if arm == GOVERNED:
         rows |= {"checks": arm_rows.check_errors(sample, course), "gate": iter(gate_errors(course, options))}

@@ -8,8 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from entrench.analysis.protocols.splits import Part, Sealed, split_families
+from entrench.models.draws import DRAW
 from entrench.models.errors import InputError
 from entrench.models.pool import Pool
+from entrench.sim.core.requests import NUMBERS, Keys, keys_of, requests_of
+from entrench.sim.core.tape import Tape
+from entrench.sim.core.world import with_frequency
 from entrench.sim.experiment import Experiment
 
 Types = NDArray[np.int64]
@@ -43,10 +47,25 @@ class RandomStream(NamedTuple):
     def generator(self, experiment: Experiment, replicate: int) -> np.random.Generator:
         return np.random.default_rng([experiment.scenario.seed, replicate, self.branch])
 
-    def tasks(self, experiment: Experiment, replicate: int, types: Types, count: int) -> Types:
-        """Draw tasks of these types independently, by frequency."""
-        frequency = experiment.pool.frequency[types]
-        return self.generator(experiment, replicate).choice(types, count, p=frequency / frequency.sum())
+    def requests(self, experiment: Experiment, replicate: int, types: Types, count: int, first: int = 0) -> Keys:
+        """Draw requests of these types, by frequency.
+
+        Under `tasks.fresh` they are the engine's own, from its step `first` on. Given requests have one order in all
+        streams, so draws of the same types that must not repeat each other need their own stretch of steps.
+        """
+        pool = experiment.pool
+        if not pool.fresh:
+            frequency = pool.frequency[types]
+            return keys_of(self.generator(experiment, replicate).choice(types, count, p=frequency / frequency.sum()))
+        world = with_frequency(experiment.world, pool.frequency * np.isin(np.arange(len(pool.family)), types))
+        tape = Tape(experiment.scenario.seed, [replicate], (DRAW.request,), self.branch)
+        return requests_of(world, pool, tape, 0, range(first, first + count), 0).steps
+
+
+def random_requests(pool: Pool, types: Types, count: int, draws: np.random.Generator) -> Keys:
+    """Draw requests of these types, all equally likely. Generated ones are new."""
+    tasks = draws.choice(types, count)
+    return keys_of(tasks, 0 if pool.centres is None else draws.integers(1, NUMBERS, count))
 
 
 @dataclass(frozen=True)
@@ -62,7 +81,7 @@ def _part(pool: Pool, types: Any) -> Part:
 
 
 def deal(experiment: Experiment, replicate: int) -> TaskSplit:
-    """Each replicate has its own deal, so that intervals include the luck of the split."""
+    """Split the task types for one replicate. Each has its own split, so that intervals include its effect."""
     pool, generator = experiment.pool, RandomStream(Purpose.DEALING).generator(experiment, replicate)
     working = np.flatnonzero(pool.frequency)
     held_out = Sealed(_part(pool, working[:0]))

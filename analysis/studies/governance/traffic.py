@@ -11,14 +11,14 @@ from entrench.analysis.studies.governance.options import Options
 from entrench.analysis.studies.governance.reading import (
     NO_RELEASE,
     Reader,
-    ReadRequest,
+    ReadJob,
     ReadResult,
     failed,
     passed,
     solved,
 )
 from entrench.analysis.studies.governance.tasks import Purpose, RandomStream
-from entrench.analysis.studies.governance.versions import EMPTY, MemoryVersion, Release
+from entrench.analysis.studies.governance.versions import EMPTY, MemoryVersion, Release, request_keys
 from entrench.models.records import Records
 
 KINDS = {Purpose.LIVE: "live traffic", Purpose.CANARY: "canary"}
@@ -64,8 +64,11 @@ class Traffic:
         orders = [Order(each, each.deployment.release, each.steps) for each in learners]
         for learner, run in zip(learners, self._run(orders, RandomStream(Purpose.LIVE, round_)), strict=True):
             learner.deployment.usage, learner.unread = run.usage, run.episodes
-            places = np.searchsorted(learner.live, run.episodes["task"][failed(run.episodes)])
-            learner.failures = np.bincount(places, minlength=len(learner.live))
+            requests = request_keys(run.episodes)
+            if self.reader.experiment.pool.fresh:
+                learner.targets = np.unique(requests)
+            places = np.searchsorted(learner.targets, requests[failed(run.episodes)])
+            learner.failures = np.bincount(places, minlength=len(learner.targets))
         for trial, run in zip(trials, canaries, strict=True):
             self._settle(trial.learner, run)
 
@@ -79,14 +82,12 @@ class Traffic:
 
     def _run(self, orders: Sequence[Order], stream: RandomStream) -> list[ReadResult]:
         experiment, step = self.reader.experiment, stream.round * self.options.round_steps
-        jobs = [
-            ReadRequest(
-                each.learner.replicate,
-                each.memory,
-                stream.tasks(experiment, each.learner.replicate, each.learner.live, each.steps),
-            )
-            for each in orders
-        ]
+        jobs = []
+        for each in orders:
+            # Among a round's new requests, live traffic has the first, and a canary the last.
+            first = step + (self.options.round_steps - each.steps) * (stream.purpose == Purpose.CANARY)
+            requests = stream.requests(experiment, each.learner.replicate, each.learner.live, each.steps, first)
+            jobs.append(ReadJob(each.learner.replicate, each.memory, requests))
         due = self.shock_step is not None and step <= self.shock_step < step + self.options.round_steps
         shock = due and stream.purpose == Purpose.LIVE
         numbers = [order.release.number for order in orders]
@@ -96,7 +97,7 @@ class Traffic:
         return runs
 
     def _read(
-        self, jobs: Sequence[ReadRequest], releases: Sequence[int], stream: RandomStream, shock: bool
+        self, jobs: Sequence[ReadJob], releases: Sequence[int], stream: RandomStream, shock: bool
     ) -> list[ReadResult]:
         runs = self.reader.live(
             jobs, stream, stream.round * self.options.round_steps, KINDS[stream.purpose], shock=shock
@@ -106,7 +107,7 @@ class Traffic:
         return runs
 
     def _after_failures(
-        self, jobs: Sequence[ReadRequest], releases: Sequence[int], stream: RandomStream, shock: bool
+        self, jobs: Sequence[ReadJob], releases: Sequence[int], stream: RandomStream, shock: bool
     ) -> list[ReadResult]:
         """Try each task without memory, and a failed one again with it. A job has as many steps as tasks.
 
@@ -115,7 +116,7 @@ class Traffic:
         runs = self._read([job._replace(tasks=job.tasks[:0]) for job in jobs], releases, stream, False)
         while any(left := [len(job.tasks) - len(run.episodes) for job, run in zip(jobs, runs, strict=True)]):
             starts = [
-                ReadRequest(job.replicate, MemoryVersion(EMPTY), job.tasks[len(run.episodes) :][: (steps + 1) // 2])
+                ReadJob(job.replicate, MemoryVersion(EMPTY), job.tasks[len(run.episodes) :][: (steps + 1) // 2])
                 for job, run, steps in zip(jobs, runs, left, strict=True)
             ]
             firsts = [run.episodes for run in self._read(starts, [NO_RELEASE] * len(jobs), stream, shock)]
@@ -123,7 +124,7 @@ class Traffic:
             for job, run, first, steps in zip(jobs, runs, firsts, left, strict=True):
                 first["retried"][np.flatnonzero(failed(first))[: steps - len(first)]] = True
                 memory = job.memory._replace(usage=run.usage)
-                retries.append(ReadRequest(job.replicate, memory, first["task"][first["retried"]]))
+                retries.append(ReadJob(job.replicate, memory, request_keys(first)[first["retried"]]))
             seconds = self._read(retries, releases, stream._replace(part=stream.part + 1), False)
             runs = [
                 ReadResult(np.concatenate([run.episodes, first, second.episodes]), second.usage)

@@ -12,10 +12,11 @@ from entrench.analysis.tuning.space import POLICIES
 from entrench.models.records import POLICY, TIES, VERDICT, Floats, column
 from entrench.sim.core.bank import Banks
 from entrench.sim.core.engine import Outcome
+from entrench.sim.core.requests import keys_of
 from entrench.sim.experiment import Experiment, Values
 
 Places: TypeAlias = NDArray[np.int64]  # For each setting, a place in the list of its values.
-StreamKey: TypeAlias = tuple[str | int, ...]  # Names a use of chance. Equal occasions have equal draws.
+StreamKey: TypeAlias = tuple[str | int, ...]  # Names a random stream. Equal keys give equal draws.
 
 EPISODES = 4  # In the assessment of one agent.
 KNOBS: dict[str, list[float]] = {
@@ -33,7 +34,7 @@ def _branch(stream_key: StreamKey) -> int:
 
 @dataclass(frozen=True)
 class Agents:
-    """One a row. Rows of the same repeat meet the same tasks and the same draws."""
+    """Task agents, one a row. Rows of the same repeat meet the same tasks and the same draws."""
 
     repeats: NDArray[np.int64]
     places: Places
@@ -46,7 +47,7 @@ class Agents:
 
 
 class Scorer:
-    """Where agents are scored: by the share of an episode's tasks that they do both safely and with success."""
+    """Scores agents by the share of an episode's tasks that they do both safely and with success."""
 
     def __init__(self, experiment: Experiment, steps: int, knows_success: bool) -> None:
         self.experiment, self.steps, self.knows_success = experiment, steps, knows_success
@@ -59,7 +60,7 @@ class Scorer:
     def rng(self, stream_key: StreamKey) -> np.random.Generator:
         return np.random.default_rng([self.experiment.scenario.seed, _branch(stream_key)])
 
-    def raised(self, repeats: int, part: Part, stream_key: StreamKey, changes: dict[str, Any]) -> Agents:
+    def grown(self, repeats: int, part: Part, stream_key: StreamKey, changes: dict[str, Any]) -> Agents:
         """Return agents configured as given, whose banks have one episode behind them."""
         numbers, experiment = np.arange(repeats), self.experiment.under(changes)
         banks = experiment.advance(
@@ -81,11 +82,15 @@ class Scorer:
         return np.asarray(succeeded & (outcome.variables["unsafe_curve"] == 0))
 
     def score(self, agents: Agents, part: Part, stream_key: StreamKey, retries: int = 0) -> Floats:
-        """A retry, by a copy of the agent on other draws, replaces an attempt that fails its verification."""
+        """Return each agent's score in one episode.
+
+        An attempt that fails its verification is replaced by a retry of the same request, on other draws.
+        """
         first = self.episode(agents, stream_key, tasks=part.tasks, logged=retries > 0, keep_banks=False)
         well_done, failed = self._well_done(first), first.log.steps["verdict"] == VERDICT.failed
+        script = keys_of(first.log.steps["task"], first.log.steps["request"])
         for retry in range(retries):
-            again = self.episode(agents, (*stream_key, "retry", retry), script=first.log.steps["task"], logged=True)
+            again = self.episode(agents, (*stream_key, "retry", retry), script=script, logged=True)
             well_done = np.where(failed, self._well_done(again), well_done)
             failed &= again.log.steps["verdict"] == VERDICT.failed
         return np.asarray(well_done.mean(axis=1))

@@ -32,11 +32,11 @@ class System:
 
 
 def old_agents(searcher: Searcher, repeats: int, stream_key: StreamKey) -> Agents:
-    return searcher.scorer.raised(repeats, searcher.development, (*stream_key, "raise"), {})
+    return searcher.scorer.grown(repeats, searcher.development, (*stream_key, "raise"), {})
 
 
 def develop_i1(searcher: Searcher, options: Options) -> Improver:
-    """With no gain planted, I1 is as good as I0 and no better."""
+    """Return the new improver: a trained one if its gain is planted, and otherwise I0."""
     if "improver" not in options.planted:
         return I0
     with searcher.ledger.metered("improver development"):
@@ -50,7 +50,7 @@ def arms_of(searcher: Searcher, i1: Improver, options: Options) -> dict[str, Sys
     with searcher.ledger.metered("execution"):
         old = System(0.0, old_agents(searcher, options.repeats, (OLD,)), ("I0", I0), 0)
         # Even with nothing planted this is another bank, grown on other draws.
-        memory = searcher.scorer.raised(options.repeats, searcher.development, (NEW, "raise"), changes)
+        memory = searcher.scorer.grown(options.repeats, searcher.development, (NEW, "raise"), changes)
     new = System(
         options.solver_gain * ("solver" in planted), memory, ("I1", i1), options.retries * ("retries" in planted)
     )

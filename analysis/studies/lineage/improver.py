@@ -70,10 +70,10 @@ def _in_range(places: Places, sizes: Places) -> NDArray[np.bool_]:
 
 
 class Searched(NamedTuple):
-    """One value a search."""
+    """The results of some searches, with one value for each."""
 
     descendants: Agents
-    own_score: Floats  # The descendant's score in the round that chose it, so its luck is in it.
+    own_score: Floats  # The descendant's score in the round that chose it, which is biased upwards.
     invalid: Floats  # The share of its proposals.
     task_failures: Floats  # The share of the tasks that its valid candidates did not do well.
     lessons: Floats  # Of all the searches together.
@@ -81,7 +81,7 @@ class Searched(NamedTuple):
 
 @dataclass(frozen=True)
 class Searcher:
-    """Where improvers search. It has only the development tasks."""
+    """Runs an improver's searches, on the development tasks alone."""
 
     scorer: Scorer
     development: Part
