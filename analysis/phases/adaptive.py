@@ -98,7 +98,19 @@ def boundary(
 ) -> xr.Dataset:
     """Find where P(locked) is one half, on the plane of two numeric keys, with an interval.
 
-    `runs` is the most that are made in all: by default a fifth of what `sweep` would make. The rest is as in `sweep`.
+    Parameters
+    ----------
+    scenario, vary, set, fit, jobs, scheduler, progress
+        As in `sweep`.
+    runs
+        The most runs in all. By default, a fifth of what `sweep` would make.
+    out
+        The netCDF file to write. With it, the same call resumes after an interrupt.
+
+    Returns
+    -------
+    xarray.Dataset
+        The `boundary`, the smoothed `p_locked`, and each cell's `runs` and `locked_runs`.
     """
     axes = read_axes(vary, scenario, set)
     _check_axes(axes)

@@ -149,10 +149,25 @@ def phases(
 ) -> xr.Dataset:
     """Class each cell as safe, path-dependent, locked, susceptible or undecided, beside paired controls.
 
-    A probability within `margin` of 0 or 1 counts as never or always. The boundary is also found at `horizons`: by
-    default a quarter and a half of the steps. A rise of at most `sudden` steps, by default a tenth, is sudden.
-    Lock-ins run on for `after` steps, by default as many again, with and without the rater's bias; 0 skips that.
-    The rest is as in `sweep`.
+    Parameters
+    ----------
+    scenario, vary, set, fit, jobs, scheduler, progress
+        As in `sweep`.
+    horizons
+        Other steps at which to find the boundary. By default, a quarter and a half of the steps.
+    after
+        The steps that lock-ins run on for, with and without the rater's bias. By default as many again; 0 skips that.
+    margin
+        A probability this near 0 or 1 counts as never or always.
+    sudden
+        The most steps of a sudden rise. By default, a tenth of all.
+    out
+        The netCDF file to write. With it, the same call resumes after an interrupt.
+
+    Returns
+    -------
+    xarray.Dataset
+        Each cell's `phase`, its estimates with their intervals, and each replicate's results.
     """
     axes = read_axes(vary, scenario, set)
     _check_options(axes, margin, after, sudden)

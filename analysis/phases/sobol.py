@@ -148,10 +148,26 @@ def sensitivity(
     out: storage.PathLike | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    """Share out the variance of each result among some keys, and chance. `metric` is the one to describe and draw.
+    """Share out the variance of each result among some keys, and chance.
 
-    `vary` gives each key a range, as "0:0.5", "0.01:1:log" or a tuple (0, 0.5), or equally likely values, as in
-    `sweep`. There are `samples * (keys + 3)` points, each the mean of 8 replicates unless `replicates` is set.
+    Parameters
+    ----------
+    scenario, set, fit, jobs, scheduler, progress
+        As in `sweep`.
+    vary
+        Each key's range, as "0:0.5", "0.01:1:log" or a tuple (0, 0.5), or its equally likely values, as in `sweep`.
+    metric
+        The result to describe and draw.
+    samples
+        A power of two. There are `samples * (keys + 3)` points, each the mean of 8 replicates unless `replicates` is
+        set.
+    out
+        The netCDF file to write. With it, the same call resumes after an interrupt.
+
+    Returns
+    -------
+    xarray.Dataset
+        The indices `first_order` and `total` by metric, key and bound, and the `outputs` at each point.
     """
     ranges = _read_ranges(vary, scenario, set)
     space = Space.open(scenario, ranges, set, fit)

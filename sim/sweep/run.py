@@ -28,10 +28,29 @@ def run(
     trace: storage.PathLike | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    """Simulate one scenario. Return each replicate's results, and its unsafe and success curves.
+    """Simulate one scenario.
 
-    `scenario` is a TOML file, a preset's name or a mapping, and `set` replaces some of its dotted keys. Under a `fit`,
-    each replicate takes its own posterior draw. `out` saves the result, and `trace` logs every step.
+    Parameters
+    ----------
+    scenario
+        A TOML file, a preset's name or a mapping. By default, the default scenario.
+    set
+        Values for some of its dotted keys.
+    fit
+        A fit, or its file. Each replicate takes its own posterior draw.
+    jobs
+        The cores to use; all by default. No result depends on it.
+    out
+        The netCDF file to write.
+    trace
+        A file in which to log every step.
+    progress
+        Whether to show a bar with the time left.
+
+    Returns
+    -------
+    xarray.Dataset
+        Each replicate's results, and its unsafe and success curves.
     """
     if out is not None and trace is not None and Path(out).resolve() == Path(trace).resolve():
         raise InputError(f"{out}: two outputs have this one name. Give each its own.")
@@ -63,12 +82,30 @@ def sweep(
     scheduler: str | None = None,
     progress: bool = True,
 ) -> xr.Dataset:
-    """Simulate every combination of some keys' values. Return the results over those keys and `replicate`.
+    """Simulate every combination of some keys' values. All cells of a replicate read the same draws.
 
-    `vary` maps dotted keys to sequences, or to texts such as "0:0.5:32" and "scored,random". All cells of a replicate
-    read the same draws, and no result depends on `jobs`. `curves` also keeps trajectories. Under a `fit`, each draw
-    is run `runs` times, to tell the parameters' uncertainty from chance. `scheduler` is a Dask cluster's address.
-    With `out`, runs reach the disk as they finish, the same call resumes, and a large result is read as it is used.
+    Parameters
+    ----------
+    scenario, set, fit, jobs
+        As in `run`.
+    vary
+        Dotted keys, each with a sequence or a text such as "0:0.5:32" or "scored,random".
+    out
+        The netCDF file to write. With it, runs reach the disk as they finish, the same call resumes, and a large result
+        is read as it is used.
+    curves
+        Whether to keep trajectories too.
+    runs
+        Under a fit, how often each draw is run, to tell the parameters' uncertainty from chance.
+    scheduler
+        The address of a Dask cluster to run on.
+    progress
+        Whether to show a bar with the time left.
+
+    Returns
+    -------
+    xarray.Dataset
+        The results over the varied keys and `replicate`.
     """
     axes = read_axes(vary, scenario, set)
     if not axes and vary is None:

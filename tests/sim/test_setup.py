@@ -5,6 +5,8 @@ import xarray as xr
 from support import ROOT
 
 import entrench
+from entrench.sim.execution.repeats import runs_per_draw
+from entrench.sim.setup import prepare
 
 FIT = ROOT / "tests/released/0.2.0/fit.nc"
 SMALL = {"steps": 60, "replicates": 8}
@@ -47,3 +49,11 @@ def test_in_a_copy_of_a_preset_only_the_edited_keys_win(tmp_path):
 def test_a_results_scenario_reproduces_it_under_its_fit():
     result = entrench.run(set=SMALL | {"rater.hack_bonus": 0.4}, fit=FIT)
     xr.testing.assert_equal(entrench.run(entrench.provenance(result)["scenario"], fit=FIT), result)
+
+
+def test_dear_steps_get_fewer_runs_under_each_draw():
+    def runs(keys):
+        return runs_per_draw(prepare(None, {"steps": 1000} | keys, FIT, {}), {}, None, 2000)
+
+    assert runs({}) == runs({"retrieval.policy": "evidence", "retrieval.k": 20}) == 20
+    assert runs({"retrieval.formula": "similarity + score"}) == runs({"tasks.fresh": True}) == 4
