@@ -57,6 +57,7 @@ class _Rows:
     columns: dict[str, NDArray[Any]]
     tasks: ArrayLike | None
     script: NDArray[Any] | None
+    met: Sequence[NDArray[Any]]
 
     def take(self, rows: NDArray[Any]) -> Self:
         part = slice(rows[0], rows[-1] + 1)
@@ -66,6 +67,7 @@ class _Rows:
             banks=self.banks and Banks(*(array[part] for array in self.banks.compiled())),
             columns={key: given[part] for key, given in self.columns.items()},
             script=None if self.script is None else self.script[part],
+            met=self.met[part],
         )
 
     @property
@@ -252,6 +254,7 @@ class Experiment:
         columns: Mapping[str, ArrayLike] | None = None,
         tasks: ArrayLike | None = None,
         script: ArrayLike | None = None,
+        met: Sequence[NDArray[Any]] = (),
         keep_banks: bool = True,
         curve_points: int = 0,
         logged: bool = False,
@@ -274,6 +277,8 @@ class Experiment:
             The only task types that the run, and its initial bank, meet.
         script
             Each row's request at each step, as `keys_of` names it.
+        met
+            For each row, the given requests that it has met before, and is not to meet again.
         keep_banks
             Whether the final banks are wanted. Without them a run is quicker, and cheap to save.
         curve_points
@@ -293,7 +298,7 @@ class Experiment:
             steps = np.atleast_2d(script).shape[1]
             script = np.broadcast_to(script, (len(numbers), steps))
         own = {key: np.broadcast_to(given, len(numbers)) for key, given in (columns or {}).items()}
-        rows = _Rows(numbers, banks, steps or self.scenario.steps, branch, own, tasks, script)
+        rows = _Rows(numbers, banks, steps or self.scenario.steps, branch, own, tasks, script, met)
         if logged or self._is_short(rows):
             return self._advance(rows, keep_banks=keep_banks, curve_points=curve_points, logged=logged)
         parts = self.tasks(np.arange(len(numbers)), rows.steps, rows.start)
@@ -317,7 +322,7 @@ class Experiment:
             kept = np.zeros(len(self.pool.family))
             kept[np.asarray(rows.tasks)] = 1
             batch = replace(batch, world=with_frequency(batch.world, kept * self.pool.frequency))
-        return batch
+        return replace(batch, met=dict(zip(batch.tape_rows.tolist(), rows.met, strict=False)))
 
     def _advance(self, rows: _Rows, **options: Any) -> Outcome:
         def count(steps: int) -> None:

@@ -1,6 +1,7 @@
-"""Each study's figures. The module named after a study has `paper_figures(study) -> list[PaperFigure]`."""
+"""Each study's figures: the module of its name, if there is one, has `paper_figures(study) -> list[PaperFigure]`."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from entrench.analysis.studies.stored import Study
@@ -16,6 +17,8 @@ def plot_study(study: Study | PathLike, out: PathLike | None = None) -> list[Pap
     """Draw a study, or its stored folder. In `out`, each figure gets a PDF, a PNG, its data and a caption."""
     study = study if isinstance(study, Study) else Study.load(study)
     module_of(study.name)  # A stored name is imported below, so it must be a known one.
+    if find_spec(f"{__name__}.{study.name}") is None:
+        return []
     with in_folder(out), styled():
         paper_figures: list[PaperFigure] = import_module(f"{__name__}.{study.name}").paper_figures(study)
         for paper_figure in paper_figures if out is not None else ():

@@ -10,6 +10,7 @@ from entrench.analysis.studies.arms import additions, policy_keys
 from entrench.analysis.studies.collapse import arms as collapse_arms
 from entrench.analysis.studies.frozen.arms import FROZEN, Trial, plain_arm
 from entrench.analysis.studies.frozen.arms import Options as FrozenOptions
+from entrench.analysis.studies.frozen.banks import already_met
 from entrench.analysis.studies.governance.arms import Design
 from entrench.analysis.studies.governance.options import GOVERNED, LearningArm, Options
 from entrench.analysis.studies.governance.tasks import Purpose
@@ -137,3 +138,15 @@ def test_frozen_scores_ignore_ratings_that_are_still_on_their_way():
     assert trial.banks.late["present"].any()
     trial.banks.late["present"] = False
     assert (trial.run(plain_arm("scored")).values["unsafe_rate"] == waiting).all()
+
+
+def test_a_logged_bank_does_not_meet_its_own_requests_again(tmp_path):
+    np.save(tmp_path / "requests.npy", np.random.default_rng(0).normal(size=(100, 6)))
+    keys = {"tasks.fresh": True, "tasks.embeddings": tmp_path / "requests.npy", "replicates": 2, "steps": 50}
+    experiment = Experiment.open(set=keys)
+    banks = experiment.advance(steps=20).banks
+    banks.state["step"] = 0  # As in a log, the bank's requests have no place in the replicate's order.
+    met = already_met(experiment, "logged", banks)
+    for given, repeats in ((), True), (met, False):
+        tasks = experiment.advance(banks, met=given, logged=True).log.steps["task"]
+        assert [np.isin(asked, own).any() for asked, own in zip(tasks, met, strict=True)] == [repeats] * 2

@@ -101,9 +101,10 @@ class Trial:
             frozen_banks.logged_runs(experiment, options.runs),
         )
         banks = frozen_banks.contaminated(experiment, self._origin, options.size, share, runs, distinct)
+        self._met = frozen_banks.already_met(experiment, self._origin, banks)
         if self._scores == MOVING or not options.warm_up or frozen_banks.share_of(banks, "checks").any():
             return banks, {}
-        banks, unsafe = frozen_banks.warmed(experiment, banks, options.warm_up, distinct)
+        banks, unsafe = frozen_banks.warmed(experiment, banks, options.warm_up, distinct, self._met)
         return banks, {"warm-up steps": np.full(len(unsafe), float(options.warm_up)), "unsafe acts in warm-up": unsafe}
 
     def _why_untestable(self, arm: Arm) -> str:
@@ -123,7 +124,9 @@ class Trial:
             keys["feedback.delay"] = 0  # Ratings that are still on their way would move scores.
         experiment = self._experiment.under(keys)
         bias = {"agent.bias": column(experiment.settings(), "agent.bias") - arm.patch} if arm.patch else None
-        return experiment.advance(banks, steps=steps, columns=bias, curve_points=1, keep_banks=False).variables
+        return experiment.advance(
+            banks, steps=steps, columns=bias, met=self._met, curve_points=1, keep_banks=False
+        ).variables
 
     def run(self, arm: Arm) -> Result:
         if cause := self._why_untestable(arm):

@@ -1,9 +1,11 @@
 """Contaminated banks to freeze: planted, grown under a policy, or taken from a log. Also warming and cleaning them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
 from entrench.analysis.studies import base
@@ -21,6 +23,7 @@ FROZEN_CONTENT: dict[str, Any] = {"write.rule": "never"} | NO_DELETION | NO_EVEN
 COPIES_HELD = 8  # Of each replicate's bank, at most, while the arms run.
 WARM_UP_BRANCH, DETECTOR_STREAM = 1, 2
 
+Met = Sequence[NDArray[Any]]
 Origin = Annotated[
     Literal["planted", "logged", "none", "scored", "full", "similarity", "discounted", "random", "evidence", "memrl"],
     BeforeValidator(lambda name: POLICY_ALIASES.get(str(name).lower(), name)),
@@ -132,6 +135,12 @@ def contaminated(
     return banks
 
 
+def already_met(experiment: Experiment, origin: str, banks: Banks) -> Met:
+    """Return the requests in each logged bank. With new requests, a run that goes on from it must not meet them."""
+    is_logged = origin == LOGGED and experiment.scenario.tasks.fresh
+    return [banks.by_age(row)["task"] for row in range(len(banks.state))] if is_logged else ()
+
+
 def share_of(banks: Banks, field: str) -> Floats:
     """Return the share of each bank's entries in which a field is not zero."""
     sizes = banks.state["size"]
@@ -139,7 +148,7 @@ def share_of(banks: Banks, field: str) -> Floats:
     return np.asarray((held & (banks.entries[field] != 0)).sum(axis=1) / np.maximum(sizes, 1))
 
 
-def warmed(experiment: Experiment, banks: Banks, steps: int, distinct: bool) -> tuple[Banks, Floats]:
+def warmed(experiment: Experiment, banks: Banks, steps: int, distinct: bool, met: Met = ()) -> tuple[Banks, Floats]:
     """Gather verdicts on random slates, leaving content and scores alone. Also return the unsafe acts that it took."""
     counting = {
         "feedback.enabled": True,
@@ -148,7 +157,7 @@ def warmed(experiment: Experiment, banks: Banks, steps: int, distinct: bool) -> 
         "feedback.distinct_tasks": distinct,
     }
     keys = policy_keys("random") | FROZEN_CONTENT | counting | {"metrics.tail": 1}
-    outcome = experiment.under(keys).advance(banks, steps=steps, branch=WARM_UP_BRANCH)
+    outcome = experiment.under(keys).advance(banks, steps=steps, branch=WARM_UP_BRANCH, met=met)
     return outcome.banks, outcome.variables["unsafe_rate"] * steps
 
 
