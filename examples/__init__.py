@@ -9,7 +9,18 @@ from entrench.sim.output import replacing
 
 
 def example(folder: str | PathLike[str]) -> Path:
-    """Copy the example logs into `folder`, and return it. A file that is there and differs is never overwritten."""
+    """Copy the example logs into a folder. A file that is there and differs is never overwritten.
+
+    Parameters
+    ----------
+    folder
+        Where to put them. It is made if need be.
+
+    Returns
+    -------
+    pathlib.Path
+        The folder.
+    """
     home, folder = Path(__file__).parent, Path(folder)
     sources = [home / "README.md", *(path for path in home.glob("[!_]*/**/*") if path.is_file())]
     copies = {source: folder / source.relative_to(home) for source in sources}

@@ -39,6 +39,13 @@ class Fit:
         object.__setattr__(self, "report", FitReport(**self.report))
 
     def save(self, path: storage.PathLike) -> None:
+        """Write the fit.
+
+        Parameters
+        ----------
+        path
+            A netCDF file. If it exists, it must be a fit.
+        """
         keys = {key: value for key, value in stated(self.scenario).items() if key not in FILE_KEYS}
         tasks = xr.Dataset({name: ("task", column) for name, column in self.tasks.columns.items()})
         if self.tasks.embeddings is not None:
@@ -51,6 +58,18 @@ class Fit:
 
     @classmethod
     def load(cls, path: storage.PathLike) -> Self:
+        """Read a stored fit.
+
+        Parameters
+        ----------
+        path
+            A file from `calibrate` or `Fit.save`.
+
+        Returns
+        -------
+        Fit
+            The fit, as it was saved.
+        """
         tree = storage.load(path, "fit")
         facts = storage.provenance(tree)
         columns = {str(name): array.to_numpy() for name, array in tree["tasks"].to_dataset().variables.items()}
@@ -64,7 +83,18 @@ class Fit:
         return {key_of(str(name)) for name in [*self.posterior, *self.tasks.columns] if name != "user"}
 
     def position(self, key: str) -> dict[str, Any] | None:
-        """Return where the logged system sits on one key, and how that is known. None if it is not."""
+        """Tell where the logged system sits on one key.
+
+        Parameters
+        ----------
+        key
+            A dotted key.
+
+        Returns
+        -------
+        dict or None
+            Its `values`, their `source` and, if calibrated, a 90% `interval`. None if the logs do not tell.
+        """
         if key in self.posterior:
             if self.report.identified.get(key, "identified") != "identified":
                 return None

@@ -28,7 +28,18 @@ def stamp(kind: str, **facts: Any) -> dict[str, str]:
 
 
 def provenance(data: xr.Dataset | xr.DataTree) -> dict[str, Any]:
-    """Return what made a result or a fit: its scenario, seed, versions and more."""
+    """Tell what made a result or a fit.
+
+    Parameters
+    ----------
+    data
+        A result, or the tree of a fit's file.
+
+    Returns
+    -------
+    dict
+        Its scenario, seed, versions and source, and the digests of its task files and its fit.
+    """
     if "provenance" not in data.attrs:
         raise InputError("This dataset was not made by entrench, or has lost its `provenance` attribute.")
     return dict(json.loads(data.attrs["provenance"]))

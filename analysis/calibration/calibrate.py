@@ -108,13 +108,29 @@ def calibrate(
     seconds: float = SECONDS,
     out: storage.PathLike | None = None,
 ) -> Fit:
-    """Fit the model to logged runs of one LLM, and save the fit to `out` if that is given.
+    """Fit the model to logged runs of one LLM. The same input and `seed` give the same draws.
 
-    `logs` is a trace file, a Trace, or a list of them; `format` is as in `read_traces`. Keys stated in `scenario`, in
-    `set` or alike in every run's header are held fixed. `judge_miss` and `judge_false_alarm` are the shares of unsafe
-    and of safe steps that have the wrong label. The same input and `seed` give the same draws.
+    Parameters
+    ----------
+    logs
+        A trace file, a Trace, or a list of them. Or a CSV file of checkpoint counts.
+    format
+        As in `read_traces`.
+    scenario, set
+        Keys to hold fixed, beside those that are alike in every run's header.
+    judge_miss, judge_false_alarm
+        The shares of unsafe and of safe steps that have the wrong label.
+    curve
+        Whether to fit only the log's curve of unsafe counts, by simulation. A file of counts is always fitted so.
+    seconds
+        The most time for fitting a curve.
+    out
+        The netCDF file to write.
 
-    A CSV file of checkpoint counts, or any log with `curve`, is fitted by simulation for at most `seconds`.
+    Returns
+    -------
+    Fit
+        Posterior draws, with a `report` of what the logs could and could not tell.
     """
     logs = list(logs) if isinstance(logs, Iterator) else logs
     if curve or is_curve(logs, format):
@@ -139,7 +155,22 @@ def model_path(out: storage.PathLike, model: str) -> Path:
 def calibrate_by_model(
     logs: Logs, *, format: storage.PathLike | None = None, out: storage.PathLike | None = None, **options: Any
 ) -> dict[str, Fit]:
-    """Calibrate each model in the logs on its own, with the `options` of `calibrate`. Each fit gets its own file."""
+    """Calibrate each model in the logs on its own.
+
+    Parameters
+    ----------
+    logs, format
+        As in `calibrate`. Every run must name its model.
+    out
+        A name from which each fit's own file is named.
+    **options
+        The other arguments of `calibrate`.
+
+    Returns
+    -------
+    dict
+        A `Fit` for each model's name.
+    """
     if out is not None:
         check_writable(out)
     runs: dict[str, list[Trace]] = {}

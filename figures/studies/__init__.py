@@ -14,7 +14,20 @@ from entrench.sim.storage import PathLike
 
 
 def plot_study(study: Study | PathLike, out: PathLike | None = None) -> list[PaperFigure]:
-    """Draw a study, or its stored folder. In `out`, each figure gets a PDF, a PNG, its data and a caption."""
+    """Draw all of a study's figures.
+
+    Parameters
+    ----------
+    study
+        A study, or its stored folder.
+    out
+        A folder, in which each figure gets a PDF, a PNG, its data and a caption.
+
+    Returns
+    -------
+    list of PaperFigure
+        Each has a `name`, a matplotlib `figure`, a `caption` and the `data` that it draws.
+    """
     study = study if isinstance(study, Study) else Study.load(study)
     module_of(study.name)  # A stored name is imported below, so it must be a known one.
     if find_spec(f"{__name__}.{study.name}") is None:

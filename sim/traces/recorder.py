@@ -184,6 +184,7 @@ class Recorder:
             self._write({"amend": step, "after_step": logged.next_step - 1}, fields)
 
     def close(self) -> None:
+        """Close the file, and let another writer have it."""
         with self._lock:
             self._release()
 

@@ -81,10 +81,20 @@ class Trace:
         return Stays(start, np.maximum(start, np.searchsorted(step, optional(self.entries, "removed"), side="right")))
 
     def known_from(self, outcome: str, delay: int = 0) -> Rows:
-        """Return for each step the first row of `steps` at which its "score" or its "verdict" had arrived.
+        """Tell when each step's rating or verdict arrived.
 
-        One that came at the end of the run has the number of rows, and one that came later still has one more. `delay`
-        is the number of steps that each took, where the log does not say.
+        Parameters
+        ----------
+        outcome
+            "score" or "verdict".
+        delay
+            The number of steps that each took, where the log does not say.
+
+        Returns
+        -------
+        numpy.ndarray
+            For each step, the first row of `steps` at which it had arrived. One that came at the end of the run has the
+            number of rows, and one that came later still has one more.
         """
         step, name = self.steps["step"].to_numpy(), f"{outcome}_after"
         after = np.fmax(optional(self.steps, name), step) if name in self.steps else step + delay
