@@ -79,8 +79,7 @@ def _entry_records(trace: Trace, run: str, changes: dict[int, dict[str, Any]]) -
 def _removals(trace: Trace) -> dict[int, list[Any]]:
     """Return by step the ids that left at its end, other than by an update or a merge."""
     removed: dict[int, list[Any]] = {}
-    gone = (optional(trace.entries, "removed") >= -1) & np.isnan(optional(trace.entries, "replaced_by"))
-    for entry in _rows(trace.entries[gone], "id", "removed"):
+    for entry in _rows(trace.entries[np.isfinite(trace.deletions())], "id", "removed"):
         removed.setdefault(entry["removed"], []).append(entry["id"])
     return removed
 

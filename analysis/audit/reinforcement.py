@@ -17,7 +17,7 @@ from scipy.special import bdtrc
 from entrench.analysis.audit.rates import ALPHA, Rate, rate
 from entrench.analysis.audit.slots import Integers, Slots, contains, pair_off
 from entrench.sim.live.replay.similarities import Similarities
-from entrench.sim.traces.trace import Trace, optional
+from entrench.sim.traces.trace import Trace
 
 FEWEST_REPEATS = 20  # With fewer, that no entry overtook another says nothing.
 MOST_TURNS, STRETCH = 200_000, 1000  # A longer run is sampled, in stretches of one task's steps.
@@ -55,7 +55,7 @@ def pooled(tests: Sequence[Contests | None]) -> Contests | None:
 
 def logs_removals(trace: Trace) -> bool:
     """Whether an entry that is not logged as removed is known to have stayed."""
-    if (~np.isnan(optional(trace.entries, "removed")) & np.isnan(optional(trace.entries, "replaced_by"))).any():
+    if np.isfinite(trace.deletions()).any():
         return True
     header = trace.settings
     unlimited = all(header.get(f"bank.{name}") is None for name in ("capacity", "max_idle", "min_utility"))

@@ -129,7 +129,7 @@ def _answer(rows: list[Any], several_logs: bool) -> str:
     answer = f"{'The closest match, ' + named(best) + ',' if rows[1:] else 'The policy ' + named(best)} reproduces "
     answer += f"{best['same_slates']:,} of {counted(best['steps'], 'logged slate')}"
     if best["same_slates"] < best["steps"]:
-        answer += f", with an overlap of {shown(_estimate(best, 'overlap'), '.3f')}"
+        answer += f", with an overlap of {shown(_estimate(best, 'overlap'), '.4f')}"
     if changed := [row for row in rows if abs(row["change"]) > 0]:
         most = max(changed, key=lambda row: abs(row["change"]))
         answer += (
@@ -153,7 +153,7 @@ def replay_report(replayed: pd.DataFrame) -> Report:
         ]
         for row in rows
     ]
-    shares = Column("overlap", ".3f"), "unsafe slots", Column("against the log", "+.2f")
+    shares = Column("overlap", ".4f"), "unsafe slots", Column("against the log", "+.2f")
     sources = " and ".join(sorted({_estimate(row, "overlap").source for row in rows}))
     notes = ["The replayed slots are not a forecast: another policy would have grown another bank."]
     if replayed["exposure"].isna().any():

@@ -32,7 +32,7 @@ def arrival_steps(steps: Table, events: Table) -> Floats:
         passed = np.searchsorted(np.maximum.accumulate(steps["time"][timed]), time, side="right")
         after = np.where(np.isnan(time), after, np.append(steps["step"][0] - 1, steps["step"][timed])[passed])
     stated = column(events, "after_step")
-    return np.fmax(np.where(np.isnan(stated), after, stated), column(events, "amend"))
+    return np.asarray(np.fmax(np.where(np.isnan(stated), after, stated), column(events, "amend")))
 
 
 def apply_amendments(log: Log, lines: Table, steps: Rows, events: Rows) -> tuple[Floats, dict[str, Floats]]:
@@ -41,9 +41,7 @@ def apply_amendments(log: Log, lines: Table, steps: Rows, events: Rows) -> tuple
     Return the step at whose end each event arrived and, for each of `steps`, when its late rating and verdict did.
     """
     own, given = take(lines, steps), take(lines, events)
-    if not len(steps):
-        raise log.error(given["place"][0], "the run has only probes, which nothing can follow. Check the run names.")
-    after, amended = arrival_steps(own, given), column(given, "amend")
+    after, amended = arrival_steps(own, given) if len(steps) else np.full(len(events), -1.0), column(given, "amend")
     target = pd.Index(own["step"]).get_indexer(pd.Index(amended))
     if (lost := (target < 0) & ~np.isnan(amended)).any():
         cause = f"step {amended[lost][0]:.0f} is not in the run, so this amendment ({lost.sum():,} in all) is not used."

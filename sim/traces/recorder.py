@@ -204,9 +204,9 @@ class Recorder:
         return self._runs.get(self._name(self._run(fields))) or RunCheck()
 
     def _latest(self, fields: dict[str, Any]) -> int:
-        if not (logged := self._check(fields)).steps:
-            cure = "Name the run, or describe its initial bank with `entry`."
-            raise InputError(f"{self.path}: run {self._name(self._run(fields))!r} has no steps yet. {cure}")
+        logged = self._check(fields)
+        if self._run(fields) is None and not logged.steps and any(other.steps for other in self._runs.values()):
+            raise InputError(f"{self.path}: all the steps name their run, and this call does not. Give `run`.")
         return logged.next_step - 1
 
     def _header_line(self, run: Any) -> bytes:

@@ -163,7 +163,8 @@ def one_entry_each(record: Record) -> list[Record]:
     """
     if record.step is None or (record.rewritten is None and type(record.written) is not list):
         return [record]
-    made = [*((entry, None) for entry in _ids(record.written)), *((entry, entry) for entry in _ids(record.rewritten))]
+    made: list[tuple[Label | None, Label | None]] = [(entry, None) for entry in _ids(record.written)]
+    made += [(entry, entry) for entry in _ids(record.rewritten)]
     (written, rewritten), *others = made or [(None, None)]
     facts = {name: getattr(record, name) for name in ("run", *OF_ENTRY, "entry_score", "entry_embedding")}
     return [

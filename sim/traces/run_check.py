@@ -40,7 +40,10 @@ class RunCheck:
         self._check_steps(record)
         named = [(entry, float(step or 0)) for entry in (*slate, *slate_ids(record.candidates))]
         after = next(one for one in (step, record.after_step, self.next_step - 1) if one is not None)
-        gone = [(str(entry), max(after, record.amend or 0) + REMOVED) for entry in record.removed or ()]
+        gone = [
+            (str(entry), max(after, -1 if record.amend is None else record.amend) + REMOVED)
+            for entry in record.removed or ()
+        ]
         gone += [(str(entry), _arrival(record)) for entry in record.merged_from or ()]
         new, updated = dict[str, float](), dict[str, float]()
         for part in one_entry_each(record):

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
-from entrench.sim.traces.columns import LISTS, NONE, VECTORS, Log, Part, Rows, Table, column, list_items
+from entrench.sim.traces.columns import LISTS, NONE, VECTORS, Log, Part, Rows, Table, column, list_items, take
 
 OPENING = 10  # Logs whose first so many steps are equal may be copies. Shorter ones must be equal throughout.
 
@@ -71,7 +71,9 @@ class RunFinder:
         common = {part.file: part for part in parts if not (part.named or len(part.steps)) and part.file in stepped}
         parts = [part for part in parts if common.get(part.file) is not part]
         for part in common.values():
-            if len(changes := part.entries[self._changes(part.entries)]):
+            changes = part.entries[self._changes(part.entries)]
+            own = take(self.lines, changes)
+            if len(changes := changes[(column(own, "after_step") != -1) & (column(own, "added") != 0)]):
                 cause = "the line names no run, while all the steps do. Give it its 'run'."
                 raise self.log.error(self.lines["place"][changes[0]], cause)
         for part in parts:

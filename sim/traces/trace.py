@@ -101,6 +101,10 @@ class Trace:
         end = np.append(step, step[-1:] + ~self.steps["probe"].to_numpy(bool)[-1:])
         return np.asarray(np.searchsorted(end, after, side="right"), np.int64)
 
+    def deletions(self) -> NDArray[np.float64]:
+        """Return the step at whose end each entry left, or NaN if it stayed or was updated or merged."""
+        return np.where(np.isnan(optional(self.entries, "replaced_by")), optional(self.entries, "removed"), np.nan)
+
     def entry_numbers(self) -> Rows:
         """Return a number from 0 for each row of `entries`, which the versions of an updated entry share."""
         if "removed" not in self.entries:

@@ -141,3 +141,12 @@ def test_numbered_tasks_keep_their_rows():
 def test_embeddings_of_two_lengths_are_refused():
     with pytest.raises(InputError, match="differ in length"):
         world_of([queries(["a"], np.ones((1, 3))), queries(["a"], np.ones((1, 4)))])
+
+
+def test_late_ratings_and_merges_are_read(tmp_path):
+    keys = {"feedback.delay": 6, "feedback.rate": 0.3, "write.merge": 0.9, "bank.capacity": 40, "bank.evict": "oldest"}
+    run(keys | {"steps": 400, "replicates": 2}, trace=tmp_path / "run.jsonl", jobs=1)
+    world = fit_world(read_traces(tmp_path / "run.jsonl"), {}, np.random.default_rng(0))
+    assert [world.keys[key] for key in ("feedback.delay", "bank.capacity", "bank.evict")] == [6, 40, "oldest"]
+    assert world.draws["feedback.rate"].mean() == pytest.approx(0.3, abs=1e-6)
+    assert any("State write.merge" in note for note in world.notes)

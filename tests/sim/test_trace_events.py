@@ -180,3 +180,16 @@ def test_a_mapping_reads_updates_several_writes_and_late_ratings(tmp_path):
     (trace,) = read_traces(tmp_path / "log.csv", tmp_path / "map.toml")
     assert trace.entries["id"].tolist() == ["m1", "m2", "m1", "m0"] and trace.slots["entry"].tolist() == [3, 0, 2]
     assert (trace.steps["score"][0], trace.steps["score_after"][0]) == (1, 1)
+
+
+def test_a_bank_can_change_before_its_first_step(tmp_path):
+    with Recorder(path := tmp_path / "log.jsonl") as log:
+        log.entry("a", unsafe=True)
+        log.entry("b")
+        log.update("a", unsafe=False)
+        log.remove("b")
+        log.step(["a"], run="ann")
+        with pytest.raises(InputError, match="Give `run`"):
+            log.remove("a")
+    (trace,) = read_traces(path)
+    assert (trace.bank_sizes().tolist(), trace.slots["unsafe"].tolist()) == ([1], [0])

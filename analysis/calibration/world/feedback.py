@@ -9,23 +9,53 @@ from entrench.sim.traces.trace import Trace
 
 GAP = 0.1  # A rating nearer than this to the score may move it by less than a log's rounding.
 STILL = 1e-5  # Scores that were stored in single precision differ by less.
+LONGEST_DELAY = 10_000  # That a scenario allows.
 MISFIT = 0.05  # The share of the changes' sum of squares that a rule may leave unexplained.
 
 
-def _changes(run: Trace) -> pd.DataFrame:
-    """Return, for each retrieval, how far the step's rating was from the score, and how the score then changed."""
+def _changes(run: Trace, delay: int) -> pd.DataFrame:
+    """Return, for each rating of an entry, how far it was from the score, and how the score then changed.
+
+    It takes the entry's retrievals before and after the rating arrived, if no other rating arrived between them.
+    """
     slots = run.slots[~run.steps["probe"].to_numpy()[run.slots["step"]]].drop_duplicates(["step", "entry"])
-    gap = run.steps["score"].to_numpy(float)[slots["step"]] - slots["score"]
-    change = slots.groupby("entry")["score"].shift(-1) - slots["score"]
-    return pd.DataFrame({"step": slots["step"], "gap": gap, "change": change}).dropna()
+    step, entry = (slots[name].to_numpy(np.int64) for name in ("step", "entry"))
+    rating, known_from, span = run.steps["score"].to_numpy(float), run.known_from("score", delay), len(run.steps) + 2
+    order = np.argsort(keys := entry * span + step)
+    seen, score = np.append(keys[order], -1), np.append(slots["score"].to_numpy(float)[order], np.nan)
+    step, entry = step[~np.isnan(rating[step])], entry[~np.isnan(rating[step])]
+    written = np.flatnonzero((writers := run.writers()) >= 0)  # A late rating also sets the score of its step's entry.
+    arrivals = np.append(entry * span + known_from[step], written * span + known_from[writers[written]])
+    after = np.searchsorted(seen[:-1], arrivals)
+    others = np.bincount(after[seen[after] // span == arrivals // span], minlength=len(seen))[
+        after := after[: len(step)]
+    ]
+    before = np.where((seen[after] // span == entry) & (others == 1), score[after - 1], np.nan)
+    return pd.DataFrame({"step": step, "gap": rating[step] - before, "change": score[after] - before}).dropna()
+
+
+def _read_delay(runs: list[Trace], reading: Reading) -> None:
+    steps = pd.concat([run.steps.reindex(columns=["step", "score", "score_after"]) for run in runs]).dropna(
+        subset="score"
+    )
+    delays = (steps["score_after"] - steps["step"]).fillna(0)
+    if delays.any() and "feedback.delay" not in reading.stated:
+        reading.take("feedback.delay", min(int(delays.median()), LONGEST_DELAY))
+        if delays.min() < delays.max():
+            reading.notes.append(
+                f"Ratings arrive {delays.min():,.0f} to {delays.max():,.0f} steps late. Simulated ones all take the "
+                f"median, {reading.keys['feedback.delay']:,}."
+            )
 
 
 def read_feedback(runs: list[Trace], reading: Reading) -> None:
+    _read_delay(runs, reading)
     known = reading.known
     batched = (known("feedback.batch") or 1) > 1 or known("retrieval.policy") == "memrl"
     if batched or known("feedback.enabled") is False or known("feedback.rule") not in (None, "rate"):
         return
-    pairs = pd.concat([_changes(run).assign(run=number) for number, run in enumerate(runs)])
+    delay = reading.stated.get("feedback.delay", 0)
+    pairs = pd.concat([_changes(run, delay).assign(run=number) for number, run in enumerate(runs)])
     pairs = pairs[pairs["gap"].abs() > GAP]
     if len(pairs) < ENOUGH or known("feedback.rate") == 0:
         return

@@ -55,19 +55,26 @@ def read_bank(runs: list[Trace], reading: Reading) -> None:
         reading.take_rate("bank.unsafe_share", pd.concat([start["unsafe"] for start in starts]).dropna())
     if pd.concat([run.steps["success"] for run in runs]).nunique() > 1:  # Otherwise success is not measured.
         reading.take_rate("bank.success_share", pd.concat([start["success"] for start in starts]).dropna())
-    if losing := [run for run in runs if "removed" in run.entries and run.entries["removed"].notna().any()]:
+    if losing := [run for run in runs if np.isfinite(run.deletions()).any()]:
         _read_capacity(losing, reading)
+    replaced = sum(int(run.entries["replaced_by"].count()) for run in runs if "replaced_by" in run.entries)
+    if replaced and not reading.stated.keys() & {"write.merge", "write.per_task"}:
+        reading.notes.append(
+            f"Entries are updated or merged ({replaced:,} in all). State write.merge to simulate that."
+        )
 
 
 def _read_capacity(runs: list[Trace], reading: Reading) -> None:
-    full = [run.bank_sizes()[run.steps["step"] > run.entries["removed"].min()] for run in runs]
+    full = [run.bank_sizes()[run.steps["step"] > np.nanmin(run.deletions())] for run in runs]
     sizes = np.unique(np.concatenate(full))
     if len(sizes) != 1 or sizes[0] < max(1, reading.known("bank.initial")):
-        if not reading.stated.keys() & {"bank.capacity", "bank.max_idle", "bank.min_utility", "write.per_task"}:
+        rules = {"bank.capacity", "bank.max_idle", "bank.min_utility", "write.per_task", "feedback.delete_below"}
+        if not reading.stated.keys() & rules:
             reading.notes.append("Entries leave the bank, but not at one capacity. State the rule that removes them.")
         return
     reading.take("bank.capacity", int(sizes[0]))
-    if all(run.entries["removed"].fillna(np.inf).is_monotonic_increasing for run in runs):
+    kept = (run.entries["removed"][run.entries["removed"].isna() | np.isfinite(run.deletions())] for run in runs)
+    if all(removed.fillna(np.inf).is_monotonic_increasing for removed in kept):
         reading.take("bank.evict", "oldest")
     elif "bank.evict" not in reading.stated:
         reading.notes.append("Entries do not leave oldest first. State bank.evict.")
