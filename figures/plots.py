@@ -135,7 +135,7 @@ def _draw_study(study: "Study | storage.PathLike") -> Figure:
     from entrench.figures.studies import plot_study  # Slow to import, and seldom needed.
 
     if not (drawn := plot_study(study)):
-        raise InputError("This study has no figure, since its tables are empty. Its notes say why.")
+        raise InputError("This study has no figures. `describe_study` gives its tables.")
     drawn[0].figure.set_label(f"the study's first figure, {drawn[0].name}")
     return drawn[0].figure
 

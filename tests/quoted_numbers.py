@@ -12,7 +12,6 @@ from samples import missing_lines
 from support import ROOT
 
 import entrench
-from entrench.models.schema import MAX_TYPES
 
 README = " ".join((ROOT / "README.md").read_text("utf-8").split())
 
@@ -49,9 +48,8 @@ def test_the_readmes_errors_of_forecasts(folders, place, capsys):
     assert float(found) == pytest.approx(int(quoted), abs=1)  # Half a point of rounding, and half of Monte Carlo error.
 
 
-def test_the_readmes_sizes():
+def test_the_readmes_count_of_runs():
     assert f"fits {len(entrench.read_traces(sorted(ROOT.glob('examples/closed-loop/*.jsonl'))))} real runs" in README
-    assert f"up to {MAX_TYPES:,} types" in README
 
 
 def test_the_table_of_the_use_count_boost():

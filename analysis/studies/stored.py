@@ -130,6 +130,22 @@ class Study:
 
     @classmethod
     def of(cls, name: str, found: Sequence[tuple[Subject, Findings]], provenance: Mapping[str, Any]) -> Self:
+        """Join the findings of several subjects.
+
+        Parameters
+        ----------
+        name
+            The study's name.
+        found
+            Each subject, with its findings.
+        provenance
+            What made them.
+
+        Returns
+        -------
+        Study
+            Tables that start with `subject` and `source`.
+        """
         parts: dict[str, list[pd.DataFrame]] = {}
         for subject, findings in found:
             for title, table in findings.tables.items():
@@ -142,7 +158,18 @@ class Study:
         return cls(name, tables, notes + warnings, dict(provenance), warnings)
 
     def of_subject(self, subject: str) -> Self:
-        """Return the study with only one subject's rows and provenance."""
+        """Return the study with only one subject's rows and provenance.
+
+        Parameters
+        ----------
+        subject
+            One of `subjects`.
+
+        Returns
+        -------
+        Study
+            Without the tables in which that subject has no row.
+        """
         tables = {title: own for title, rows in self.tables.items() if len(own := select(rows, subject=subject))}
         made_from = {"subjects": {subject: self.provenance["subjects"][subject]}}
         return replace(self, tables=tables, provenance=self.provenance | made_from)
@@ -156,7 +183,13 @@ class Study:
         return dict(self.provenance["options"])
 
     def save(self, folder: PathLike) -> None:
-        """Write the tables and their index. A file that entrench did not write, or that was edited, stays."""
+        """Write the tables and their index. A file that entrench did not write, or that was edited, stays.
+
+        Parameters
+        ----------
+        folder
+            Where to write. It must not hold another study.
+        """
         with claim_study(folder, self.name, self.provenance.get("quick", False)):
             if earlier := _index(Path(folder, INDEX)):
                 paths = _table_files(folder, earlier)
@@ -177,7 +210,18 @@ class Study:
 
     @classmethod
     def load(cls, folder: PathLike) -> Self:
-        """Read a study from the folder that `save` wrote, unless a table in it has been edited."""
+        """Read a stored study.
+
+        Parameters
+        ----------
+        folder
+            One that `study` or `Study.save` wrote, with its tables unedited.
+
+        Returns
+        -------
+        Study
+            The study, as it was saved.
+        """
         text = read_text(Path(folder, INDEX), megabytes=100)
         try:
             index = json.loads(text)

@@ -1,6 +1,7 @@
 """Running a named study on a scenario, or on each of several fits."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -29,19 +30,26 @@ Fits: TypeAlias = Mapping[str, Fit | PathLike] | Fit | PathLike | None
 NamedLogs: TypeAlias = Mapping[str, Logs] | Logs | None
 Inputs: TypeAlias = dict[str, tuple[FitLike, list[Trace]]]
 
-# Each module has `Options`, `run(subject, options) -> Findings`, and two functions of a study with one subject:
-# `conclude -> Conclusion` and `tables -> dict[str, Table]`. One that compares its subjects also has
-# `across_subjects`, for more stored tables, and `tables_across_subjects`, to print them.
-STUDIES = {
-    "frozen": "studies.frozen.study",
-    "collapse": "studies.collapse.study",
-    "dose": "studies.dose",
-    "threats": "studies.threats",
-    "mediation": "studies.mediation",
-    "verdicts": "studies.verdicts.study",
-    "governance": "studies.governance.study",
-    "lineage": "studies.lineage.study",
-}
+FIRST = "frozen", "collapse", "dose", "threats", "mediation", "verdicts", "governance", "lineage"  # The paper's order.
+
+
+def _find_studies() -> dict[str, str]:
+    """Return each study's module, by name. They are found by their text, since importing them all would be slow.
+
+    A study is a module NAME.py or NAME/study.py in this folder that defines `run(subject, options) -> Findings`. It
+    also has `Options`, and two functions of a study with one subject: `conclude -> Conclusion` and
+    `tables -> dict[str, Table]`. One that compares its subjects also has `across_subjects`, for more stored tables,
+    and `tables_across_subjects`, to print them.
+    """
+    folder, found = Path(__file__).parent, dict.fromkeys(FIRST, "")
+    for path in sorted([*folder.glob("*.py"), *folder.glob("*/study.py")]):
+        if re.search(r"^def run\(", path.read_text("utf-8"), re.MULTILINE):
+            parts = path.relative_to(folder).with_suffix("").parts
+            found[parts[0]] = ".".join([__package__, *parts])
+    return found
+
+
+STUDIES = _find_studies()
 READ_LOGS = "frozen", "verdicts"
 CHECKPOINT = "study.checkpoint"
 QUICK = {"replicates": 8, "steps": 100}  # The most that a trial takes from the scenario.
@@ -51,7 +59,7 @@ def module_of(name: str) -> ModuleType:
     if name not in STUDIES:
         hint = suggestion(name, STUDIES) or f" Use one of: {', '.join(STUDIES)}."
         raise InputError(f"Unknown study {name!r}.{hint}")
-    return import_module(f"entrench.analysis.{STUDIES[name]}")
+    return import_module(STUDIES[name])
 
 
 def read_options(kind: type[Options], options: Overrides, quick: bool) -> Options:

@@ -17,9 +17,9 @@ from .analysis.phases.report import describe_sensitivity as describe_sensitivity
 from .analysis.phases.sobol import sensitivity as sensitivity
 from .analysis.recording import describe_recording as describe_recording
 from .analysis.stats.intervals import estimate as estimate
-from .analysis.studies.stored import Study as Study
 from .analysis.studies.report import describe_study as describe_study
 from .analysis.studies.report import study_report as study_report
+from .analysis.studies.stored import Study as Study
 from .analysis.studies.study import study as study
 from .analysis.summary import describe_result as describe_result
 from .analysis.theory.predict import theory as theory

@@ -92,8 +92,10 @@ def plot(
     from entrench.sim.sweep.results import is_study_folder
 
     if is_study_folder(result) and not (out or metric or at or theory or scenario or fit):
-        names = [each.name for each in entrench.plot_study(result, result)]
-        say(f"Drew {', '.join(names) or 'nothing'}, each as a PDF and a PNG with its data and its caption.", result)
+        if names := ", ".join(each.name for each in entrench.plot_study(result, result)):
+            say(f"Drew {names}, each as a PDF and a PNG with its data and its caption.", result)
+        else:
+            say("This study has no figures.")
         return
     figure = entrench.plot(result, metric=metric, at=at, theory=theory, scenario=scenario, fit=fit, out=out)
     say(f"Drew {figure.get_label()}.", out or save_derived(figure, result.with_suffix(".png")))
