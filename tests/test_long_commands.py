@@ -108,16 +108,15 @@ def test_an_interrupted_paper_leaves_the_earlier_one_and_loses_no_part(engine, c
     monkeypatch.setattr("entrench.figures.paper.pages.Pages.write_proofs", lambda pages: None)
     monkeypatch.setattr("entrench.figures.paper.phases.draw_theory", Mock(side_effect=entrench.InputError))
     given = {"out": tmp_path, "set": SMALL, "only": "phase-diagram,dose,mediation", "quick": True}
-    expected = entrench.paper(**given, jobs=1)
-    whole, files = engine.steps, {path: path.read_bytes() for path in expected.files}
-    engine.steps, engine.most = 0, whole - 500
-    with pytest.raises(KeyboardInterrupt, match="same command resumes"):
+    files = {path: path.read_bytes() for path in entrench.paper(**given, scheduler=cluster.scheduler_address).files}
+    assert engine.steps == 0
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="same command resumes"):
+        patch.setattr("entrench.analysis.studies.mediation.run", Mock(side_effect=KeyboardInterrupt))
         entrench.paper(**given, jobs=1)
     assert {path: path.read_bytes() for path in files} == files
+    engine.steps = 0
     entrench.paper(**given, jobs=1)
-    assert engine.steps == whole
-    entrench.paper(**given, scheduler=cluster.scheduler_address)
-    assert engine.steps == whole
+    assert engine.steps == 24 * 3 * 40  # Only mediation's arms.
     assert {path: path.read_bytes() for path in files} == files
     assert not list(tmp_path.glob(".unfinished*"))
 
