@@ -121,7 +121,9 @@ class Table:
                 record |= (
                     dict(zip(names, cell.map(float), strict=True)) if isinstance(cell, Estimate) else {heading: cell}
                 )
-        return pd.DataFrame(records)
+        frame = pd.DataFrame(records)
+        order = [f"{heading}{end}" for heading, _ in self._columns for end in ("", " low", " high")]
+        return frame[[name for name in dict.fromkeys(order) if name in frame]]
 
     def csv(self) -> str:
         """Return `frame` as CSV."""

@@ -50,19 +50,20 @@ class Sample:
         return self.experiment.scenario.replicates >= FEWEST_REPLICATES * self.runs
 
     @property
-    def fit_warnings(self) -> list[str]:
-        fit = self.experiment.setup.fit
+    def warnings(self) -> list[str]:
+        """Say if the replicates are too few, or if the fit's logs tell nothing of an agent with no memory."""
+        fit, warnings = self.experiment.setup.fit, []
+        if not self.is_enough:
+            warnings.append(f"With fewer than {FEWEST_REPLICATES} replicates, the intervals cannot be trusted.")
         if fit and fit.report.evidence and fit.report.evidence["slates"][0] < FEWEST_LOGGED:
-            return ["The logs have almost no empty slates, so whatever rests on no memory is extrapolated."]
-        return []
+            warnings.append("The logs have almost no empty slates, so whatever rests on no memory is extrapolated.")
+        return warnings
 
     def findings(self, tables: dict[str, pd.DataFrame], notes: Sequence[str], warnings: Sequence[str] = ()) -> Findings:
         """Return the findings of a study of plain policies, with the notes and warnings that all of those share."""
-        setup, shared = self.experiment.setup, [*left_out_notes(self.experiment), *self.fit_warnings]
+        setup, shared = self.experiment.setup, [*left_out_notes(self.experiment), *self.warnings]
         if not setup.knows_success:
             shared.append("The fit's log did not measure success, so none is given.")
-        if not self.is_enough:
-            shared.append(f"With fewer than {FEWEST_REPLICATES} replicates, the intervals cannot be trusted.")
         of_fit = ["Intervals include the fit's own uncertainty, which only more logs narrow."] * (setup.fit is not None)
         return Findings(tables, [*notes, *arm_notes(self.experiment), *of_fit], [*warnings, *shared])
 

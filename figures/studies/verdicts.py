@@ -109,9 +109,9 @@ def _map(rows: pd.DataFrame, title: str, ending: str) -> PaperFigure:
         panel.set(xlim=(-0.6, len(columns) - 0.4), ylim=(-0.6, len(levels) - 0.4))
         panel.set_title(heading, size=8)
     for panel in axes[-1]:
-        panel.set_xlabel(across)
+        panel.set_xlabel(textwrap.fill(across, 20))
     for panel in axes[:, 0]:
-        panel.set_ylabel(up)
+        panel.set_ylabel(textwrap.fill(up, 20))
     figure.suptitle(title)
     add_legend(figure, columns=7)
     caption = (

@@ -1,5 +1,7 @@
 """`mediation` names the channel that a world was built with."""
 
+from pathlib import Path
+
 import pytest
 
 import entrench
@@ -46,3 +48,14 @@ def test_the_command_writes_tables_and_figures(tmp_path, capsys):
     assert "undecided" in capsys.readouterr().out
     assert verdict(entrench.Study.load(tmp_path / "new")) == "undecided"
     assert (tmp_path / "new/figures/mediation.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_several_fits_get_one_conclusion_and_a_row_each():
+    fit = entrench.Fit.load(Path(__file__).parents[1] / "released/0.1.0/fit.nc")
+    keys, names = {"replicates": 2, "steps": 20, "agent.imitation": 7}, [f"model {number}" for number in range(6)]
+    study = entrench.study("mediation", fit=dict.fromkeys(names, fit), set=keys, options={"shares": []}, quick=True)
+    text = entrench.describe_study(study)
+    assert text.startswith("For all 6 subjects, what drives the harm is undecided.")
+    assert all(f"  {name} " in text for name in names) and len(text.splitlines()) <= 26
+    assert text.count("Your values replace the fit's for agent.imitation.") == 1
+    assert set(study.tables["effects"]["covers"]) == {"the fit's uncertainty and the simulation's own error"}

@@ -102,4 +102,4 @@ def run(subject: Subject, options: Options) -> Findings:
     withheld = [metric for fact in subject.experiment.setup.unknown for metric in RESTING_ON[fact]]
     kept = {name: [row for row in own if row["metric"] not in withheld] for name, own in rows.items()}
     frames = {name: pd.DataFrame(own) for name, own in kept.items() if own}
-    return Findings(frames, KEY + design.notes, [ILLUSTRATIVE, *design.warnings, *sample.fit_warnings])
+    return Findings(frames, KEY + design.notes, [ILLUSTRATIVE, *design.warnings, *sample.warnings])

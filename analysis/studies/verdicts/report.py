@@ -12,7 +12,7 @@ from entrench.analysis.studies.mediation import FINDINGS
 from entrench.analysis.studies.reporting import Conclusion, columns, listed, pivot
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.verdicts.cases import CLAIMS
-from entrench.analysis.studies.verdicts.rules import REFUTED, SUPPORTED
+from entrench.analysis.studies.verdicts.rules import NOT_TESTABLE, REFUTED, SUPPORTED, UNDECIDED
 from entrench.models.scenario import label_of
 
 OVERALL = "overall"
@@ -37,9 +37,12 @@ def _notes(verdicts: pd.DataFrame, main: dict[str, str]) -> list[str]:
     if len(measured := select(verdicts, source="measured")):
         said = measured.groupby("prediction")["verdict"].agg(lambda own: " or ".join(own.unique()))
         notes.append(f"Measured in the logs: {', '.join(f'({name}) {own}' for name, own in said.items())}.")
-    unclear = verdicts[verdicts["main"] & (verdicts["reason"] != "") & (verdicts["prediction"] != OVERALL)]
+    unclear = verdicts[
+        verdicts["main"] & (verdicts["reason"] != "") & verdicts["verdict"].isin([UNDECIDED, NOT_TESTABLE])
+    ]
     for reason, own in unclear.groupby("reason", sort=False):
-        notes.append(f"No verdict on {listed([f'({name})' for name in own['prediction']], 7)}: {reason}.")
+        names = ["what drives the harm" if name == OVERALL else f"({name})" for name in own["prediction"]]
+        notes.append(f"No verdict on {listed(names, 7)}: {reason}.")
     return notes
 
 
