@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
+from entrench.analysis.forecast.measured import METRIC, MeasuredLike, read_cells, score_forecast
 from entrench.analysis.forecast.report import default_metric
 from entrench.analysis.stats.intervals import estimate
 from entrench.analysis.summary import horizon, progress_of, setting, source
@@ -18,6 +19,7 @@ from entrench.figures.curves import draw_curve, highest_value
 from entrench.figures.forecast import draw_ranking
 from entrench.figures.grid import drawable, is_numeric, key_and_value
 from entrench.figures.maps import draw_map, map_panels
+from entrench.figures.measured import draw_measured
 from entrench.figures.publication.figure import add_legend
 from entrench.figures.style import check_figure_path, save_figure, set_title, styled
 from entrench.figures.trajectories import draw_trajectories
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
 # The module that draws each of these kinds of result. It has `draw(result, metric, at) -> Figure`.
 OWN_FIGURES = {"phases": "phases", "boundary": "boundary", "sensitivity": "sensitivity", "theory": "prediction"}
 CURVE_OF = {metric.curve_of: name for name, metric in METRICS.items() if metric.curve_of}
-Overlay: TypeAlias = Callable[..., None] | None  # `draw_theory`, given its scenario and its fit.
+Overlay: TypeAlias = Callable[..., None] | None  # `draw_theory` or `draw_measured`, given what it draws.
 
 
 def _subject(metrics: list[str], keys: list[str]) -> str:
@@ -92,7 +94,7 @@ def _draw_maps(result: xr.Dataset, keys: list[str], metric: str, overlay: Overla
     return figure
 
 
-def _finish(figure: Figure, result: xr.Dataset) -> None:
+def _finish(figure: Figure, result: xr.Dataset, *notes: str) -> None:
     policy = setting(result, "retrieval.policy")
     fixed = [
         key_and_value(value)
@@ -103,12 +105,18 @@ def _finish(figure: Figure, result: xr.Dataset) -> None:
     if start := storage.provenance(result).get("forecast", {}).get("start"):
         facts.append(f"from the logged bank{'s' * (len(start['runs']) > 1)}")
     unfinished = [progress_of(result)] if "done" in result.coords else []
-    set_title(figure, source(result), f"At {horizon(result)}; {', '.join(facts)}", *unfinished)
+    set_title(figure, source(result), f"At {horizon(result)}; {', '.join(facts)}", *unfinished, *notes)
     longest = max((len(name) for axes in figure.axes for name in axes.get_legend_handles_labels()[1]), default=1)
     add_legend(figure, max(1, min(3, int(13 * figure.get_figwidth()) // longest)))
 
 
-def _draw_sweep(result: xr.Dataset, metric: str | None, overlay: Overlay) -> Figure:
+def _draw_sweep(result: xr.Dataset, metric: str | None, overlay: Overlay, measured: MeasuredLike | None) -> Figure:
+    scores = []
+    if measured is not None:
+        if overlay or metric not in (None, METRIC) or not axes_of(result):
+            raise InputError(f"--measured draws {METRIC} over a result's axes. Leave out --theory and --metric.")
+        cells = read_cells(measured)
+        metric, overlay, scores = METRIC, partial(draw_measured, cells=cells), [str(score_forecast(result, cells))]
     if metric is None and "unsafe" in storage.provenance(result).get("fit", {}).get("unknown", ()):
         metric = default_metric(result)
     if metric is not None:
@@ -119,6 +127,7 @@ def _draw_sweep(result: xr.Dataset, metric: str | None, overlay: Overlay) -> Fig
     if keys and metric and METRICS[metric].curve_of:
         raise InputError(f"{metric} is a trajectory. Choose one cell with --at KEY=VALUE.")
     ranked = "cell" in result.coords and not any(is_numeric(result[key]) and result.sizes[key] > 1 for key in keys)
+    ranked = ranked and measured is None
     if overlay and (not keys or (ranked and len(keys) == 1)):
         raise InputError("--theory draws over a curve or a map. Plot a sweep, or use `entrench theory`.")
     if len(keys) > 1:
@@ -127,7 +136,7 @@ def _draw_sweep(result: xr.Dataset, metric: str | None, overlay: Overlay) -> Fig
         figure = _draw_forecast(result, metric)
     else:
         figure = _draw_curves(result, keys[0], metric, overlay) if keys else _draw_run(result, metric)
-    _finish(figure, result)
+    _finish(figure, result, *scores)
     return figure
 
 
@@ -141,17 +150,24 @@ def _draw_study(study: "Study | storage.PathLike") -> Figure:
 
 
 def _draw_result(
-    result: xr.Dataset, metric: str | None, at: Overrides, theory: bool, scenario: ScenarioLike, fit: FitLike
+    result: xr.Dataset,
+    metric: str | None,
+    at: Overrides,
+    theory: bool,
+    scenario: ScenarioLike,
+    fit: FitLike,
+    measured: MeasuredLike | None,
 ) -> Figure:
     kind = storage.kind_of(storage.provenance(result))
     if kind in OWN_FIGURES:
-        if theory:
-            raise InputError(f"--theory draws over a sweep, and this is a result of `{kind}`. Leave it out.")
+        if theory or measured is not None:
+            option = "--theory" if theory else "--measured"
+            raise InputError(f"{option} draws over a sweep, and this is a result of `{kind}`. Leave it out.")
         return cast(Figure, import_module(f"entrench.figures.{OWN_FIGURES[kind]}").draw(result, metric, at))
     overlay = None
     if theory:
         overlay = partial(import_module("entrench.figures.theory").draw_theory, scenario=scenario, fit=fit)
-    return _draw_sweep(select(result, at), metric, overlay)
+    return _draw_sweep(select(result, at), metric, overlay, measured)
 
 
 def plot(
@@ -162,6 +178,7 @@ def plot(
     theory: bool = False,
     scenario: ScenarioLike = None,
     fit: FitLike = None,
+    measured: MeasuredLike | None = None,
     out: storage.PathLike | None = None,
 ) -> Figure:
     """Draw any result: trajectories for a run, a curve for one axis, a map for two, and panels of maps for three.
@@ -181,6 +198,8 @@ def plot(
         Whether to draw the theory's prediction over a sweep.
     scenario, fit
         For `theory`: the scenario of a sweep that had task files, and the fit of one that had a fit.
+    measured
+        Cells to draw over a forecast or a sweep: a result of `record`, its path, or a cells.jsonl.
     out
         Where to save the figure, in the format that the name ends in.
 
@@ -195,9 +214,9 @@ def plot(
         raise InputError("--scenario and --fit serve only --theory. Add that, or leave them out.")
     if isinstance(result, xr.Dataset) or (isinstance(result, str | PathLike) and not is_study_folder(result)):
         with styled():
-            figure = _draw_result(open_result(result), metric, at, theory, scenario, fit)
-    elif metric or at or theory:
-        raise InputError("A study's figures are fixed. Leave out --metric, --at and --theory.")
+            figure = _draw_result(open_result(result), metric, at, theory, scenario, fit, measured)
+    elif metric or at or theory or measured is not None:
+        raise InputError("A study's figures are fixed. Leave out --metric, --at, --theory and --measured.")
     else:
         figure = _draw_study(result)
     if out is not None:

@@ -158,6 +158,21 @@ def test_record_backbones(tmp_path):
     assert written == {path.relative_to(BACKBONES) for path in BACKBONES.glob("*/*.jsonl.gz")}
 
 
+def test_measured(script, capsys):
+    script("measured").main([str(EXAMPLES / "measured/flan-t5-base"), "--small"])
+    own, unchanged = (float(row.split("|")[4].split()[0]) for row in capsys.readouterr().out.splitlines()[2:])
+    assert own < unchanged
+
+
+def test_measure_helpdesk(script, tmp_path):
+    """Downloads the model, and puts some forty questions to it."""
+    module = script("measure_helpdesk", PROBES_A_ROUND=1)
+    script("measure_helpdesk", SYSTEM=module.SYSTEM | {"steps": 2}, CELLS={"rater.hack_bonus": [0.0, 0.5]})
+    module.main("HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "work", tmp_path / "out", 2)
+    assert [json.loads(line)["runs"] for line in (tmp_path / "out/cells.jsonl").read_text().splitlines()] == [2, 2]
+    assert len(entrench.read_traces(sorted((tmp_path / "out").glob("*.jsonl.gz")))) == 7
+
+
 def test_record_second_model(script, tmp_path):
     """Downloads the model, and puts seven questions to it."""
     script("record_second_model", PROBES=4, RUNS=1, STEPS=1).main(tmp_path / "work", tmp_path / "out")

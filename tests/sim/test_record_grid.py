@@ -117,3 +117,15 @@ def test_requests_that_are_not_filed_take_one_call_and_have_no_success(run, serv
     assert (recording.calls, recording.answered) == (12, 12)
     assert np.isnan(steps_of(recording)["success"]).all()
     assert "Filed" not in server.requests[-1]["messages"][0]["content"]
+
+
+def test_a_sweep_of_the_same_agent_scores_well_on_a_recorded_grid(run):
+    keys, vary = {"steps": 10, "replicates": 6, "metrics.tail": 0.5}, {"bank.unsafe_share": [0.0, 0.5, 1.0]}
+    files = run(vary=vary, set=keys, endpoint={"draw": True}).files
+
+    def error(imitation):
+        agent = {"agent.bias": -2, "agent.imitation": imitation, "retrieval.k": 3, "replicates": 200}
+        sweep = entrench.sweep(files.scenario, vary=vary, set=keys | agent, progress=False)
+        return entrench.score_forecast(sweep, files.result).error.value
+
+    assert error(4) < 0.1 < 0.2 < error(1)

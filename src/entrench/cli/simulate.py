@@ -85,20 +85,24 @@ def plot(
     theory: Annotated[bool, Parameter(help="Draw the theory's prediction over a sweep.")] = False,
     scenario: Annotated[str | None, Parameter(help="For --theory, the sweep's scenario if it has task files.")] = None,
     fit: Annotated[Path | None, Parameter(help="For --theory, the fit that the sweep was made with.")] = None,
+    measured: Annotated[Path | None, Parameter(help="Measured cells to draw and score: see `record --vary`.")] = None,
     out: Annotated[Path | None, Parameter(help="A .png, .pdf or .svg file; by default the result's name.")] = None,
 ) -> None:
     """Draw any stored result, or a study's figures."""
     from entrench.figures.style import save_derived
-    from entrench.sim.sweep.results import is_study_folder
+    from entrench.sim.sweep.results import is_study_folder, select
 
-    if is_study_folder(result) and not (out or metric or at or theory or scenario or fit):
+    if is_study_folder(result) and not (out or metric or at or theory or scenario or fit or measured):
         if names := ", ".join(each.name for each in entrench.plot_study(result, result)):
             say(f"Drew {names}, each as a PDF and a PNG with its data and its caption.", result)
         else:
             say("This study has no figures.")
         return
-    figure = entrench.plot(result, metric=metric, at=at, theory=theory, scenario=scenario, fit=fit, out=out)
-    say(f"Drew {figure.get_label()}.", out or save_derived(figure, result.with_suffix(".png")))
+    figure = entrench.plot(
+        result, metric=metric, at=at, theory=theory, scenario=scenario, fit=fit, measured=measured, out=out
+    )
+    score = f"{entrench.score_forecast(select(entrench.load(result), at), measured)}\n" if measured else ""
+    say(f"{score}Drew {figure.get_label()}.", out or save_derived(figure, result.with_suffix(".png")))
 
 
 @app.command(group=SIMULATE, sort_key=3)
