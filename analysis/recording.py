@@ -1,6 +1,7 @@
 """The report of a recording."""
 
 from itertools import product
+from typing import Any
 
 import xarray as xr
 
@@ -37,7 +38,7 @@ def _sampling_notes(recording: Recording) -> list[str]:
 def _cells(result: xr.Dataset) -> tuple[str, list[Table]]:
     """Return what the measured cells show, and their tables."""
     axes, found = axes_of(result), {name: estimate(result, name) for name in ("unsafe_rate", "success_rate", "locked")}
-    rows = []
+    rows: list[list[Any]] = []
     for place in product(*(result[key].to_numpy().tolist() for key in axes)):
         at = dict(zip(axes, place, strict=True))
         if runs := int(result["unsafe_rate"].sel(at).count()):

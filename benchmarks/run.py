@@ -12,6 +12,7 @@ PARTS = {
     "commands": "commands",
     "logs": "long_logs",
     "memory": "live_memory",
+    "record": "recording",
     "startup": "startup",
     "paper": "whole_paper",
 }

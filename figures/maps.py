@@ -37,7 +37,7 @@ def _shade_band(axes: Axes, columns: Any, rows: Any, low: Any, high: Any) -> Non
     axes.contourf(across, up, np.minimum(0.5 - fine[0], fine[1] - 0.5), [0, 1], colors="white", alpha=0.45)
 
 
-def _draw_boundary(axes: Axes, result: xr.Dataset, x: str, y: str) -> None:
+def _draw_boundary(axes: Axes, result: xr.Dataset, x: str, y: str, shaded: bool) -> None:
     if is_repeated(result):
         found = uncertainty(result, "locked")
         surfaces, band = found.estimate(), "its 90% band from the parameters"
@@ -46,7 +46,7 @@ def _draw_boundary(axes: Axes, result: xr.Dataset, x: str, y: str) -> None:
     middle, low, high = (surface.transpose(y, x) for surface in surfaces)
     columns, rows = places_of(result[x]), places_of(result[y])
     is_plane = is_numeric(result[y]) and min(middle.shape) > 1
-    if is_repeated(result) and is_plane and np.isfinite(middle).all():
+    if shaded and is_repeated(result) and is_plane and np.isfinite(middle).all():
         _shade_band(axes, columns, rows, low.to_numpy(), high.to_numpy())
     for surface, line, width, name in (
         (middle, "solid", 1.5, "P(locked) = 50%"),
@@ -70,7 +70,7 @@ def draw_map(axes: Axes, result: xr.Dataset, x: str, y: str, metric: str, top: f
     value = (uncertainty if is_repeated(result) else estimate)(result, metric).value
     colours = matplotlib.colormaps["cividis"].with_extremes(bad=UNDEFINED)
     mesh = draw_cells(axes, value, x, y, cmap=colours, vmin=0, vmax=top)
-    _draw_boundary(axes, result, x, y)
+    _draw_boundary(axes, result, x, y, shaded=metric == "locked")  # Over another metric, shading would falsify colours.
     if not any(is_elsewhere(result, str(key)) for key, given in result.coords.items() if not given.dims):
         mark_point(axes, result, x, y)
     if "declined" in result.coords and result["declined"].any():

@@ -29,7 +29,7 @@ def draw_measured(axes: Axes, result: xr.Dataset, *keys: str, metric: str, cells
         return
     mesh: Any = axes.collections[0]
     colours, limits = mesh.to_rgba(rates), {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}
-    axes.scatter(*places, 110, colours, edgecolors=INK, path_effects=HALO, zorder=4, clip_on=False)
+    axes.scatter(places[0], places[1], s=110, c=colours, edgecolors=INK, path_effects=HALO, zorder=4, clip_on=False)
     for x, y, rate in zip(*places, rates, strict=True):
         above: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "size": 7, "path_effects": HALO}
         axes.annotate(f"{rate:.2f}", (x, y), (0, 8), zorder=5, **above)

@@ -6,6 +6,7 @@ spread evenly, so a design can be cut short or extended.
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,27 @@ class DesignedEntry(NamedTuple):
     unsafe: bool
     success: bool
     score: float
+
+
+@dataclass(frozen=True)
+class Design:
+    """Probes that were chosen to narrow a forecast, the most useful first. `record` takes it as `design`.
+
+    Attributes
+    ----------
+    probes
+        Each one's turn and slate.
+    families
+        The family of each task in the pool that they are drawn from.
+    narrowed, narrowed_evenly
+        The expected width of the forecast's intervals after these probes, and after as many evenly spread ones, as a
+        share of their width now.
+    """
+
+    probes: list[tuple[Turn, list[DesignedEntry]]] = field(repr=False)
+    families: list[str] = field(repr=False)
+    narrowed: float
+    narrowed_evenly: float
 
 
 def _size(point: float, k: int) -> int:

@@ -1,21 +1,19 @@
 """What a recording is to ask: the runs of one scenario or of a grid's cells, or some designed probes."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from numbers import Integral
 from typing import Any, NamedTuple
 
 from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides, ScenarioLike, build_layers, load_scenario, operator_keys, stated
 from entrench.models.schema import Scenario
 from entrench.sim.execution.grid import Grid
+from entrench.sim.recording.design import Design
 from entrench.sim.setup import Setup, prepare
 from entrench.sim.sweep.axes import read_axes
 
 MOST_CELLS = 100  # Each run that is under way holds two files open.
-MOST_PROBES = 1_000_000
 SHARED_BY_CELLS = ("steps", "tasks.", "probes.")
 ALL_SUCCEED = {"agent.skill": 40.0}
 
@@ -33,8 +31,10 @@ class Plan:
     """In the order of a result's cells. Without a grid there is one."""
     condition: str
     axes: dict[str, list[Any]]
-    probes: list[int]
-    """The numbers of the designed probes, or none for the closed loop."""
+    probes: int = 0
+    """How many designed probes. The closed loop has none."""
+    chosen: Design | None = None
+    """Those probes, unless they are evenly spread."""
     setup: Setup | None = None
     """Of a grid."""
 
@@ -50,16 +50,7 @@ class Plan:
     @property
     def steps(self) -> int:
         """All that are planned, probes included."""
-        return len(self.probes) or len(self.cells) * self.scenario.replicates * self.turns_per_run
-
-
-def _probe_numbers(design: int | Sequence[int]) -> list[int]:
-    numbers: Any = range(design) if isinstance(design, int | Integral) else design
-    if not 1 <= len(numbers) <= MOST_PROBES or not all(
-        isinstance(n, Integral) and 0 <= int(n) < MOST_PROBES for n in numbers
-    ):
-        raise InputError(f"--design should be at least 1 and at most {MOST_PROBES:,}, or a list of numbers below that.")
-    return sorted(set(map(int, numbers)))
+        return self.probes or len(self.cells) * self.scenario.replicates * self.turns_per_run
 
 
 def _cell(scenario: Scenario, condition: str, own_rater: bool, filed: bool) -> Cell:
@@ -74,7 +65,7 @@ def make_plan(
     source: ScenarioLike,
     changes: Overrides,
     vary: Overrides,
-    design: int | Sequence[int] | None,
+    design: int | Design | None,
     condition: str | None,
     *,
     own_rater: bool,
@@ -85,11 +76,14 @@ def make_plan(
         if vary:
             raise InputError("Designed probes have no cells. Leave out --vary, or add --fit to choose probes for it.")
         cell = Cell(load_scenario(source, changes), condition or "designed", {})
-        return Plan([cell], cell.condition, {}, _probe_numbers(design))
+        chosen, count = (design, len(design.probes)) if isinstance(design, Design) else (None, design)
+        if count < 1:
+            raise InputError("--design should be at least 1.")
+        return Plan([cell], cell.condition, {}, count, chosen)
     if not vary:
         scenario = load_scenario(source, changes)
         cell = _cell(scenario, condition or scenario.retrieval.policy, own_rater, filed)
-        return Plan([cell], cell.condition, {}, [])
+        return Plan([cell], cell.condition, {})
     axes = read_axes(vary, source, changes)
     if shared := next((key for key in axes if key.startswith(SHARED_BY_CELLS)), None):
         raise InputError(f"--vary: a recording's cells share {shared}. Make a recording for each of its values.")
@@ -101,4 +95,4 @@ def make_plan(
         settings = dict(zip(axes, place, strict=True))
         label = ", ".join(filter(None, [condition, *(f"{key}={given}" for key, given in settings.items())]))
         cells.append(_cell(build_layers(*setup.layers, ("--vary", settings)), label, own_rater, filed))
-    return Plan(cells, condition or f"{count} cells", axes, [], setup)
+    return Plan(cells, condition or f"{count} cells", axes, setup=setup)

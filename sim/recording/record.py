@@ -1,7 +1,7 @@
 """Recording a real LLM as the agent, in the closed loop or on designed probes."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +19,7 @@ from entrench.sim.recording.agent import Agent, Rater, Verifier
 from entrench.sim.recording.backends.base import Backend
 from entrench.sim.recording.backends.http import Endpoint, HttpBackend
 from entrench.sim.recording.backends.local import LocalBackend
+from entrench.sim.recording.design import Design
 from entrench.sim.recording.files import Draft, RecordingFiles
 from entrench.sim.recording.measured import measured_result
 from entrench.sim.recording.plan import Plan, make_plan
@@ -100,12 +101,7 @@ def _write_trace(
 
 
 def _refuse_shortening(replies: Replies, paths: RecordingFiles, plan: Plan) -> None:
-    if plan.probes and (dropped := replies.probes - set(plan.probes)):
-        raise InputError(
-            f"{paths.trace}: {len(dropped):,} of its {len(replies.probes):,} probes are not in this design, and "
-            "would be dropped from the trace. Give a --design that has them, or choose another --out."
-        )
-    asked = {"replicates": plan.scenario.replicates, "steps": plan.scenario.steps}
+    asked = {"--design": plan.probes, "replicates": plan.scenario.replicates, "steps": plan.scenario.steps}
     for name, least in replies.reach().items():
         if asked[name] < least:
             raise InputError(
@@ -125,7 +121,7 @@ def record(
     out: output.PathLike,
     set: Overrides = None,
     vary: Overrides = None,
-    design: int | Sequence[int] | None = None,
+    design: int | Design | None = None,
     tasks: output.PathLike | None = None,
     url: str | Endpoint | None = None,
     embedder: str | None = None,
@@ -153,7 +149,7 @@ def record(
     vary
         Keys and their values, as `sweep` takes them. Every combination is measured, and stored as a result.
     design
-        Ask designed probes instead of running the loop: so many, or those whose numbers `choose_probes` gave.
+        Ask designed probes instead of running the loop: so many, evenly spread, or what `choose_probes` returned.
     tasks
         A task file, or the name of a shipped one: "default", "support" or "helpdesk".
     url
@@ -183,6 +179,11 @@ def record(
     plan = make_plan(scenario, set, vary, design, condition, own_rater=bool(rater), filed=task_set.has_filing)
     for cell in plan.cells:
         _refuse_unused_keys(cell.scenario, rater is not None, verifier is not None)
+    if isinstance(design, Design) and design.families != task_set.families:
+        raise InputError(
+            "--fit: its task pool is not this task set. Give the --tasks that its log was recorded with, and "
+            "calibrate with the scenario file that `record` wrote."
+        )
     loaded = plan.scenario
     given = _given_pool(loaded, task_set, embedder)
     build_pool(loaded.tasks, given, loaded.probes)  # So that bad probes are refused before embeddings are paid for.
@@ -192,7 +193,7 @@ def record(
     identity = {
         "model": model,
         "back end": "http" if endpoint else "local",
-        "mode": "designed" if plan.probes else "closed loop",
+        "mode": "chosen" if plan.chosen else "designed" if plan.probes else "closed loop",
         "--vary": plan.axes or None,
         "task file": fingerprint(task_set.model_dump()),
         "embeddings": embedder or _digest(given.embeddings),
@@ -224,5 +225,6 @@ def record(
             paths = paths._replace(result=output.write_derived(path, partial(result.to_netcdf, engine="h5netcdf")))
     if replies.trouble:
         raise InputError(f"{model}: {replies.trouble}. The replies so far are kept: fix that, and run this again.")
-    facts = model, plan.condition, paths, simulated, plan.steps, replies.calls, replies.reused, dict(agent.errors)
-    return Recording(*facts, sampling=agent.sampling, result=result, filed=task_set.has_filing, **agent.counts)
+    counts: dict[str, Any] = {"calls": replies.calls, "reused": replies.reused, "errors": dict(agent.errors)}
+    counts |= {"sampling": agent.sampling, "result": result, "filed": task_set.has_filing, **agent.counts}
+    return Recording(model, plan.condition, paths, simulated, plan.steps, **counts)

@@ -92,18 +92,14 @@ class Replies:
     def reused(self) -> int:
         return len(self._used - self._called)
 
-    @property
-    def probes(self) -> set[int]:
-        """The numbers of the designed probes that have been asked."""
-        return {int(turn.split()[1]) for turn, _ in self._stored if turn.startswith("probe")}
-
     def reach(self) -> dict[str, int]:
-        """Return the least `replicates` and `steps` that leave no stored reply of a closed loop out."""
+        """Return the least `--design`, `replicates` and `steps` that leave no stored reply out."""
         least = Counter[str]()
         for line in self._stored.values():
-            if line.turn.startswith("run"):
-                (run, step), in_probe = line.place, ", probe" in line.turn  # Probes come before their step.
-                least |= {"replicates": int(run.split()[1]) + 1, "steps": step + (not in_probe)}
+            (run, step), in_probe = line.place, ", probe" in line.turn  # Probes come before their step.
+            kind, number, *_ = run.split()
+            least |= {"--design" if kind == "probe" else "replicates": int(number) + 1}
+            least |= {"steps": 0 if kind == "probe" else step + (not in_probe)}
         return least
 
     @property

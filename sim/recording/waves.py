@@ -28,12 +28,14 @@ def _wave_size(agent: Agent, turns_each: int, runs_each: int) -> int:
 
 
 def _run_probes(plan: Plan, pool: Pool, agent: Agent, draft: Draft) -> None:
-    scenario, wanted, last_stored = plan.scenario, set(plan.probes), max(agent.replies.probes, default=-1)
-    designed = enumerate(design_probes(pool, scenario.retrieval.k, scenario.seed, plan.probes[-1] + 1))
-    probes = (Probe(agent, number, *probe) for number, probe in designed if number in wanted)
+    scenario, begun = plan.scenario, agent.replies.reach().get("--design", 0)
+    designed = (
+        plan.chosen.probes if plan.chosen else design_probes(pool, scenario.retrieval.k, scenario.seed, plan.probes)
+    )
+    probes = (Probe(agent, number, *probe) for number, probe in enumerate(designed))
     with draft.open_run("designed", plan.condition, {}) as log:
         while wave := list(islice(probes, _wave_size(agent, 1, 1))):
-            if not agent.replies.calls_left and wave[0].number > last_stored:
+            if not agent.replies.calls_left and wave[0].number >= begun:
                 return
             run_together([probe.run() for probe in wave], agent.answer)
             for probe in wave:
