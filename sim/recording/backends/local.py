@@ -42,8 +42,8 @@ def _widen_head(model: Any) -> None:
     model.set_output_embeddings(head)
 
 
-def _weights(kind: str, name: str, device: str, dtype: str = "float32") -> Any:
-    model = _load(kind, name, dtype=dtype, use_safetensors=True)
+def _weights(kind: str, name: str, device: str, dtype: str = "float32", **options: Any) -> Any:
+    model = _load(kind, name, dtype=dtype, use_safetensors=True, **options)
     try:
         return model.requires_grad_(False).to(device)
     except (RuntimeError, AssertionError) as error:
@@ -65,10 +65,12 @@ class LocalBackend:
 
     @cached_property
     def _model(self) -> Any:
-        two_parts = _load("AutoConfig", self._name).is_encoder_decoder
+        config = _load("AutoConfig", self._name)
         usual = "bfloat16" if has_bfloat16(self._device) else "float32" if self._device == "cpu" else "auto"
-        kind = "AutoModelForSeq2SeqLM" if two_parts else "AutoModelForCausalLM"
-        model = _weights(kind, self._name, self._device, self._dtype or usual)
+        kind = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
+        # The same function, in one operation instead of eight.
+        fused = {"dense_act_fn": "gelu_pytorch_tanh"} if getattr(config, "dense_act_fn", None) == "gelu_new" else {}
+        model = _weights(kind, self._name, self._device, self._dtype or usual, **fused)
         if model.dtype.itemsize < 4:
             _widen_head(model)
         return model
