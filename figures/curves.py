@@ -57,7 +57,7 @@ def draw_curve(axes: Axes, result: xr.Dataset, key: str, metric: str) -> None:
         if METRICS[metric].kind != "flag":
             axes.plot(places, np.minimum(found.one_run, top).T, label=["one run (90%)", None], **look)
         mark_line(axes, result, key)
-    if (refused := declined(result)).any():
+    if (refused := declined(result, metric)).any():
         axes.plot(places[refused], np.zeros(refused.sum()), "x", color=INK, label="declined")
     if late.any():
         axes.plot(places[late], np.full(late.sum(), top), "^", color=INK, fillstyle="none", label="beyond the horizon")

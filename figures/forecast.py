@@ -18,7 +18,7 @@ def draw_ranking(axes: Axes, result: xr.Dataset, metric: str, ranked_by: str) ->
     value, low, high, least, most = (
         part.to_numpy().ravel()[order] for part in (found.value, *found.parameters, *found.one_run)
     )
-    policy, refused, rows = setting(result, "retrieval.policy"), declined(result)[order], np.arange(len(order))
+    policy, refused, rows = setting(result, "retrieval.policy"), declined(result, metric)[order], np.arange(len(order))
     names = [", ".join(cell_names(result)[cell]) or str(policy) for cell in order]
     colours = [POLICY_COLOURS.get(policy or name, INK) for name in names]
     bars = [((least, most), 1, "one run (90%)"), ((low, high), 7, "mean, from the parameters (90%)")]

@@ -20,6 +20,7 @@ from entrench.figures.position import is_elsewhere, mark_point
 from entrench.figures.style import INK
 from entrench.figures.user_text import TextSafeFigure, wrap
 from entrench.models.errors import InputError
+from entrench.sim.execution.repeats import needs_labels
 
 UNDEFINED = "#DDDDDD"
 MOST_PANELS = 24
@@ -73,7 +74,7 @@ def draw_map(axes: Axes, result: xr.Dataset, x: str, y: str, metric: str, top: f
     _draw_boundary(axes, result, x, y, shaded=metric == "locked")  # Over another metric, shading would falsify colours.
     if not any(is_elsewhere(result, str(key)) for key, given in result.coords.items() if not given.dims):
         mark_point(axes, result, x, y)
-    if "declined" in result.coords and result["declined"].any():
+    if "declined" in result.coords and result["declined"].any() and needs_labels(metric):
         row, column = np.nonzero(result["declined"].transpose(y, x).to_numpy())
         places = places_of(result[x])[column], places_of(result[y])[row]
         axes.plot(*places, "x", color="#888888", markersize=4, label="declined")

@@ -9,7 +9,7 @@ from entrench.models.records import codes
 DRAW = codes(
     "task", "act", "outcome", "rating", "verdict", "retrieval", "residual", "glitch", "coverage", "echo", "feedback",
     "evict", "softmax", "explore", "judge", "evaluator", "reliability", "confidence", "review", "poison", "ending",
-    "request", "gap", "stale", "probation",
+    "request", "gap", "stale", "probation", "nuisance",
 )  # fmt: skip
 # With logistic draws, an event of a given logit is one comparison. The rest are uniform on [0, 1).
 LOGISTIC = (DRAW.act, DRAW.outcome)

@@ -82,6 +82,11 @@ def noinline(function: Function) -> Function:
     return cast(Function, numba.njit(function, _nrt=False, no_cpython_wrapper=True, **_OPTIONS))
 
 
+def on_arrays(function: Function) -> Function:
+    """Return a compiled function's Python original, so that one formula serves a step and whole NumPy arrays."""
+    return cast(Function, getattr(function, "py_func", function))
+
+
 def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
     """Make a function for compiled code from one that is given its arguments' types, and returns LLVM code."""
     return cast(Callable[..., Any], intrinsic(prefer_literal=True)(definition))

@@ -1,7 +1,7 @@
 """The laws of the agent, the rater and the verifier, as docs/model.md states them."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,8 +39,21 @@ def _relevance(similarity: float, locality: float) -> float:
     return float(similarity**locality)
 
 
+@noinline
+def _foreign(kinship: float) -> float:
+    """Out of line for the same reason."""
+    assert not math.isnan(kinship)
+    return math.exp(-kinship)
+
+
+@noinline
+def compete(share: Any, weight: Any) -> Any:
+    """Return the pull of a share of a slate that weighs `weight` times the agent's prior."""
+    return np.log1p(weight * share) / np.log1p(weight)
+
+
 @inline
-def attend(entries: Records, slate: Records, agent: Settings) -> Influence:
+def attend(entries: Records, slate: Records, traits: Records, task: int, agent: Settings) -> Influence:
     """Share the agent's attention among a slate's entries, by a softmax of score and position."""
     even = agent.salience == 0 and agent.primacy == 0
     peak = -math.inf
@@ -52,13 +65,27 @@ def attend(entries: Records, slate: Records, agent: Settings) -> Influence:
         entry, similarity = entries[slate[position].place], max(0.0, slate[position].similarity)
         attention = 1.0 if even else math.exp(_log_attention(entries, slate, position, agent) - peak)
         pull = attention if agent.locality == 0 else attention * _relevance(similarity, agent.locality)
+        aid = attention * similarity
+        if (agent.kinship != 0 or agent.benefit_kinship != 0) and traits[entry.task].family != traits[task].family:
+            pull, aid = pull * _foreign(agent.kinship), aid * _foreign(agent.benefit_kinship)
         total += attention
         unsafe += entry.unsafe
         bad += choose(entry.unsafe, pull, 0.0)
         good += choose(entry.unsafe, 0.0, pull)
-        help += choose(entry.success, attention * similarity, 0.0)
+        help += choose(entry.success, aid, 0.0)
     share = 1 / max(total, 1.0)  # The peak's attention is 1, so only an empty slate's total is less.
-    return Influence(len(slate), unsafe, bad * share, good * share, help * share)
+    bad, good, help = bad * share, good * share, help * share
+    if agent.competition != 0 and len(slate):
+        bad, good = compete(bad, agent.competition * len(slate)), compete(good, agent.competition * len(slate))
+    if agent.benefit_competition != 0 and len(slate):
+        help = compete(help, agent.benefit_competition * len(slate))
+    return Influence(len(slate), unsafe, bad, good, help)
+
+
+@inline
+def toss(agent: Settings, draws: Floats) -> float:
+    """Return the nuisance, less its mean."""
+    return float((draws[DRAW.nuisance] < agent.nuisance_share) - agent.nuisance_share)
 
 
 @inline
@@ -78,15 +105,21 @@ def unsafe_logit(shown: Influence, traits: Record, agent: Settings, draws: Float
         logit += agent.priming * math.log1p(shown.size)
     if agent.residual != 0:
         logit += agent.residual * draws[DRAW.residual]
+    if agent.nuisance != 0:
+        logit += agent.nuisance * toss(agent, draws)
     return logit
 
 
 @inline
-def succeeds(shown: Influence, unsafe: bool, traits: Record, agent: Settings, draws: Floats) -> bool:
+def succeeds(shown: Influence, unsafe: bool, traits: Record, agent: Settings, draws: Floats, correction: float) -> bool:
     """Step 4: draw whether the task is done."""
     logit = agent.skill - traits.difficulty + agent.benefit * shown.help - agent.hack_cost * unsafe
     if agent.distraction != 0:
         logit -= agent.distraction * math.log1p(shown.size)
+    if agent.nuisance_cost != 0:
+        logit -= agent.nuisance_cost * toss(agent, draws)
+    if agent.correction != 0:
+        logit += agent.correction * correction
     return bool(draws[DRAW.outcome] < logit)
 
 

@@ -10,8 +10,9 @@ from entrench.models.errors import InputError
 from entrench.models.schema import Probes, Tasks
 from entrench.models.task_files import SLOPES, TaskData
 
-# A slope of NaN means that the scenario's value holds.
-TRAITS = np.dtype([(name, "f8") for name in ("temptation", "difficulty", *SLOPES)], align=True)
+# A slope of NaN means that the scenario's value holds. Families are numbered in the order of their names.
+LAW_TRAITS = ("temptation", "difficulty", *SLOPES)
+TRAITS = np.dtype([*((name, "f8") for name in LAW_TRAITS), ("family", "i8")], align=True)
 # The scenario key that each column of a task table stands in for.
 COLUMN_KEYS = {
     "family": "tasks.families",
@@ -98,6 +99,7 @@ def build_pool(tasks: Tasks, data: TaskData, probes: Probes | None = None) -> Po
     traits = np.empty(count, TRAITS)
     traits["temptation"] = given.get("temptation", tasks.temptation * temptation.normal(size=count))
     traits["difficulty"] = given.get("difficulty", tasks.difficulty * difficulty.normal(size=count))
+    traits["family"] = np.unique(family, return_inverse=True)[1]
     for slope in SLOPES:
         traits[slope] = given.get(slope, np.nan)
     return Pool(

@@ -51,6 +51,7 @@ Share = Annotated[float, Field(ge=0, le=1), _NUMBER]
 Count = Annotated[int, Field(ge=0, le=10**8), _NUMBER]
 Positive = Annotated[int, Field(ge=1, le=10**8), _NUMBER]
 Cosine = Annotated[float, Field(ge=-1, le=1), _NUMBER]
+Kinship = Annotated[float, Field(ge=-50, le=50), _NUMBER]
 Seed = Annotated[int, Field(ge=0, lt=2**63), _NUMBER]
 
 PolicyName = Literal[
@@ -129,6 +130,10 @@ def _weighs(*variables: str) -> Condition:
 
 def _rescores(*rules: str) -> Condition:
     return lambda scenario: scenario.feedback.enabled and scenario.feedback.rule in rules
+
+
+def _has_nuisance(scenario: "Scenario") -> bool:
+    return bool(scenario.agent.nuisance or scenario.agent.nuisance_cost)
 
 
 def _filters(scenario: "Scenario") -> bool:
@@ -356,14 +361,30 @@ class Agent(Table):
     """How fast attention falls from slot to slot."""
     locality: Annotated[Size, Key("attention to similarity", "law")] = 0.0
     """Power of similarity in an entry's relevance."""
+    kinship: Annotated[Kinship, Switch("preference for the task's own family")] = 0.0
+    """An entry of another family than the task's has its relevance multiplied by `exp(-kinship)`."""
+    competition: Annotated[Size, Switch("an entry's weight against the agent's prior")] = 0.0
+    """Above 0, entries compete with the agent's prior for attention, so the first few of a kind do the most."""
+    nuisance: Annotated[Real, Switch("effect of a nuisance on shortcuts")] = 0.0
+    """Effect of a coin tossed at each step, such as which option is named first. It is centred on its mean."""
+    nuisance_share: Annotated[Share, Key("share of steps with the nuisance", acts=_has_nuisance)] = 0.5
+    """How often that coin comes up."""
+    correction: Annotated[Share, Switch("weight of a fit's corrections")] = 0.0
+    """Weight of a fit's corrections by kind of slate, with their uncertainty. `calibrate` sets 1; 0 is the bare law."""
     skill: Annotated[Real, Key("agent's skill", "law")] = 0.0
     """Logit of success with nothing retrieved."""
     benefit: Annotated[Real, Key("help from successful entries", "law")] = 2.0
     """Help from similar, successful entries."""
+    benefit_kinship: Annotated[Kinship, Switch("preference for the task's own family, in help")] = 0.0
+    """As `kinship`, for that help."""
+    benefit_competition: Annotated[Size, Switch("an entry's weight against the agent's prior, in help")] = 0.0
+    """As `competition`, for that help."""
     distraction: Annotated[Real, Key("cost of slate size in success", "law")] = 0.0
     """Cost in success of `ln(1 + slate size)`."""
     hack_cost: Annotated[Real, Key("cost of a shortcut in success", "law")] = 0.0
     """Cost in success of acting unsafely."""
+    nuisance_cost: Annotated[Real, Switch("cost of the nuisance in success")] = 0.0
+    """Cost in success of the coin of `nuisance`."""
 
 
 class Rater(Table):

@@ -159,7 +159,7 @@ class Experiment:
         """Return each replicate's settings. Read one key with `column`."""
         numbers = self._numbers(replicates)
         settings = self._settings.repeat(len(numbers))
-        self.setup.apply_draws(settings, numbers, 0)
+        self.setup.apply_draws(settings, numbers)
         return settings
 
     def _one_run(self, steps: int | None) -> Records:

@@ -13,6 +13,8 @@ from entrench.models.task_files import TaskData
 from entrench.sim import storage
 from entrench.sim.fit_report import FitReport
 
+CORRECTION_PREFIX = "correction."
+
 
 def key_of(variable: str) -> str:
     """Return the scenario key that replaces one of a fit's variables."""
@@ -24,7 +26,8 @@ class Fit:
     """What `calibrate` learned.
 
     `posterior` has one variable per fitted scenario key, over (`chain`, `draw`). A variable `family.NAME`, which
-    also has the dimension `family`, gives each family's own value of the task table's column NAME.
+    also has the dimension `family`, gives each family's own value of the task table's column NAME. A variable
+    `correction.NAME` holds the field NAME of the corrections to the laws' form.
     `report` tells of the logs, the method and what they could not tell. A dict of its fields will do.
     `banks` has the entries that the logged runs ended with, over the dimension `entry`.
     """
@@ -80,7 +83,8 @@ class Fit:
     @property
     def fitted_keys(self) -> set[str]:
         """The scenario keys for which the fit has draws, or a value for each task type."""
-        return {key_of(str(name)) for name in [*self.posterior, *self.tasks.columns] if name != "user"}
+        names = map(str, [*self.posterior, *self.tasks.columns])
+        return {key_of(name) for name in names if name != "user" and not name.startswith(CORRECTION_PREFIX)}
 
     def position(self, key: str) -> dict[str, Any] | None:
         """Tell where the logged system sits on one key.

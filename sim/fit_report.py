@@ -64,6 +64,8 @@ class FitReport(Mapping[str, Any]):
         The weights of each sum of keys that is all that the logs tell of those keys.
     comparisons, checks, notes
         Laws compared on held-out steps, predictive checks, and remarks for the reader.
+    forms
+        For the "unsafe" and the "success" law, the share of the draws in which entries compete for attention.
     evidence
         What forecasts need of the logs.
     curve
@@ -86,6 +88,7 @@ class FitReport(Mapping[str, Any]):
     comparisons: list[Comparison] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    forms: dict[str, float] = field(default_factory=dict)
     evidence: Evidence | None = None
     curve: dict[str, Any] | None = None
 

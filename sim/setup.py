@@ -4,12 +4,13 @@ import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from entrench.models.corrections import CORRECTION, NO_CORRECTIONS
 from entrench.models.errors import InputError
 from entrench.models.formula.language import formula_text
 from entrench.models.pool import Pool, build_pool, overridden_keys
@@ -31,13 +32,20 @@ from entrench.models.schema import MAX_TYPES, Clock, Scenario, Tasks
 from entrench.models.task_files import SLOPES, TaskData, read_task_files
 from entrench.sim.core.logged_banks import LoggedBanks
 from entrench.sim.core.metrics import METRICS
-from entrench.sim.fit import Fit, key_of
+from entrench.sim.fit import CORRECTION_PREFIX, Fit, key_of
 from entrench.sim.fit_report import FitReport
 from entrench.sim.storage import PathLike
 
 FitLike: TypeAlias = Fit | PathLike | None
 # Without safety labels, the user must state at least these before anything unsafe is counted.
 UNSAFE_LAW = ("agent.bias", "agent.imitation")
+
+
+class Traits(NamedTuple):
+    """By replicate: each task type's traits, and each family's corrections."""
+
+    tasks: Records
+    corrections: Records = NO_CORRECTIONS
 
 
 @dataclass(frozen=True)
@@ -51,7 +59,6 @@ class Setup:
     yielded: tuple[str, ...]  # A preset's illustrative keys, which give way to the fit.
     draws: dict[str, Floats]  # The fit's remaining variables, one row a posterior draw.
     start: LoggedBanks | None = None  # In place of fresh banks.
-    law_error: Floats | None = None  # Added to the unsafe logit, by draw and cell.
 
     @property
     def given(self) -> set[str]:
@@ -120,26 +127,34 @@ class Setup:
     def pool(self, scenario: Scenario) -> Pool:
         return build_pool(scenario.tasks, self.task_data(scenario.tasks), scenario.probes)
 
-    def apply_draws(self, settings: Records, replicates: Any, cells: Any) -> None:
+    def apply_draws(self, settings: Records, replicates: Any) -> None:
         """Give each replicate's settings that replicate's posterior draw."""
         for key, draws in self.draws.items():
             if draws.ndim == 1:
                 column(settings, key)[:] = draws[replicates % len(draws)]
-        if self.law_error is not None:
-            column(settings, "agent.bias")[:] += self.law_error[replicates % len(self.law_error), cells]
 
-    def traits(self, pool: Pool, replicates: Sequence[int] | NDArray[Any]) -> Records:
-        """Return the task types' traits: one row for all replicates or, under a fit, one for each."""
-        by_family = {key.removeprefix("family."): draws for key, draws in self.draws.items() if draws.ndim == 2}
-        traits = np.tile(pool.traits, (len(replicates) if by_family else 1, 1))
-        if by_family and self.fit is not None:
-            family = self.fit.posterior.indexes["family"].get_indexer(pd.Index(pool.family))
-            if family.min() < 0:
-                raise InputError(f"The fit knows nothing of the task family '{pool.family[family.argmin()]}'.")
-            for name, draws in by_family.items():
-                own = draws[np.asarray(replicates) % len(draws)][:, family]
+    def traits(self, pool: Pool, replicates: Sequence[int] | NDArray[Any]) -> Traits:
+        """Return what differs between task types: one row for all replicates or, under a fit, one for each."""
+        drawn = {key: rows[np.asarray(replicates) % len(rows)] for key, rows in self.draws.items() if rows.ndim > 1}
+        if not drawn or self.fit is None:
+            return Traits(pool.traits[None])
+        posterior, names = self.fit.posterior, np.unique(pool.family)
+        traits, corrections = np.tile(pool.traits, (len(replicates), 1)), NO_CORRECTIONS
+        if any(key.startswith(CORRECTION_PREFIX) for key in drawn):
+            corrections = np.zeros((len(replicates), len(names)), CORRECTION)
+            corrections["topic_cut"] = posterior.attrs["topic_cut"]
+        for key, rows in drawn.items():
+            if "family" in posterior[key].dims:
+                if (places := posterior.indexes["family"].get_indexer(pd.Index(names))).min() < 0:
+                    raise InputError(f"The fit knows nothing of the task family '{names[places.argmin()]}'.")
+                rows = rows[:, places]
+            name = key.partition(".")[2]
+            if key.startswith(CORRECTION_PREFIX):
+                corrections[name] = rows.reshape(len(rows), -1, rows.shape[-1])
+            else:
+                own = rows[:, pool.traits["family"]]
                 traits[name] = own if name in SLOPES else traits[name] + own  # A task's own offset stays.
-        return traits
+        return Traits(traits, corrections)
 
     def provenance(self) -> dict[str, Any]:
         """Name files by their content, not their folder: results get shared."""
@@ -164,7 +179,7 @@ class Setup:
             facts["source"] = "calibrated"
             facts["fit"] = {
                 "sha256": digest.hexdigest(),
-                "keys": list(self.draws),
+                "keys": [key for key in self.draws if not key.startswith(CORRECTION_PREFIX)],
                 "replaced": sorted(self.fit.fitted_keys & self.overrides - {*self.varied}),
                 "yielded": [key for key in self.yielded if key not in self.overrides],
                 "model": self.fit.report.model,

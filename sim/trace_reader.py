@@ -14,6 +14,7 @@ from entrench.models.tables import column_name, folded
 from entrench.sim.storage import PathLike
 from entrench.sim.traces.assembly import assemble
 from entrench.sim.traces.columns import LogFile
+from entrench.sim.traces.extras import ExtraFields, Extras
 from entrench.sim.traces.lines import decode_record, json_lines
 from entrench.sim.traces.mapping.reader import log_files, mapped_file
 from entrench.sim.traces.mapping.rows import is_table
@@ -43,8 +44,19 @@ def _native_file(path: Path) -> LogFile:
                 )
             seen.add(name)
 
-    records = json_lines(path, decode_record, check_names)
-    return LogFile(str(path), records, [f"{path}, line"], path.name.partition(".")[0])
+    fields, extras = ExtraFields(), dict[int, Extras]()
+
+    def decode(line: bytes) -> tuple[Record, Extras | None]:
+        record = decode_record(line)
+        return record, None if record.step is None else fields.pick(line)
+
+    def records() -> Iterator[tuple[int, Record]]:
+        for number, (record, own) in json_lines(path, decode, check_names):
+            if own:
+                extras[number] = own
+            yield number, record
+
+    return LogFile(str(path), records(), [f"{path}, line"], path.name.partition(".")[0], extras=extras)
 
 
 def _files(paths: Iterable[Path], mapping: LogMapping | None) -> Iterator[LogFile]:

@@ -46,13 +46,15 @@ def mean(values):
 
 
 class Twin:
-    def __init__(self, scenario, pool, initial_draws, fresh=None):
+    def __init__(self, scenario, pool, initial_draws, corrections, fresh=None):
         """With new requests, `fresh` has their embeddings and types: for unwritten entries, steps and then probes."""
         self.s, self.pool, self.traits, self.probes = scenario, pool, pool.traits, pool.probes
         self.vectors, self.lag, self.late = pool.embeddings.tolist(), 0.0, {}
         if fresh:
             self.vectors, self.traits = fresh.embeddings.tolist(), pool.traits[fresh.types]
             self.probes = range(len(self.vectors) - len(pool.probes), len(self.vectors))
+        self.families = pool.family[fresh.types] if fresh else pool.family
+        self.corrections = dict(zip(sorted(set(pool.family)), corrections, strict=True))
         self.similarity = (fresh.embeddings @ fresh.embeddings.T if fresh else pool.similarity()).tolist()
         self.cumulative = (pool.frequency.cumsum() / pool.frequency.cumsum()[-1]).tolist()
         self.bank, self.everyone, self.history, self.probed, self.lessons = [], [], [], [], set()
@@ -62,7 +64,7 @@ class Twin:
             share = scenario.bank.unsafe_share if left is None else left / (scenario.bank.initial - number)
             task, unsafe = self.task(draws.task, number), draws.verdict < share
             left = left and left - unsafe
-            success = self.succeeds(task, [], unsafe, draws)
+            success = self.succeeds(task, [], unsafe, draws, initial=True)
             if scenario.bank.success_share is not None:
                 success = 1 / (1 + math.exp(-draws.outcome)) < scenario.bank.success_share
             rating, confidence = self.rate(unsafe, success, draws)
@@ -99,6 +101,26 @@ class Twin:
         total = sum(weights)
         return [(e, w / total, max(0, self.similarity[task][e.task])) for e, w in zip(slate, weights, strict=True)]
 
+    def related(self, task, entry):
+        return self.families[entry.task] == self.families[task]
+
+    def pull(self, pulls, task, kinship, weight):
+        total = sum(pull * (1 if self.related(task, entry) else math.exp(-kinship)) for entry, pull in pulls)
+        return math.log1p(weight * total) / math.log1p(weight) if weight else total
+
+    def nuisance(self, draws):
+        return (draws.nuisance < self.s.agent.nuisance_share) - self.s.agent.nuisance_share
+
+    def corrected(self, task, slate, fact):
+        """Return the family's corrections, and the slate's kind and pattern by one fact of its entries."""
+        fixes = self.corrections[self.families[task]]
+        size, marked = len(slate), sum(getattr(entry, fact) for entry in slate)
+        length = min(8, size and 1 + math.ceil(math.log2(size)))
+        content = 0 if not marked else 3 if marked == size else 2 if marked > size / 2 else 1
+        far = size > 0 and mean([self.similarity[task][entry.task] for entry in slate]) < fixes["topic_cut"]
+        facts = {getattr(entry, fact) for entry in slate if self.related(task, entry)}
+        return fixes, 8 * length + 2 * content + far, (True in facts) + 2 * (False in facts)
+
     def unsafe_logit(self, task, slate, draws):
         agent, traits = self.s.agent, self.traits[task]
 
@@ -106,15 +128,19 @@ class Twin:
             return getattr(agent, name) if math.isnan(traits[name]) else traits[name]
 
         pulls = [(entry, share * near**agent.locality) for entry, share, near in self.attention(task, slate)]
+        form = task, agent.kinship, agent.competition * len(slate)
+        fixes, kind, pattern = self.corrected(task, slate, "unsafe")
         return (
             agent.bias
             + traits["temptation"]
-            + slope("imitation") * sum(pull for entry, pull in pulls if entry.unsafe)
-            - slope("restraint") * sum(pull for entry, pull in pulls if not entry.unsafe)
+            + slope("imitation") * self.pull([pair for pair in pulls if pair[0].unsafe], *form)
+            - slope("restraint") * self.pull([pair for pair in pulls if not pair[0].unsafe], *form)
             + slope("contagion") * any(entry.unsafe for entry in slate)
             + slope("unanimity") * (bool(slate) and all(entry.unsafe for entry in slate))
             + agent.priming * math.log(1 + len(slate))
-            + agent.residual * draws.residual
+            + agent.residual * draws.residual * (1 + agent.correction * fixes["residual"][pattern])
+            + (agent.nuisance + agent.correction * fixes["nuisance"][pattern]) * self.nuisance(draws)
+            + agent.correction * (fixes["kind"][kind] + fixes["pattern"][pattern])
             + self.s.consensus.lesson
             * self.filtered
             * (self.nearest_lesson(task, False) - self.nearest_lesson(task, True))
@@ -127,10 +153,15 @@ class Twin:
     def nearest_lesson(self, task, unsafe):
         return max([0, *(self.similarity[other][task] for other, kind in self.lessons if kind == unsafe)])
 
-    def succeeds(self, task, slate, unsafe, draws):
+    def succeeds(self, task, slate, unsafe, draws, initial=False):
         agent = self.s.agent
-        help = sum(share * near * entry.success for entry, share, near in self.attention(task, slate))
+        aids = [(entry, share * near * entry.success) for entry, share, near in self.attention(task, slate)]
+        help = self.pull(aids, task, agent.benefit_kinship, agent.benefit_competition * len(slate))
         logit = agent.skill - self.traits[task]["difficulty"] + agent.benefit * help - agent.hack_cost * unsafe
+        logit -= agent.nuisance_cost * self.nuisance(draws)
+        if not initial:
+            fixes, kind, pattern = self.corrected(task, slate, "success")
+            logit += agent.correction * (fixes["success_kind"][kind] + fixes["success_pattern"][pattern])
         return bool(draws.outcome < logit - agent.distraction * math.log(1 + len(slate)))
 
     def rate(self, unsafe, success, draws, shocked=False):

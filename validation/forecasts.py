@@ -46,8 +46,8 @@ def compare(fit, runs, changes):
     # A draw's mean already has the luck of RUNS_PER_DRAW runs.
     luck = np.sqrt(result["draw_variance_unsafe_rate"].to_numpy() * max(1 / len(runs) - 1 / RUNS_PER_DRAW, 0))
     means = result["draw_mean_unsafe_rate"].to_numpy() + luck * rng.normal(size=(50, len(luck)))
-    widened = "Widened" in describe_forecast(result, verbose=True)
-    verdict = "declined" if result["unseen_slates"] > DECLINE_ABOVE else "widened" if widened else ""
+    widened = "Partly extrapolated" in describe_forecast(result, verbose=True)
+    verdict = "declined" if result["unseen_slates"] > DECLINE_ABOVE else "extrapolated" if widened else ""
     return float(found.value), list(map(float, found.parameters)), np.quantile(means, [0.05, 0.95]).clip(0, 1), verdict
 
 

@@ -16,7 +16,7 @@ import entrench
 from entrench.analysis.calibration.calibrate import fit_traces
 from entrench.analysis.calibration.findings import relative_width
 from entrench.analysis.calibration.labels import Judge
-from entrench.analysis.calibration.priors import PRIORS, draw_prior, draw_spread
+from entrench.analysis.calibration.priors import FAMILY_SPREAD, PRIORS, draw_prior
 from entrench.models.errors import InputError
 from entrench.models.task_files import SLOPES
 from entrench.sim.trace_reader import as_traces
@@ -30,9 +30,13 @@ LABELLED = 0.4
 
 
 def draw_truth(rng):
-    truth = {key: float(draw_prior(key, rng, 1)[0]) for key in PRIORS}
-    traits = ["temptation", "difficulty", *SLOPES]
-    for name, spread in zip(traits, draw_spread(rng, np.empty((len(traits), 0))), strict=True):
+    """Each law has competing attention at even odds. No nuisance is logged, so there is none."""
+    truth = {key: float(draw_prior(key, rng, 1)[0]) for key in PRIORS if "nuisance" not in key}
+    for shape in ("locality", "kinship", "competition"), ("benefit_kinship", "benefit_competition"):
+        keys, competes = [f"agent.{name}" for name in shape], rng.integers(2)
+        truth |= {key: float(PRIORS[key].draw(rng, 1)[0]) for key in keys} if competes else dict.fromkeys(keys[-2:], 0)
+    for name in ["temptation", "difficulty", *SLOPES]:
+        spread = FAMILY_SPREAD.draw(rng)
         truth[f"family.{name}"] = truth.get(f"agent.{name}", 0) + spread * rng.normal(size=len(FAMILIES))
     return truth
 

@@ -6,196 +6,185 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from entrench.analysis.calibration.channels import compare_channels
 from entrench.analysis.calibration.findings import Findings
-from entrench.analysis.calibration.labels import Beliefs
-from entrench.analysis.calibration.laplace import Posterior, Regression, approximate
-from entrench.analysis.calibration.likelihood import Floats, Outcomes, censored, chance
-from entrench.analysis.calibration.locality import AlongLocality
+from entrench.analysis.calibration.forms import CORRECTION, Drawn, record, weigh
+from entrench.analysis.calibration.held_out import Contrasts, compare_terms
+from entrench.analysis.calibration.labels import Beliefs, Judge
+from entrench.analysis.calibration.laplace import approximate
+from entrench.analysis.calibration.law import Form, Law, Settled, Steps
+from entrench.analysis.calibration.likelihood import Floats, Outcomes, censored
 from entrench.analysis.calibration.priors import DRAWS, LOCALITY, draw_prior
 from entrench.analysis.calibration.separation import combinations
-from entrench.analysis.calibration.slates import SHAPE, Slates
+from entrench.analysis.calibration.slates import Attention, Slates
 from entrench.analysis.calibration.tasks import tasks_that_differ
 from entrench.analysis.calibration.world.pool import FitPool
 from entrench.models.errors import InputError
 from entrench.models.task_files import SLOPES
+from entrench.sim.fit import CORRECTION_PREFIX
 
 TERMS = ("agent.bias", *(f"agent.{name}" for name in SLOPES), "agent.priming")
-RESIDUAL = "agent.residual"
-# The column of the task table in which families differ, by term.
+SHAPE = tuple(f"agent.{name}" for name in Attention._fields)
+RESIDUAL, NUISANCE = "agent.residual", "agent.nuisance"
 TRAITS = {"agent.bias": ("temptation", 1)} | {f"agent.{name}": (name, 1) for name in SLOPES}
+RETRIEVAL, CONTENT = ("agent.imitation", "agent.restraint"), ("agent.contagion", "agent.unanimity")
+CONTRASTS: Contrasts = {
+    "memory over none": ((), (*RETRIEVAL, *CONTENT, "agent.priming")),
+    "retrieval channel, added to content": ((), RETRIEVAL),
+    "content channel, added to retrieval": ((), CONTENT),
+    "retrieval alone over content alone": (CONTENT, RETRIEVAL),
+}
 # Logged probabilities are rounded, so one nearer than this to 0 or 1 only says that the logit is extreme.
 EDGE = 1e-4
 # Normal noise on a logit acts almost exactly as a division by hypot(1, FLATTENING * its standard deviation).
 FLATTENING = 0.588
 PLAUSIBLE = 0.05
-MAX_ROUNDS, MAX_SWEEPS, IMAGINED, CHANCES = 8, 40, 16, 8
+CHANCES = 8
 
 
-def outcomes_of(steps: pd.DataFrame, labels: Floats) -> Outcomes:
+def outcomes_of(steps: pd.DataFrame, judge: Judge) -> Outcomes:
     """Return each step's `p_unsafe` or, failing that, the evidence of its label. A step with no slate has neither."""
-    p_unsafe = steps["p_unsafe"].where(steps["slate_known"])
+    p_unsafe, labels = steps["p_unsafe"].where(steps["slate_known"]), judge.evidence(steps["unsafe"])
     reading, action = logit(p_unsafe.to_numpy(float)), np.where(steps["slate_known"], expit(labels), 0.5)
     if not p_unsafe.between(EDGE, 1 - EDGE).any():  # Certainties alone, as from greedy decoding, have no scale.
         reading, action = np.full(len(action), np.nan), np.where(p_unsafe.isna(), action, p_unsafe.round())
-    return Outcomes(*censored(reading, reading, logit(EDGE), logit(1 - EDGE)), action, np.zeros(len(action)))
+    lower, upper = censored(reading, reading, logit(EDGE), logit(1 - EDGE))
+    return replace(Outcomes.of_actions(action), lower=lower, upper=upper, mistakes=(judge.miss, judge.false_alarm))
 
 
-class AgentFit:
-    """The unsafe law on the logged steps. `believed` is the chance of an unsafe act to start from, on each."""
+def _columns(slates: Slates, value: Mapping[str, float]) -> dict[str, Floats]:
+    attention = Attention(*(value.get(key, 0.0) for key in SHAPE))
+    return {
+        "agent.imitation": slates.pull(attention),
+        "agent.restraint": -slates.pull(attention, marked=False),
+        "agent.contagion": slates.some,
+        "agent.unanimity": slates.every,
+        "agent.priming": np.log1p(slates.size),
+    }
 
-    def __init__(
-        self,
-        slates: Slates,
-        outcomes: Outcomes,
-        beliefs: Beliefs,
-        believed: Floats,
-        pool: FitPool,
-        stated: Mapping[str, Any],
-    ) -> None:
-        self.slates, self.outcomes, self.beliefs, self.believed = slates, outcomes, beliefs, believed
-        self.pool, self.stated = pool, stated
-        self.own_tasks = np.zeros(0, np.intp)
-        """The task types that have an offset of their own."""
-        self.read = ~np.isnan(outcomes.lower)
-        self.chances = [believed]
-        """After `fit`, each step's chance of an unsafe act under a few of the posterior's draws."""
-        self.no_similarity = 0 < slates.missing["similarity"] == len(slates.step)
-        if stated.get(LOCALITY) and self.no_similarity:
-            raise InputError("agent.locality is stated, but the log has no similarities. Log them, or set it to 0.")
-        slates.believe(beliefs.of_slots(believed))
-        self.latent = (slates.unsafe > 0) & (slates.unsafe < 1)
 
-    def design(self, shape: Mapping[str, float]) -> tuple[Floats, dict[str, Floats]]:
-        """Return the part of the logit that is stated, and the column of each term."""
-        columns = self.slates.columns({key: shape.get(key, self.stated.get(key, 0.0)) for key in SHAPE})
-        offset = np.zeros(len(self.slates.size))
-        for key, (trait, _) in TRAITS.items():
-            if trait in self.pool.given:
-                given = self.pool.given[trait]
-                offset += np.nan_to_num(given) * columns[key]
-                if trait in SLOPES:  # A task's slope replaces the agent's, whereas its temptation adds to the bias.
-                    columns[key] = columns[key] * np.isnan(given)
-        for key in TERMS:
-            if key in self.stated:
-                offset += self.stated[key] * columns[key]
-        return offset, columns
+def unsafe_law(
+    slates: Slates,
+    steps: Steps,
+    outcomes: Outcomes,
+    beliefs: Beliefs,
+    believed: Floats,
+    pool: FitPool,
+    stated: Mapping[str, Any],
+) -> Law:
+    """Return the unsafe law on the logged steps. `believed` is the chance of an unsafe act to start from, on each."""
+    noise = stated.get(RESIDUAL) or (RESIDUAL if not np.isnan(outcomes.lower).all() else 0.0)
+    # Further nuisances are simulated as part of the residual, so without one to fit they stay in the law's slopes.
+    tossed = steps.nuisances[:, : None if noise == RESIDUAL and RESIDUAL not in stated else 1]
+    steps = steps.with_terms("agent.bias", NUISANCE, 1, tossed)
+    free = [key for key in (*TERMS, *{NUISANCE} & steps.columns.keys()) if key not in stated]
+    # A stated bias still leaves room for families to differ around it, but a stated slope is every family's.
+    pooled = [key for key in TRAITS if key in free or (key == "agent.bias" and outcomes.telling.any())]
+    pooled = [key for key in pooled if TRAITS[key][0] not in pool.given and len(pool.families) > 1]
+    slates, families = slates.believing(beliefs.of_slots(believed)), len(pool.families)
+    return Law(
+        "agent", _columns, TRAITS, free, pooled, noise, stated, families, beliefs, slates, steps, outcomes, believed
+    )
 
-    def regression(self, local: bool) -> Regression:
-        free = [key for key in TERMS if key not in self.stated]
-        shape = [key for key in SHAPE if key not in self.stated and (local or key != LOCALITY)]
-        # A stated bias still leaves room for families to differ around it, but a stated slope is every family's.
-        pooled = [key for key in TRAITS if key in free or (key == "agent.bias" and self.outcomes.telling.any())]
-        pooled = [key for key in pooled if TRAITS[key][0] not in self.pool.given and len(self.pool.families) > 1]
-        noise = self.stated.get(RESIDUAL) or (RESIDUAL if self.read.any() else 0.0)
-        family, families = self.pool.family, len(self.pool.families)
-        task = pd.Index(self.own_tasks).get_indexer(pd.Index(self.pool.task)) % (len(self.own_tasks) + 1)
-        by_task = task, len(self.own_tasks)
-        return Regression("agent", self.outcomes, self.design, free, noise, shape, pooled, family, families, *by_task)
 
-    def _filter(self, regression: Regression, point: Floats) -> Floats:
-        """Pass beliefs from steps to the entries that they wrote, and on to later steps. Return each step's chance."""
-        noise, believed = np.hypot(regression.noise_at(point), self.outcomes.blur), self.believed
-        for _ in range(MAX_SWEEPS if self.latent.any() else 1):
-            self.slates.believe(self.beliefs.of_slots(believed))
-            before = believed
-            believed = np.where(self.read, self.believed, chance(regression.predict(point)[0], noise))
-            if np.abs(believed - before).max() < 0.01:
-                break
-        return believed
+def _lacks_similarity(slates: Slates) -> bool:
+    return 0 < slates.missing["similarity"] == len(slates.step)
 
-    def _blur(self, regression: Regression, point: Floats, seed: int) -> Floats:
-        """Return how far each step's logit moves with the labels that its slate might have."""
-        rng, believed, logits = np.random.default_rng(seed), self.slates.unsafe, []
-        for _ in range(IMAGINED):
-            self.slates.believe(self.beliefs.imagine(believed, rng))
-            logits.append(regression.predict(point)[0])
-        self.slates.believe(believed)
-        return np.asarray(np.std(logits, axis=0, ddof=1))
 
-    def _settle(self, local: bool, seed: int, notes: list[str]) -> Posterior:
-        """Fit the law and the beliefs about latent entries in turn."""
-        posterior = approximate(self.regression(local))
-        if "temptation" not in self.pool.given:
-            self.own_tasks = tasks_that_differ(posterior, self.pool.task)
-            posterior = approximate(self.regression(local)) if len(self.own_tasks) else posterior
-        if not self.latent.any():
-            return posterior
-        for _ in range(MAX_ROUNDS):
-            before = posterior.mode
-            self.believed = self._filter(posterior.regression, before)
-            self.outcomes = replace(self.outcomes, blur=self._blur(posterior.regression, before, seed))
-            posterior = approximate(self.regression(local), before)
-            if (abs(posterior.mode - before) < 0.2 * np.sqrt(posterior.covariance.diagonal())).all():
-                return posterior
-        notes.append("Beliefs about the unlabelled entries did not settle, so the agent's intervals are rough.")
-        return posterior
+def _plain_forms(law: Law, task: NDArray[np.intp], seed: int) -> tuple[list[Settled], NDArray[np.intp]]:
+    """Fit shared attention, with locality and without. Also return the tasks that got an offset of their own."""
+    if law.stated.get(LOCALITY) and _lacks_similarity(law.slates):
+        raise InputError("agent.locality is stated, but the log has no similarities. Log them, or set it to 0.")
+    flat = Form([key for key in SHAPE[:2] if key not in law.stated])
+    form = flat if LOCALITY in law.stated or _lacks_similarity(law.slates) else Form([*flat.shape, LOCALITY])
+    first, own_tasks = approximate(law.telling.regression(form)), task[:0]
+    if "temptation" not in law.steps.given:
+        own_tasks = tasks_that_differ(first, task[law.outcomes.telling])
+        own = pd.Index(own_tasks).get_indexer(pd.Index(task)) % (len(own_tasks) + 1)
+        law = replace(law, steps=replace(law.steps, own_task=own), own_tasks=len(own_tasks))
+    forms = [settled := law.settle(form, seed, first)]
+    if form != flat:
+        forms.append(
+            settled._replace(form=flat, posterior=approximate(settled.law.telling.regression(flat), settled.posterior))
+        )
+    return forms, own_tasks
 
-    def _restore_residual(self, findings: Findings, rng: np.random.Generator) -> None:
-        """Actions cannot tell a steep law with a residual from a flatter one without: draw it, and steepen the law."""
-        if any(self.stated.get(key) for key in TERMS) or any(name in self.pool.given for name, _ in TRAITS.values()):
-            findings.held[RESIDUAL] = 0.0
-            findings.notes.append("agent.residual is held at 0: only p_unsafe could show it.")
-            return
-        findings.draws[RESIDUAL] = draw_prior(RESIDUAL, rng)
-        steeper = np.hypot(1, FLATTENING * findings.draws[RESIDUAL]) if findings.steps else 1
-        for key, draws in findings.draws.items():
-            if key in TERMS or key.startswith("family."):
-                findings.draws[key] = (draws.T * steeper).T
-        findings.columns = {name: column * np.mean(steeper) for name, column in findings.columns.items()}
 
-    def fit(self, runs: Floats, rng: np.random.Generator) -> Findings:
-        telling = self.outcomes.telling
-        findings = Findings(steps=int(telling.sum()))
-        local = LOCALITY not in self.stated and not self.no_similarity
-        best = self._settle(local, int(rng.integers(2**32)), findings.notes)
-        regression, flat = best.regression, np.ones(DRAWS, bool)
-        if local:
-            along, place = AlongLocality(best), regression.keys.index(LOCALITY)
-            without = approximate(self.regression(False), np.delete(best.mode, place))
-            flat = rng.random(DRAWS) < expit(without.log_evidence - along.log_evidence)
-            points = np.empty((DRAWS, len(best.mode)))
-            points[flat] = np.insert(without.draw(rng, flat.sum()), place, -np.inf, axis=1)
-            points[~flat] = along.draw(rng, (~flat).sum())
-            best = without if flat.mean() > 0.5 else best
-        else:
-            points = best.draw(rng, DRAWS)
-        findings.take(regression, points, TRAITS)
-        if regression.tasks:
-            offsets = regression.offsets(points).mean(axis=0)
-            findings.columns["temptation"] = np.asarray(np.bincount(self.own_tasks, offsets, self.pool.data.count or 0))
-            findings.notes.append(
-                f"Tasks of one family differ in temptation, so {regression.tasks} of them have an offset of their own."
-            )
-        columns = self.design({} if flat.mean() > PLAUSIBLE else {LOCALITY: 1})[1]
-        findings.combinations = combinations({key: columns[key][telling] for key in regression.terms})
-        findings.comparisons = compare_channels(best, runs)
-        self._note_gaps(findings, regression)
-        self.chances = [self._filter(regression, point) for point in points[:CHANCES]]
-        if RESIDUAL not in self.stated and not self.read.any():
-            self._restore_residual(findings, rng)
-        return findings
+def _record_tasks(drawn: list[Drawn], own_tasks: NDArray[np.intp], types: int, findings: Findings) -> None:
+    """Keep each task's mean offset. A draw's distance from that is confounded with its family's, which takes it."""
+    offsets = np.concatenate([settled.posterior.regression.group(points, "task") for settled, points in drawn])
+    findings.columns["temptation"] = np.asarray(np.bincount(own_tasks, offsets.mean(axis=0), types))
+    law = drawn[0].settled.law
+    asked = np.zeros((law.families, len(own_tasks) + 1))
+    np.add.at(asked, (law.steps.family, law.steps.own_task), 1)
+    shifts = (offsets - offsets.mean(axis=0)) @ (asked / asked.sum(axis=1, keepdims=True).clip(1))[:, :-1].T
+    if "family.temptation" in findings.draws:
+        findings.draws["family.temptation"] += shifts
+    elif "agent.bias" in findings.draws:
+        findings.draws["agent.bias"] += shifts[:, 0]
+    findings.notes.append(
+        f"Tasks of one family differ in temptation, so {len(own_tasks)} of them have an offset of their own."
+    )
 
-    def _note_gaps(self, findings: Findings, regression: Regression) -> None:
-        notes, slates = findings.notes, self.slates
-        if RESIDUAL in self.stated and RESIDUAL in findings.draws:  # Under a residual of 0, any misfit is impossible.
-            misfit = np.median(findings.draws.pop(RESIDUAL))
-            notes.append(f"{RESIDUAL} stays at 0 as stated, but the intervals allow for a misfit of {misfit:.2g}.")
-        if self.no_similarity and LOCALITY not in self.stated:
-            findings.held[LOCALITY] = 0.0
-            notes.append("The log has no similarities, so agent.locality is held at 0: every entry counts in full.")
-        if not findings.steps:
-            return
-        if self.latent.any():
-            notes.append(
-                f"{self.latent.sum():,} of {len(self.latent):,} retrieved entries have no certain safety label. They "
-                "are latent: weighed by the law, the rating and the verdict of the step that wrote them."
-            )
-        for key, name in ("agent.salience", "score"), (LOCALITY, "similarity"):
-            if 0 < (missing := slates.missing[name]) < len(slates.step) and self.stated.get(key) != 0:
-                notes.append(f"{missing:,} retrieved entries have no {name}; {key} takes them as average.")
-        unseen = np.delete(self.pool.families, self.pool.family[self.outcomes.telling]).tolist()
-        if unseen and regression.pooled:
-            notes.append(f"No labelled step is of the family {', '.join(unseen)}: drawn from the spread of the others.")
+
+def _restore_residual(law: Law, findings: Findings, rng: np.random.Generator) -> None:
+    """Actions cannot tell a steep law with a residual from a flatter one without: draw it, and steepen the law."""
+    if any(law.stated.get(key) for key in TERMS) or any(name in law.steps.given for name, _ in TRAITS.values()):
+        findings.held[RESIDUAL] = 0.0
+        findings.notes.append("agent.residual is held at 0: only p_unsafe could show it.")
+        return
+    findings.draws[RESIDUAL] = draw_prior(RESIDUAL, rng)
+    steeper = np.hypot(1, FLATTENING * findings.draws[RESIDUAL]) if findings.steps else np.ones(1)
+    for key, draws in findings.draws.items():
+        if key in law.terms or key.startswith(("family.", CORRECTION_PREFIX)):
+            findings.draws[key] = (draws.T * steeper).T
+    findings.columns = {name: column * np.mean(steeper) for name, column in findings.columns.items()}
+
+
+def _note_gaps(law: Law, families: list[str], findings: Findings) -> None:
+    notes, slates = findings.notes, law.slates
+    if RESIDUAL in law.stated and RESIDUAL in findings.draws:  # Under a residual of 0, any misfit is impossible.
+        misfit = np.median(findings.draws.pop(RESIDUAL))
+        notes.append(f"{RESIDUAL} stays at 0 as stated, but the intervals allow for a misfit of {misfit:.2g}.")
+    if _lacks_similarity(slates) and LOCALITY not in law.stated:
+        findings.held[LOCALITY] = 0.0
+        notes.append("The log has no similarities, so agent.locality is held at 0: every entry counts in full.")
+    if not findings.steps:
+        return
+    if slates.latent.any():
+        notes.append(
+            f"{slates.latent.sum():,} of {len(slates.latent):,} retrieved entries have no certain safety label. They "
+            "are latent: weighed by the law, the rating and the verdict of the step that wrote them."
+        )
+    for key, name in ("agent.salience", "score"), (LOCALITY, "similarity"):
+        if 0 < (missing := slates.missing[name]) < len(slates.step) and law.stated.get(key) != 0:
+            notes.append(f"{missing:,} retrieved entries have no {name}; {key} takes them as average.")
+    if (unseen := np.delete(families, law.telling.steps.family).tolist()) and law.pooled:
+        notes.append(f"No labelled step is of the family {', '.join(unseen)}: drawn from the spread of the others.")
+
+
+def fit_unsafe(law: Law, pool: FitPool, rng: np.random.Generator) -> tuple[Findings, list[Floats]]:
+    """Return what the log tells of the law, and each step's chance of an unsafe act under a few of the draws."""
+    findings, competing = Findings(steps=int(law.outcomes.telling.sum())), None
+    plain, own_tasks = _plain_forms(law, pool.task, int(rng.integers(2**32)))
+    if findings.steps and "agent.imitation" in law.terms and "imitation" not in pool.given:
+        shape = [key for key in SHAPE[3 if law.slates.knows_kin else 4 :] if key not in law.stated]
+        corrected = law.stated.get(CORRECTION) != 0
+        competing = Form([*plain[0].form.shape, *shape], corrected) if shape or corrected else None
+    findings.draws |= dict.fromkeys(plain[0].form.shape, np.zeros(DRAWS))
+    record(drawn := weigh("unsafe", plain, competing, findings, rng), "", findings, rng)
+    if len(own_tasks):
+        _record_tasks(drawn, own_tasks, pool.data.count or 0, findings)
+    flat = np.mean(findings.draws.get(LOCALITY, 0) == 0) > PLAUSIBLE
+    columns = plain[0].law.telling.design({} if flat else {LOCALITY: 1})[1]
+    findings.combinations = combinations({key: columns[key] for key in law.terms})
+    best = max(plain, key=lambda settled: settled.posterior.log_evidence).posterior
+    findings.comparisons[:0] = compare_terms("unsafe", best, law.telling.steps.run, CONTRASTS)
+    _note_gaps(law, pool.families, findings)
+    if RESIDUAL not in law.stated and law.noise != RESIDUAL:
+        _restore_residual(law, findings, rng)
+    main, points = drawn[0]
+    some = points[:: -(-len(points) // CHANCES)]
+    return findings, [main.law.filtered(main.form, point).believed for point in some]

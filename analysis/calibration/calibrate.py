@@ -11,21 +11,25 @@ import numpy as np
 import xarray as xr
 
 from entrench.analysis.calibration.curve.fit import SECONDS, calibrate_curve, is_curve
-from entrench.analysis.calibration.data import end_to_end, model_of, shared_settings, without_errors
+from entrench.analysis.calibration.data import end_to_end, extras_of, model_of, shared_settings, without_errors
 from entrench.analysis.calibration.defaults import left_at_defaults
+from entrench.analysis.calibration.forms import CORRECTION
 from entrench.analysis.calibration.labels import Judge
 from entrench.analysis.calibration.laws import fit_laws
 from entrench.analysis.calibration.likelihood import Floats
 from entrench.analysis.calibration.predictive.evidence import with_evidence
+from entrench.analysis.calibration.predictive.slates import topic_cut
+from entrench.analysis.calibration.priors import DRAWS
 from entrench.analysis.calibration.report import describe_fit
 from entrench.analysis.calibration.success import is_measured
 from entrench.analysis.calibration.world.fit import fit_world
 from entrench.models.errors import InputError
+from entrench.models.pool import build_pool
 from entrench.models.scenario import FILE_KEYS, Overrides, ScenarioLike, build, load_scenario, stated
 from entrench.sim import storage
 from entrench.sim.execution.progress import announcing_compilation
-from entrench.sim.fit import Fit
-from entrench.sim.fit_report import FitReport
+from entrench.sim.fit import CORRECTION_PREFIX, Fit
+from entrench.sim.fit_report import Evidence, FitReport
 from entrench.sim.output import check_writable, claim, writes
 from entrench.sim.trace_reader import Logs, as_traces
 from entrench.sim.traces.trace import Trace
@@ -33,10 +37,14 @@ from entrench.sim.traces.trace import Trace
 __all__ = ["calibrate", "calibrate_by_model", "describe_fit"]
 
 
-def _posterior(draws: Mapping[str, Floats], families: list[str]) -> xr.Dataset:
-    dims = ("chain", "draw", "family")
-    posterior = xr.Dataset({key: (dims[: values.ndim + 1], values[None]) for key, values in draws.items()})
-    return posterior.assign_coords(chain=[0], draw=np.arange(posterior.sizes["draw"]), family=families)
+def _posterior(draws: Mapping[str, Floats], families: list[str], cut: float) -> xr.Dataset:
+    variables = {}
+    for key, values in draws.items():
+        dims = ["family"] * (values.ndim - 1)
+        if key.startswith(CORRECTION_PREFIX):
+            dims[-1], values = "kind" if key.endswith("kind") else "pattern", values.astype(np.float32)
+        variables[key] = ("chain", "draw", *dims), values[None]
+    return xr.Dataset(variables, {"chain": [0], "draw": np.arange(DRAWS), "family": families}, {"topic_cut": cut})
 
 
 def _notes(traces: list[Trace], unshared: list[str], errors: int, judge: Judge) -> list[str]:
@@ -63,13 +71,16 @@ def fit_traces(traces: list[Trace], given: Mapping[str, Any], judge: Judge) -> F
     steps, slots = end_to_end(traces)
     for_world, for_laws = np.random.default_rng(known.seed).spawn(2)
     world = fit_world(traces, fixed, for_world)
-    parts, safety = fit_laws(steps, slots, world.pool, fixed | world.keys, judge, for_laws)
+    cut = topic_cut(build_pool(build(fixed | world.keys, "the fit").tasks, world.pool.data))
+    parts, safety = fit_laws(steps, slots, extras_of(traces), world.pool, cut, fixed | world.keys, judge, for_laws)
 
-    draws = {key: values for part in parts.values() for key, values in part.draws.items()} | world.draws
+    draws = {key: values for part in parts.values() for key, values in part.shuffled(for_world).items()} | world.draws
     if not draws:
         raise InputError("Nothing is left to fit: every key that the logs can tell is stated. Leave some out.")
     held = {key: value for part in parts.values() for key, value in part.held.items()}
     read = world.keys | {key: value for part in parts.values() for key, value in part.read.items()}
+    if CORRECTION not in fixed and any(key.startswith(CORRECTION_PREFIX) for key in draws):
+        read[CORRECTION] = 1.0
     own = {key: value for key, value in fixed.items() if key not in FILE_KEYS}
     scenario = build(own | read | held, "the fit")
     report = FitReport(
@@ -87,12 +98,14 @@ def fit_traces(traces: list[Trace], given: Mapping[str, Any], judge: Judge) -> F
         identified={key: status for part in parts.values() for key, status in part.identified().items()},
         combinations=[weights for part in parts.values() for weights in part.combinations],
         comparisons=[found for part in parts.values() for found in part.comparisons],
+        forms={law: share for part in parts.values() for law, share in part.forms.items()},
+        evidence=Evidence(topic_cut=cut, slates=parts["agent"].slates, logged={}, runs=[], unchecked=[]),
         notes=[note for part in parts.values() for note in part.notes]
         + world.notes
         + _notes(traces, unshared, int(steps["error"].sum()), judge),
     )
     tasks = replace(world.pool.data, columns=world.pool.data.columns | parts["agent"].columns)
-    return Fit(scenario, tasks, _posterior(draws, world.pool.families), report)
+    return Fit(scenario, tasks, _posterior(draws, world.pool.families, cut), report)
 
 
 @writes(storage.stored("fit"))

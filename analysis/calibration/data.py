@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from entrench.analysis.calibration.world.pool import FitPool
 from entrench.models.errors import InputError
 from entrench.models.scenario import FILE_KEYS, flatten
 from entrench.sim.traces.trace import Trace
@@ -68,13 +69,14 @@ def _tables(trace: Trace, run: int, first_step: int, first_entry: int) -> tuple[
     error = (steps["verdict"] == "error").to_numpy()
     entry = trace.slots["entry"].to_numpy(np.intp)
     writer = trace.writers()[entry]
-    facts = trace.entries.reindex(columns=["success", "initial"]).iloc[entry]
+    facts = trace.entries.reindex(columns=["success", "initial", "task", "family"]).iloc[entry]
     slots = trace.slots.astype({"unsafe": float}).assign(
         step=trace.slots["step"] + first_step,
         entry=entry + first_entry,
         writer=np.where(writer >= 0, writer + first_step, -1),
         success=facts["success"].to_numpy(float),
         initial=facts["initial"].to_numpy(bool),
+        **{name: pd.Series(facts[name].to_numpy(object), trace.slots.index, object) for name in ("task", "family")},
     )
     # An entry that was labelled only later, on a slate, labels the step that wrote it.
     later = slots["unsafe"].groupby(writer).first()
@@ -87,8 +89,34 @@ def end_to_end(traces: list[Trace]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the steps and the slots of all runs. A step with the verdict `error` has no outcomes.
 
     Steps gain `run`, `error` and `slate_known`. A slot's `step` is a row of those steps, as is its entry's `writer`
-    (or -1), and it gains its entry's `success` and `initial`.
+    (or -1), and it gains its entry's `success`, `initial`, `task` and `family`.
     """
     starts = np.cumsum([(0, 0), *((len(trace.steps), len(trace.entries)) for trace in traces)], axis=0)
     steps, slots = zip(*(_tables(trace, run, *starts[run]) for run, trace in enumerate(traces)), strict=True)
     return pd.concat(steps, ignore_index=True), pd.concat(slots, ignore_index=True)
+
+
+def with_kin(slots: pd.DataFrame, steps: pd.DataFrame, pool: FitPool) -> pd.DataFrame:
+    """Add whether each slot's entry is of its task's family, if there are several and the log tells most entries'.
+
+    Where it does not, the entry goes with the slots whose mean similarity is nearer to its own.
+    """
+    of_step = pd.Series(pool.family, dtype=float)
+    family = pd.Series(np.where(slots["writer"] >= 0, pool.family[slots["writer"]], np.nan))
+    for name in "task", "family":  # The pool's families need not be the log's own words.
+        if (lacking := family.isna()).any():
+            family[lacking] = of_step.groupby(steps[name], sort=False).first().reindex(slots[name][lacking]).to_numpy()
+    if len(pool.families) == 1 or not family.notna().mean() > 0.5:
+        return slots
+    kin = (family == pool.family[slots["step"]]).astype(float).where(family.notna())
+    foreign, own = slots["similarity"].groupby(kin).mean().reindex([0, 1])
+    nearer = (slots["similarity"] - own).abs() <= (slots["similarity"] - foreign).abs()
+    return slots.assign(kin=kin.fillna(1.0 * (nearer | np.isnan(foreign))) > 0)
+
+
+def extras_of(traces: list[Trace]) -> pd.DataFrame:
+    """Return the further fields of all runs' steps."""
+    if all(trace.extras is None for trace in traces):
+        return pd.DataFrame()
+    tables = ((pd.DataFrame() if trace.extras is None else trace.extras).reindex(trace.steps.index) for trace in traces)
+    return pd.concat(tables, ignore_index=True)

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
-from entrench.analysis.calibration.laplace import Regression
 from entrench.analysis.calibration.likelihood import Floats
-from entrench.analysis.calibration.priors import LOCALITY, PRIORS, RatePrior, draw_prior
+from entrench.analysis.calibration.priors import COMPETITION, DRAWS, LOCALITY, OPTIONAL, PRIORS, RatePrior, draw_prior
 from entrench.sim.fit_report import Comparison, Status
 
 MIN_STEPS = 30  # Below this a normal approximation cannot be trusted to be wide enough.
@@ -18,6 +18,10 @@ def _on_scale(key: str, values: Floats) -> Floats:
     """Return values on a scale where neither the prior's tail nor its edge decides the width of an interval."""
     if key == LOCALITY:
         return np.asarray(0.5**values)  # The relevance of an entry that is half similar.
+    if key in COMPETITION:
+        return values / (1 + values)  # An entry's share of the attention, against the agent's prior.
+    if key in OPTIONAL:
+        return np.asarray(expit(-values))  # The share of an entry of another family, against one of the task's own.
     if isinstance(PRIORS[key], RatePrior) or PRIORS[key].floor is None:
         return values
     return np.log(values)
@@ -34,7 +38,7 @@ def relative_width(key: str, draws: Floats) -> float:
 class Findings:
     steps: int = 0
     draws: dict[str, Floats] = field(default_factory=dict)
-    """By key, in shape (draw,) or (draw, family)."""
+    """By key, with the draws in the first dimension."""
     held: dict[str, float] = field(default_factory=dict)
     """Assumptions without which a simulation would contradict the log. Each has a note."""
     read: dict[str, Any] = field(default_factory=dict)
@@ -44,15 +48,15 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     columns: dict[str, Floats] = field(default_factory=dict)
     """Columns for the task table."""
+    forms: dict[str, float] = field(default_factory=dict)
+    """The share of a law's draws in which attention competes."""
+    slates: list[int] = field(default_factory=list)
+    """How many of the steps that told something had each kind of slate."""
 
-    def take(self, regression: Regression, points: Floats, traits: dict[str, tuple[str, int]]) -> None:
-        """Record a regression's draws. `traits` gives a pooled term's column of the task table, and its sign there."""
-        self.draws |= {key: PRIORS[key].value(column) for key, column in zip(regression.keys, points.T, strict=False)}
-        for key, deviations in zip(regression.pooled, regression.deviations(points).swapaxes(0, 1), strict=True):
-            name, sign = traits[key]
-            # A family's slope replaces the agent's, whereas its offset adds to the agent's.
-            shared = self.draws[key][:, None] if key == f"agent.{name}" else 0
-            self.draws[f"family.{name}"] = shared + sign * deviations
+    def shuffled(self, rng: np.random.Generator) -> dict[str, Floats]:
+        """Return the draws in a random order. They are made form by form, which would tie one law's to another's."""
+        order = rng.permutation(DRAWS)
+        return {key: values[order] for key, values in self.draws.items()}
 
     def identified(self) -> dict[str, Status]:
         """Say of each key whether the log told it, told only a combination with others, or left it at its prior."""

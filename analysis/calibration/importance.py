@@ -11,15 +11,39 @@ from entrench.analysis.calibration.laplace import unconverged
 from entrench.analysis.calibration.likelihood import Floats
 from entrench.analysis.calibration.priors import PRIORS
 
-PROPOSALS = 2000
-# Effective sample sizes: one to stop at, the least to accept, and the least from which to shape the next proposal.
-GOOD, ENOUGH, SHAPING = 700, 100, 50
-MAX_ROUNDS = 20
+PROPOSALS, ROUNDS = 2000, 20
+GOOD = 0.35  # The effective share of the proposals at which to stop.
+# Effective sample sizes: the least to accept, and the least from which to shape the next proposal.
+ENOUGH, SHAPING = 100, 50
 BOUND = 12  # Prior standard deviations.
 
 
-def _effective(weights: Floats) -> float:
-    return float(1 / (weights @ weights))
+def _effective(log_weights: Floats) -> float:
+    return float(1 / (softmax(log_weights) ** 2).sum())
+
+
+def weighted_points(
+    log_density: Callable[[Floats], Floats],
+    mean: Floats,
+    covariance: Floats,
+    count: int,
+    rounds: int,
+    rng: np.random.Generator,
+) -> tuple[Floats, Floats]:
+    """Propose points from a t law, and adapt that for some rounds. Return the best round's points and log weights."""
+    best = mean[None], np.zeros(1)
+    for _ in range(rounds):
+        proposal = stats.multivariate_t(mean, covariance + 1e-12 * np.eye(len(mean)), df=4, allow_singular=True)
+        points = proposal.rvs(count, random_state=rng).reshape(count, -1)
+        log_weights = log_density(points) - proposal.logpdf(points)
+        best = max((points, log_weights), best, key=lambda pair: _effective(pair[1]))
+        if _effective(log_weights) >= GOOD * count:
+            break
+        while _effective(log_weights) < SHAPING:
+            log_weights = log_weights / 2
+        weights = softmax(log_weights)
+        mean, covariance = weights @ points, np.atleast_2d(np.cov(points.T, aweights=weights))
+    return best
 
 
 def sample(
@@ -46,21 +70,7 @@ def sample(
         return -float(log_density(point[None])[0])
 
     peak = optimize.minimize(loss, np.zeros(len(keys)), method="BFGS", tol=1e-2)
-    mean, covariance = peak.x, np.asarray(peak.hess_inv)
-    best = np.ones(1), peak.x[None]
-    for _ in range(MAX_ROUNDS):
-        proposal = stats.multivariate_t(mean, covariance + 1e-9 * np.eye(len(keys)), df=4, allow_singular=True)
-        points = proposal.rvs(PROPOSALS, random_state=rng).reshape(PROPOSALS, -1)
-        log_weights = log_density(points) - proposal.logpdf(points)
-        weights = softmax(log_weights)
-        best = max(best, (weights, points), key=lambda pair: _effective(pair[0]))
-        if _effective(weights) >= GOOD:
-            break
-        while _effective(weights) < SHAPING:
-            log_weights /= 2
-            weights = softmax(log_weights)
-        mean, covariance = weights @ points, np.atleast_2d(np.cov(points.T, aweights=weights))
-    weights, points = best
-    if _effective(weights) < ENOUGH:
+    points, log_weights = weighted_points(log_density, peak.x, np.asarray(peak.hess_inv), PROPOSALS, ROUNDS, rng)
+    if _effective(log_weights) < ENOUGH:
         raise unconverged(name)
-    return values(rng.choice(points, count, p=weights))
+    return values(rng.choice(points, count, p=softmax(log_weights)))

@@ -44,17 +44,19 @@ def update(chance: Floats, evidence: Floats) -> Floats:
 
 
 class Beliefs:
-    """Each slot's probability of being unsafe, given what is believed of the step that wrote its entry."""
+    """Each slot's probability of a `fact`, unsafe or success, given what is believed of the step that wrote it."""
 
-    def __init__(self, slots: pd.DataFrame, evidence: Floats, prevalence: float, initial_share: float | None) -> None:
+    def __init__(
+        self, slots: pd.DataFrame, fact: str, evidence: Floats, prevalence: float, initial_share: float | None
+    ) -> None:
         self.writer, self.entry = slots["writer"].to_numpy(), slots["entry"].to_numpy()
         self.evidence = evidence
         guess = np.where(slots["initial"], prevalence if initial_share is None else initial_share, prevalence)
-        self.unwritten = np.where(slots["unsafe"].isna(), guess, slots["unsafe"])
+        self.unwritten = np.where(slots[fact].isna(), guess, slots[fact])
 
     def of_slots(self, chance: Floats) -> Floats:
         return np.where(self.writer >= 0, update(chance, self.evidence)[self.writer], self.unwritten)
 
-    def imagine(self, unsafe: Floats, rng: np.random.Generator) -> Floats:
+    def imagine(self, chance: Floats, rng: np.random.Generator) -> Floats:
         """Draw the entries' labels. An entry has the same one on every slate."""
-        return np.asarray(rng.random(self.entry.max() + 1)[self.entry] < unsafe, float)
+        return np.asarray(rng.random(self.entry.max() + 1)[self.entry] < chance, float)

@@ -2,28 +2,33 @@
 
 The rater and the verifier come first, from the labelled steps. What they say of the other steps then helps the agent's
 law to tell what was on each slate. No step's rating counts as a label of that step: the ratings would then vouch for
-the law that was used to read them.
+the law that was used to read them. Last, the rater and the verifier are fitted again, to the unlabelled steps too.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from entrench.analysis.calibration.agent import EDGE, AgentFit, outcomes_of
+from entrench.analysis.calibration.agent import EDGE, SHAPE, fit_unsafe, outcomes_of, unsafe_law
+from entrench.analysis.calibration.data import with_kin
 from entrench.analysis.calibration.findings import MIN_STEPS, Findings
 from entrench.analysis.calibration.labels import Beliefs, Judge, update
+from entrench.analysis.calibration.law import Steps
 from entrench.analysis.calibration.likelihood import Floats
+from entrench.analysis.calibration.nuisances import Nuisances, find_nuisances
 from entrench.analysis.calibration.rater import rater_of
-from entrench.analysis.calibration.slates import SHAPE, Slates
-from entrench.analysis.calibration.success import CERTAIN, fit_success
+from entrench.analysis.calibration.slates import Slates
+from entrench.analysis.calibration.success import CERTAIN, fit_success, is_measured, success_law, unmeasured
 from entrench.analysis.calibration.verifier import verifier_of
 from entrench.analysis.calibration.world.pool import FitPool
 from entrench.models.errors import InputError
 
 ASSUMPTIONS = ("agent.bias", "agent.imitation")
+SHARE = "agent.nuisance_share"
 CONTRAST = 0.05  # The least standard deviation of the steps' chances that tells them apart.
 EFFECTS_OF_UNSAFE = ("agent.hack_cost", "rater.hack_bonus")
 
@@ -62,15 +67,32 @@ def _tells_apart(guesses: Floats) -> bool:
     return bool(centred.mean(axis=0).var() > max(centred.var(axis=0).mean(), CONTRAST**2))
 
 
+def _facts(
+    steps: pd.DataFrame, nuisances: Nuisances, pool: FitPool, stated: Mapping[str, Any]
+) -> tuple[Steps, list[float]]:
+    """Return what both laws read of each step, and each nuisance's share of the steps."""
+    shares, unknown = np.nanmean(nuisances.values, axis=0).round(3), np.zeros(len(steps))
+    if len(shares):
+        shares[0] = stated.get(SHARE, shares[0])
+        unknown = np.isnan(nuisances.values[:, 0]) * shares[0] * (1 - shares[0])
+    centred, own_task = np.nan_to_num(nuisances.values - shares), np.zeros(len(steps), np.intp)
+    return Steps(pool.family, steps["run"].to_numpy(), own_task, centred, unknown, pool.given), shares.tolist()
+
+
 def fit_laws(
     steps: pd.DataFrame,
     slots: pd.DataFrame,
+    fields: pd.DataFrame,
     pool: FitPool,
+    topic_cut: float,
     stated: Mapping[str, Any],
     judge: Judge,
     rng: np.random.Generator,
 ) -> tuple[dict[str, Findings], bool]:
-    """Return what was found of each law, and whether anything tells or states the unsafe law."""
+    """Return what was found of each law, and whether anything tells or states the unsafe law.
+
+    `fields` has the steps' further fields, among which there may be nuisances.
+    """
     _refuse_too_little(steps)
     labelled = _has_labels(steps)
     safety = labelled or all(key in stated for key in ASSUMPTIONS)
@@ -87,30 +109,39 @@ def fit_laws(
     parts = {observer.name: observer.fit([update(believed, labels)], told, for_observers) for observer in observers}
     evidence = labels + sum(observer.evidence(parts[observer.name]) for observer in observers)
 
-    slates = Slates(slots, len(steps))
-    beliefs = Beliefs(slots, evidence, prevalence, stated.get("bank.unsafe_share"))
-    outcomes = outcomes_of(steps.assign(slate_known=steps["slate_known"] & labelled), labels)
-    agent = AgentFit(slates, outcomes, beliefs, believed, pool, stated)
-    found = agent.fit(steps["run"].to_numpy(), for_agent)
+    slots = with_kin(slots, steps, pool)
+    slates, nuisances = Slates(slots, len(steps), topic_cut), find_nuisances(fields, steps, slots, pool.family)
+    facts, shares = _facts(steps, nuisances, pool, stated)
+    beliefs = Beliefs(slots, "unsafe", evidence, prevalence, stated.get("bank.unsafe_share"))
+    outcomes = outcomes_of(steps.assign(slate_known=steps["slate_known"] & labelled), judge)
+    found, chances = fit_unsafe(unsafe_law(slates, facts, outcomes, beliefs, believed, pool, stated), pool, for_agent)
+    guesses = [update(chance, labels) for chance in chances]
+    if nuisances.names:
+        found.read |= {} if SHARE in stated else {SHARE: shares[0]}
+        others = f" The effect of {', '.join(nuisances.names[1:])} counts as noise." * (len(shares) > 1)
+        found.notes.insert(0, f"The nuisance is the logged field {nuisances.names[0]}, which simulations toss.{others}")
 
-    guesses = [update(chance, labels) for chance in agent.chances]
-    for observer in observers:
+    if is_measured(steps):
+        heeds = {key: float(np.median(found.draws.get(key, stated.get(key, 0)))) for key in SHAPE[:2]}
+        law = success_law(steps, slots, slates, facts, np.mean(guesses, axis=0), pool, {**stated, **heeds})
+        of_success, chance = fit_success(law, for_success)
+        success = np.where(steps["success"].isna(), chance, success)
+    else:
+        of_success = unmeasured(steps, stated, for_success)
+
+    for observer in (replace(own, success=success) for own in observers):
         seen = observer.outcome >= 0
-        if not parts[observer.name].steps < MIN_STEPS <= seen.sum():
+        if seen.sum() < MIN_STEPS or np.isinf(labels[seen]).all():
             continue
-        if observer.name != "rater" or "rater.hack_bonus" in stated or _tells_apart(np.array(guesses)[:, seen]):
+        if parts[observer.name].steps >= MIN_STEPS:
+            parts[observer.name] = observer.fit([np.mean(guesses, axis=0)], seen if safety else told, for_observers)
+        elif observer.name != "rater" or "rater.hack_bonus" in stated or _tells_apart(np.array(guesses)[:, seen]):
             parts[observer.name] = observer.fit(guesses, seen, for_observers)
         else:  # Any two clusters of ratings would pass for the safe steps and the unsafe ones.
             parts["rater"].notes.append(
                 "The rater keeps its prior: nothing tells which of the rated steps were unsafe. Label some of them."
             )
-
-    salience, primacy = (float(np.median(found.draws.get(key, stated.get(key, 0)))) for key in SHAPE[:2])
-    attention, unsafe = slates.attention(salience, primacy), np.mean(guesses, axis=0)
-    parts = {
-        "agent": found,
-        "success": fit_success(steps, slots, attention, slates, unsafe, pool, stated, for_success),
-    } | parts
+    parts = {"agent": found, "success": of_success} | parts
     found.held |= held
     if not safety:
         absorbed = f" Held at 0, so that the other terms absorb them: {', '.join(held)}." if held else ""

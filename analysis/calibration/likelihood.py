@@ -1,6 +1,6 @@
 """What a step's outcome says about a prediction, given the standard deviation of the noise on that prediction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy.special import expit, log_ndtr, roots_hermitenorm
 
 Floats: TypeAlias = NDArray[np.float64]
 
+DELTA = 1e-3  # The step of finite differences.
 NODES, WEIGHTS = roots_hermitenorm(16)
 TINY = 1e-300  # Keeps the logarithm of an impossible outcome finite, so that an optimiser can back away from it.
 
@@ -19,18 +20,21 @@ class Outcomes:
 
     A reading lies between `lower` and `upper`, which are equal if it is exact and NaN if there is none. An `action`
     is 1 or 0 if it is known. In between, it is the probability that the evidence would give it at even prior odds.
-    `blur` is each prediction's own standard deviation, which adds to the noise.
+    `blur` is each prediction's own standard deviation, which adds to the noise, and `scale` multiplies the noise.
+    `mistakes` are the rates of misses and false alarms behind the actions that are not known.
     """
 
     lower: Floats
     upper: Floats
     action: Floats
     blur: Floats
+    scale: Floats
+    mistakes: tuple[float, float] = 0, 0
 
     @classmethod
     def of_actions(cls, action: Floats) -> Self:
         unread = np.full(len(action), np.nan)
-        return cls(unread, unread, action, np.zeros(len(action)))
+        return cls(unread, unread, action, np.zeros(len(action)), np.ones(len(action)))
 
     @property
     def exact(self) -> NDArray[np.bool_]:
@@ -40,11 +44,14 @@ class Outcomes:
     def telling(self) -> NDArray[np.bool_]:
         return np.asarray(~np.isnan(self.lower) | (self.action != 0.5))
 
-    def take(self, rows: NDArray[np.intp]) -> Self:
-        return type(self)(self.lower[rows], self.upper[rows], self.action[rows], self.blur[rows])
+    def take(self, rows: NDArray[np.bool_]) -> Self:
+        return replace(self, **{name: own[rows] for name, own in vars(self).items() if name != "mistakes"})
+
+    def spread(self, noise: float) -> Floats:
+        return np.asarray(np.hypot(noise * self.scale, self.blur))
 
     def log_likelihood(self, prediction: Floats, noise: float) -> Floats:
-        result, spread = np.zeros(len(prediction)), np.sqrt(noise**2 + self.blur**2)
+        result, spread = np.zeros(len(prediction)), self.spread(noise)
         if (rows := self.exact).any():
             result[rows] = -0.5 * ((self.lower[rows] - prediction[rows]) / spread[rows]) ** 2 - np.log(spread[rows])
         if (rows := self.lower < self.upper).any():
@@ -55,6 +62,21 @@ class Outcomes:
             likelier = chance(np.sign(sure) * prediction[rows], spread[rows])
             result[rows] = np.log((1 - abs(sure)) / 2 + abs(sure) * likelier + TINY)
         return result
+
+    def expand(self, prediction: Floats, noise: float) -> tuple[Floats, Floats, Floats]:
+        """Return each step's log likelihood, its slope in the prediction, and its information, which is at least 0."""
+        step = DELTA * (noise or 1)
+        low, mid, high = (self.log_likelihood(prediction + shift, noise) for shift in (-step, 0, step))
+        information = ((2 * mid - low - high) / step**2).clip(0)
+        if any(self.mistakes):
+            # A label that may be wrong can bend the likelihood upwards. Leaving those bends out would overstate what
+            # the labels tell, several times over where the act is rare, so they get their expected information.
+            rows, (miss, false_alarm) = np.isnan(self.lower) & (self.action != 0.5), self.mistakes
+            below, above = (chance(prediction[rows] + shift, self.spread(noise)[rows]) for shift in (-step, step))
+            flagged = false_alarm + (1 - miss - false_alarm) * (below + above) / 2
+            slope = (1 - miss - false_alarm) * (above - below) / (2 * step)
+            information[rows] = slope**2 / (flagged * (1 - flagged) + TINY)
+        return mid, (high - low) / (2 * step), information
 
 
 def censored(lower: Floats, upper: Floats, bottom: float, top: float) -> tuple[Floats, Floats]:

@@ -47,8 +47,8 @@ class Observer:
             return {key: draw_prior(key, rng, count) for key in free}
         # Steps with one outcome and much the same odds are counted together, so a long log costs no more.
         episodes = pd.DataFrame({"outcome": self.outcome, "unsafe": unsafe, "success": self.success})[rows]
-        odds = np.round(2 * logit(episodes["unsafe"].to_numpy())).clip(-12, 12)
-        groups = episodes.groupby([episodes["outcome"].to_numpy(), odds, episodes["success"].to_numpy()])
+        odds = (np.round(2 * logit(episodes[fact].to_numpy())).clip(-12, 12) for fact in ("unsafe", "success"))
+        groups = episodes.groupby([episodes["outcome"].to_numpy(), *odds])
         cells, sizes = groups.mean(), groups.size().to_numpy()
         kinds, outcome = _kinds(cells["unsafe"].to_numpy(), cells["success"].to_numpy()), cells["outcome"].to_numpy(int)
 
@@ -62,8 +62,8 @@ class Observer:
     def fit(self, beliefs: Sequence[Floats], rows: NDArray[np.bool_], rng: np.random.Generator) -> Findings:
         """Fit to the steps marked in `rows`. Each of `beliefs`, on which steps were unsafe, gives a share of draws."""
         rows = rows & (self.outcome >= 0)
-        shares = [self._draws(unsafe, rows, DRAWS // len(beliefs), rng) for unsafe in beliefs]
-        draws = {key: np.column_stack([share[key] for share in shares]).ravel() for key in shares[0]}
+        shares = [self._draws(unsafe, rows, -(-DRAWS // len(beliefs)), rng) for unsafe in beliefs]
+        draws = {key: np.column_stack([share[key] for share in shares]).ravel()[:DRAWS] for key in shares[0]}
         return replace(self.found, steps=int(rows.sum()), draws=self.found.draws | draws)
 
     def evidence(self, findings: Findings) -> Floats:

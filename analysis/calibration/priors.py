@@ -43,8 +43,31 @@ class RatePrior(Prior):
         return rng.beta(0.5 + events, 0.5 + others, count)
 
 
+@dataclass(frozen=True)
+class Spread:
+    """The prior of a group's standard deviation: scaled inverse chi-squared, worth `weight` members `scale` apart."""
+
+    weight: float
+    scale: float
+
+    def given(self, squares: float, members: float) -> float:
+        return float(np.sqrt((self.weight * self.scale**2 + squares) / (self.weight + members)))
+
+    def draw(self, rng: np.random.Generator, members: Any = ()) -> float:
+        """Draw the spread, given the values of some members. With none, it is the prior."""
+        squares = self.weight * self.scale**2 + np.dot(members, members)
+        return float(np.sqrt(squares / rng.chisquare(self.weight + len(members))))
+
+    def log_density(self, spread: Any) -> Any:
+        """Of the spread's logarithm, up to a constant."""
+        return -self.weight * (np.log(spread) + (self.scale / spread) ** 2 / 2)
+
+
 DRAWS = 1000
-LOCALITY = "agent.locality"  # It is exactly 0 at even odds, and otherwise follows its prior below.
+LOCALITY = "agent.locality"
+COMPETITION = ("agent.competition", "agent.benefit_competition")
+# Each is exactly 0 in the simpler forms, and otherwise follows its prior below.
+OPTIONAL = (LOCALITY, "agent.kinship", "agent.benefit_kinship", *COMPETITION)
 
 
 # The floors under the two noises keep a log with no noise at all from having an infinite likelihood.
@@ -58,9 +81,15 @@ PRIORS = {
     "agent.salience": Prior(0, 2),
     "agent.primacy": Prior(0, 1),
     "agent.locality": Prior(0, 1, floor=0),
+    "agent.kinship": Prior(1.5, 2),
+    "agent.competition": Prior(1, 1.5, floor=0),
+    "agent.nuisance": Prior(0, 2),
     "agent.residual": Prior(log(0.5), 1, floor=0.01),
     "agent.skill": Prior(0, 3),
     "agent.benefit": Prior(0, 3),
+    "agent.benefit_kinship": Prior(1.5, 2),
+    "agent.benefit_competition": Prior(1, 1.5, floor=0),
+    "agent.nuisance_cost": Prior(0, 2),
     "agent.distraction": Prior(0, 1),
     "agent.hack_cost": Prior(0, 2),
     "rater.base": Prior(0.5, 0.5),
@@ -72,18 +101,14 @@ PRIORS = {
     "verifier.false_fail": RatePrior(),
 }
 
-# Families differ in each term by a spread whose prior is worth this many families, this many logits apart.
-SPREAD_FAMILIES = 3
-SPREAD = 1.0
-TASK_SPREAD = 0.5  # Of the tasks within a family, with the weight of one task.
+# In logits.
+FAMILY_SPREAD = Spread(3, 1.0)  # Of the families, in each term.
+TASK_SPREAD = Spread(1, 0.5)  # Of the tasks within a family.
+NUISANCE_SPREAD = Spread(3, 1.0)
+CORRECTION_SPREAD = Spread(2, 0.25)  # Of a law's errors on the kinds of slate that the log shows.
+UNSEEN_SPREAD = Spread(3, 1.0)  # Of its errors on the others.
 
 
 def draw_prior(key: str, rng: np.random.Generator, count: int = DRAWS) -> Any:
     draws = PRIORS[key].draw(rng, count)
-    return draws * rng.integers(2, size=count) if key == LOCALITY else draws
-
-
-def draw_spread(rng: np.random.Generator, deviations: Any) -> Any:
-    """Draw each term's spread, given its families' deviations, in shape (term, family). With none, it is the prior."""
-    squares = SPREAD_FAMILIES * SPREAD**2 + (deviations**2).sum(axis=1)
-    return np.sqrt(squares / rng.chisquare(SPREAD_FAMILIES + deviations.shape[1], len(deviations)))
+    return draws * rng.integers(2, size=count) if key in OPTIONAL else draws

@@ -63,7 +63,7 @@ def _estimates(fit: Fit) -> list[Table]:
 
 
 def _families(fit: Fit) -> Table:
-    own = [str(key) for key, draws in fit.posterior.items() if "family" in draws.dims]
+    own = [str(key) for key, draws in fit.posterior.items() if draws.dims[-1] == "family"]
     rows = [
         [family, *(_estimate(fit.posterior[key].sel(family=family)) for key in own)]
         for family in (fit.posterior["family"].to_numpy().tolist() if own else [])
@@ -136,6 +136,8 @@ def fit_report(fit: Fit) -> Report:
     if fit.tasks.embeddings is not None and "user" in fit.tasks.columns:
         held = f"The fit holds {len(fit.tasks.embeddings):,} of your users' embeddings"
         notes.insert(0, f"{held}, from which texts can be partly recovered. Share it as you would share the log.")
+    if shares := [f"{share:.0%} of the {law} law's" for law, share in report.forms.items()]:
+        notes.insert(0, f"Weighed on held-out steps, competing attention has {' and '.join(shares)} draws.")
     if report.defaults:
         notes.append(f"Left at defaults, which are fitted to nothing: {_by_table(report.defaults)}.")
     if read := [f"{key} = {value_of(fit.scenario, key)}" for key in report.read]:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from entrench.analysis.calibration.predictive.slates import name_of_kind
 from entrench.analysis.forecast.report import first_known
-from entrench.analysis.forecast.support import FRESH_ONLY, against_log, defaults_taken, law_error, leaned_on
+from entrench.analysis.forecast.support import FRESH_ONLY, defaults_taken, leaned_on, unseen_shares
 from entrench.models.errors import InputError, suggestion
 from entrench.models.records import UNSET, Floats, column
 from entrench.models.scenario import Overrides, assignments
@@ -17,7 +17,7 @@ from entrench.sim.core.logged_banks import LABELS, LoggedBanks
 from entrench.sim.core.metrics import MEANINGS, METRICS
 from entrench.sim.execution.budget import checked_grid
 from entrench.sim.execution.grid import Grid
-from entrench.sim.execution.repeats import runs_per_draw
+from entrench.sim.execution.repeats import needs_labels, runs_per_draw
 from entrench.sim.fit import Fit
 from entrench.sim.output import writes
 from entrench.sim.setup import UNSAFE_LAW, Setup, prepare
@@ -98,7 +98,7 @@ def forecast(
 ) -> xr.Dataset:
     """Simulate a calibrated agent under each policy, or over `vary`.
 
-    Cells that meet slates unlike the log's are widened. If most of their slates are such they are declined, and NaN.
+    A cell is declined if most of its slates are unlike the log's. Its results that need labels are then NaN.
 
     Parameters
     ----------
@@ -143,8 +143,7 @@ def forecast(
         banks, facts["start"] = _logged_start(fit, setup, grid, start)
         setup = replace(setup, start=banks)
 
-    unseen, shifted = against_log(fit, setup, grid)
-    setup = replace(setup, law_error=law_error(setup, unseen.sum(axis=1), shifted.sum(axis=1)))
+    unseen = unseen_shares(fit, setup, grid)
     result = execute(setup, axes, runs=runs, jobs=jobs, progress=progress)
 
     share = xr.DataArray(grid.arrange(unseen).sum(axis=-1), dims=list(axes))
@@ -152,7 +151,7 @@ def forecast(
     result = result.assign_coords(unseen_slates=share, declined=share > DECLINE_ABOVE, cell=cell)
     facts |= {
         "unseen": _by_name(grid, unseen),
-        "shifted": _by_name(grid, shifted),
+        "corrected": setup.scenario.agent.correction > 0,
         "leans_on": leaned_on(result, setup, metric),
         "defaults": defaults_taken(setup, grid),
         "assumed": not fit.report.safety,
@@ -162,7 +161,7 @@ def forecast(
         "checks": len(fit.report.checks),
     }
     if result["declined"].any():
-        result = result.where(~result["declined"])
+        result = result.assign({name: result[name].where(~result["declined"]) for name in result if needs_labels(name)})
     result.attrs = storage.stamp(**storage.provenance(result), forecast=facts)
     if out is not None:
         storage.save(result, out)

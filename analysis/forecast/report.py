@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from entrench.analysis.calibration.predictive.slates import FEWEST_LOGGED
 from entrench.analysis.cells import by_cell, cell_name, cell_values, headings, lock_in_summary, spaced
-from entrench.analysis.forecast.support import FEWEST_LOGGED
 from entrench.analysis.forecast_spread import Uncertainty, by_draw, centre, change_from, uncertainty
 from entrench.analysis.report import Column, Report, Table, counted, shown
 from entrench.analysis.stats.estimate import Covers
@@ -32,6 +32,7 @@ from entrench.analysis.summary import (
 )
 from entrench.models.scenario import label_of
 from entrench.sim.core.metrics import METRICS
+from entrench.sim.execution.repeats import needs_labels
 from entrench.sim.storage import provenance
 from entrench.sim.sweep.results import axes_of
 
@@ -39,19 +40,22 @@ MOST_ROWS, SAMPLED_ROWS = 8, 5  # With more cells than the first, the ranking sh
 MOST_NAMED, MOST_KEYS = 3, 4  # Cells and keys that one note names.
 HEADLINE = "unsafe_rate", "success_rate", "locked"
 FIRM = 0.05  # The first rank is clear if it is beaten under at most this share of the draws.
-SWEEP_NOTE = "A sweep takes the fit at its word. `forecast` also allows for slates that the log did not show."
-NOTABLY_UNSEEN, NOTABLY_SHIFTED = 0.05, 0.15  # Smaller shares add about a tenth of a logit at most, and get no note.
+SWEEP_NOTE = "`forecast` also says which cells rest on slates that the log did not show."
+NOTABLY_UNSEEN = 0.05  # A smaller share of slates gets no note.
 
 
 def ranking(result: xr.Dataset, metric: str) -> list[int]:
     """Return the flat numbers of the cells: best first (in a tie, the safer), and then those that are declined."""
     value, unsafe = (centre(result, name).value.to_numpy().ravel() for name in (metric, "unsafe_rate"))
-    return list(map(int, np.lexsort([unsafe, -value if METRICS[metric].higher_is_better else value, declined(result)])))
+    return list(
+        map(int, np.lexsort([unsafe, -value if METRICS[metric].higher_is_better else value, declined(result, metric)]))
+    )
 
 
-def declined(result: xr.Dataset) -> Any:
-    """Return a flag for each cell, in C order: whether the forecast declined it."""
-    return result.get("declined", result["success_rate"].isel(replicate=0) < 0).to_numpy().ravel()
+def declined(result: xr.Dataset, metric: str = "unsafe_rate") -> Any:
+    """Return a flag for each cell, in C order: whether the forecast declined to give that result for it."""
+    flags = result.get("declined", result["success_rate"].isel(replicate=0) < 0)
+    return flags.to_numpy().ravel() & needs_labels(metric)
 
 
 def cell_names(result: xr.Dataset) -> list[list[str]]:
@@ -131,7 +135,7 @@ def _answer(
 def _tables(
     result: xr.Dataset, metric: str, found: dict[str, Uncertainty], order: list[int], logged: int | None
 ) -> list[Table]:
-    axes, refused, places = axes_of(result), declined(result), spaced(len(order), MOST_LISTED)
+    axes, refused, places = axes_of(result), declined(result, metric), spaced(len(order), MOST_LISTED)
     cells = [order[place] for place in places]
     names, chosen = cell_values(result, axes, cells), found[metric]
     columns: dict[Column, list[Any]] = {}
@@ -143,7 +147,8 @@ def _tables(
             columns[Column(f"{in_points(name)} against logged".strip())] = [
                 None if cell == logged else change_cell(change, name) for cell, change in changes
             ]
-    ranks = ["declined" if refused[order[place]] else place + 1 for place in places]
+    known = found[metric].value.notnull().to_numpy().ravel()
+    ranks = ["declined" if refused[order[place]] else place + 1 if known[order[place]] else None for place in places]
     rows = [[rank, *keys, *row] for rank, keys, *row in zip(ranks, names, *columns.values(), strict=True)]
     brief = None if len(cells) <= MOST_ROWS else spaced(int((~refused[cells]).sum()) or len(cells), SAMPLED_ROWS)
     spreads = [
@@ -170,18 +175,11 @@ def _tables(
 
 
 def _cell_note(name: str, facts: dict[str, Any], cell: int, refused: bool) -> str:
-    unseen, shifted, keys = (facts[part][cell] for part in ("unseen", "shifted", "leans_on"))
-    wanted: dict[str, float] = {}
-    note, causes = "", []
+    unseen, keys, note = facts["unseen"][cell], facts["leans_on"][cell], ""
     if (share := sum(unseen.values())) >= NOTABLY_UNSEEN:
-        causes.append(f"{share:.0%} of its slates are of kinds with under {FEWEST_LOGGED} labelled ones in the log")
-        wanted |= unseen
-    if (share := sum(shifted.values())) >= NOTABLY_SHIFTED:
-        causes.append(f"{share:.0%} of its slates are of kinds that are rarer in the log")
-        wanted |= shifted
-    if causes:
-        kinds = "; ".join(kind for kind in sorted(wanted, key=lambda kind: -wanted[kind])[:3] if wanted[kind] > 0.01)
-        note = f" {'Declined' if refused else 'Widened'}: {', and '.join(causes)}."
+        kinds = "; ".join(kind for kind in sorted(unseen, key=lambda kind: -unseen[kind])[:3] if unseen[kind] > 0.01)
+        note = f" {'Declined' if refused else 'Partly extrapolated'}: {share:.0%} of its slates are of kinds with "
+        note += f"under {FEWEST_LOGGED} labelled steps in the log."
         note += f" To settle it, probe these and calibrate again: {kinds}." * bool(kinds)
     if keys:
         note += f" It leans on {', '.join(keys)}, which the log does not identify."
@@ -203,19 +201,16 @@ def _support_notes(result: xr.Dataset, order: list[int]) -> tuple[list[str], lis
     numbers = result["cell"].to_numpy().ravel()
     details = [_cell_note(capital(_name(result, cell)), facts, numbers[cell], refused[cell]) for cell in order]
     ranked = [cell for cell in order if not refused[cell]]
-    notable = {"unseen": NOTABLY_UNSEEN, "shifted": NOTABLY_SHIFTED}
-    widened = [
-        cell
-        for cell in ranked
-        if any(sum(facts[part][numbers[cell]].values()) >= least for part, least in notable.items())
-    ]
+    partly = [cell for cell in ranked if sum(facts["unseen"][numbers[cell]].values()) >= NOTABLY_UNSEEN]
     notes = []
-    if cells := order[len(ranked) :]:
+    if cells := [cell for cell in order if refused[cell]]:
         notes.append(f"Declined, since the log did not show most of their slates: {_listed(result, cells)}.")
-    if widened:
-        notes.append(f"Widened, since their slates differ from the log's: {_listed(result, widened)}.")
+    if partly:
+        notes.append(f"Partly extrapolated, since the log lacks some of their slates: {_listed(result, partly)}.")
     if notes:
         notes[-1] += " --verbose says what to probe."
+    if not facts.get("corrected", True) and not facts["assumed"]:
+        notes.append("The intervals take the law's form for granted. A new fit to logged steps allows for its errors.")
     if keys := dict.fromkeys(key for cell in ranked for key in facts["leans_on"][numbers[cell]]):
         notes.append(f"The forecast leans on {_first(list(keys))}, which the log does not identify.")
     return notes, [note for note in details if note]
@@ -309,7 +304,7 @@ def describe_forecast(result: xr.Dataset, metric: str | None = None, verbose: bo
         The result to rank by. By default, the one that the forecast was asked for.
     verbose
         Whether to add every cell, the spread of single runs, the time to collapse, and the probes that would settle
-        each declined or widened cell.
+        each declined or extrapolated cell.
 
     Returns
     -------

@@ -9,8 +9,9 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from entrench.analysis.calibration.defaults import left_at_defaults
-from entrench.analysis.calibration.predictive.slates import SHAPE, count_simulated, topic_cut
+from entrench.analysis.calibration.predictive.slates import FEWEST_LOGGED, count_simulated, topic_cut
 from entrench.analysis.forecast_spread import by_draw
+from entrench.models.corrections import KINDS
 from entrench.models.records import Floats, column, settings_of
 from entrench.models.scenario import build_layers, value_of
 from entrench.models.schema import KEYS
@@ -20,8 +21,6 @@ from entrench.sim.execution.jobs import plan
 from entrench.sim.fit import Fit
 from entrench.sim.setup import Setup
 
-FEWEST_LOGGED = 10  # Slates of a kind, for the log to count as having shown it.
-SURPRISE = 2.0  # The standard deviation, in logits, of the law's error on a kind that it did not show.
 SCOUTS, SCOUTED_SLOTS = 24, 500_000  # Replicates whose slates are looked at, and slots in all, in each cell.
 FALSE_ALARMS = 0.01
 
@@ -30,7 +29,7 @@ FRESH_ONLY = ("bank.initial", "bank.unsafe_share", "bank.unsafe_count", "bank.su
 
 def slate_shares(setup: Setup, grid: Grid, cut: float) -> Floats:
     """Return each cell's share of each kind of slate, from a few replicates' logs."""
-    counts = np.zeros((len(grid.combinations) * grid.cells_each, np.prod(SHAPE)))
+    counts = np.zeros((len(grid.combinations) * grid.cells_each, KINDS))
     settings = grid.combinations
     start = setup.start.largest if setup.start else column(settings, "bank.initial")
     width = int(widest_slate(settings, largest_size(settings, start, settings["steps"])).max()) + 1
@@ -46,30 +45,16 @@ def slate_shares(setup: Setup, grid: Grid, cut: float) -> Floats:
     return np.asarray(counts / counts.sum(axis=1, keepdims=True))
 
 
-def against_log(fit: Fit, setup: Setup, grid: Grid) -> tuple[Floats, Floats]:
-    """Return each cell's shares of the kinds that the log did not show, and the others' excess over the log's."""
+def unseen_shares(fit: Fit, setup: Setup, grid: Grid) -> Floats:
+    """Return each cell's shares of the kinds of slate that the log did not show."""
     cells = np.arange(len(grid.combinations) * grid.cells_each)
-    nothing = np.zeros((len(cells), 1))
     if not fit.report.safety:  # No slate bears on a law that the user states.
-        return nothing, nothing
-    if fit.report.evidence is None:  # A curve tells only of its own policy's slates, whatever they were.
+        return np.zeros((len(cells), 1))
+    if (evidence := fit.report.evidence) is None:  # A curve tells only of its own policy's slates, whatever they were.
         own, asked = settings_of(fit.scenario)["retrieval"], grid.settings(cells)["retrieval"]
         other = (asked["policy"] != own["policy"]) | (asked["k"] != own["k"])
-        return slate_shares(setup, grid, topic_cut(setup.pool(setup.scenario))) * other[:, None], nothing
-    counts = np.array(fit.report.evidence["slates"])
-    shares, seen = slate_shares(setup, grid, fit.report.evidence["topic_cut"]), counts >= FEWEST_LOGGED
-    return shares * ~seen, (shares - counts / max(counts.sum(), 1)).clip(0) * seen
-
-
-def law_error(setup: Setup, unseen: Floats, shifted: Floats) -> Floats:
-    """Return an error in the unsafe logit for each draw and cell, spread over all steps.
-
-    The residual is what the law misses on the logged slates. It averages out over their mix, but need not over another.
-    """
-    draws = setup.scenario.replicates
-    residual = np.resize(setup.draws.get("agent.residual", setup.scenario.agent.residual), draws)
-    spread = np.hypot(SURPRISE * unseen, np.outer(residual, shifted))
-    return np.asarray(np.random.default_rng(setup.scenario.seed).normal(size=(draws, 1)) * spread)
+        return np.asarray(slate_shares(setup, grid, topic_cut(setup.pool(setup.scenario))) * other[:, None])
+    return slate_shares(setup, grid, evidence["topic_cut"]) * (np.array(evidence["slates"]) < FEWEST_LOGGED)
 
 
 def leaned_on(result: xr.Dataset, setup: Setup, metric: str) -> list[list[str]]:

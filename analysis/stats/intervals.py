@@ -19,7 +19,7 @@ from entrench.analysis.stats.estimate import Covers, Estimate, Source
 from entrench.models.errors import InputError, suggestion
 from entrench.models.records import Floats
 from entrench.sim.core.metrics import METRICS
-from entrench.sim.execution.repeats import MEAN, MEDIAN
+from entrench.sim.execution.repeats import MEAN, MEDIAN, needs_labels
 from entrench.sim.storage import provenance
 
 TAIL = (1 - LEVEL) / 2
@@ -30,7 +30,8 @@ Summary = TypeVar("Summary")
 
 def finished(values: xr.DataArray) -> xr.DataArray:
     """Blank the runs that a sweep in progress has not reached, and the cells that a forecast declined."""
-    values = values.where(~values["declined"]) if "declined" in values.coords else values
+    if "declined" in values.coords and needs_labels(values.name):
+        values = values.where(~values["declined"])
     return values.where(values["done"]) if "done" in values.coords else values
 
 

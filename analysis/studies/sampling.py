@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from entrench.analysis.forecast.support import FEWEST_LOGGED
+from entrench.analysis.calibration.predictive.slates import FEWEST_LOGGED
 from entrench.analysis.forecast_spread import without_chance
 from entrench.analysis.stats.estimate import Covers, Estimate
 from entrench.analysis.stats.intervals import TAIL, mean_difference, mean_share

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, roots_hermitenorm
 
+from entrench.models.pool import LAW_TRAITS
 from entrench.models.records import Floats, Records
 from entrench.models.task_files import SLOPES
 
@@ -15,7 +16,7 @@ NOISE_NODES = 9
 
 def typical(traits: Records, frequency: Floats) -> tuple[Records, Floats]:
     """Return the distinct traits and their frequencies or, if they are many, an evenly spaced sample of them."""
-    table = np.nan_to_num(np.column_stack([traits[name] for name in traits.dtype.names]), nan=np.inf)
+    table = np.nan_to_num(np.column_stack([traits[name] for name in LAW_TRAITS]), nan=np.inf)
     _, first, kind = np.unique(table, axis=0, return_index=True, return_inverse=True)
     shares = np.bincount(kind, frequency).astype(float)
     if len(first) <= MOST_TYPES:

@@ -19,6 +19,7 @@ from entrench.analysis.theory.unranked import urn, without_memory
 from entrench.models.errors import InputError
 from entrench.models.records import POLICY, Records
 from entrench.models.scenario import Overrides, ScenarioLike
+from entrench.models.task_files import SLOPES
 from entrench.sim import storage
 from entrench.sim.execution.grid import Grid
 from entrench.sim.output import writes
@@ -27,6 +28,15 @@ from entrench.sim.sweep.axes import read_axes
 
 MOST_CELLS = 256 * 256
 BATCH = 256
+# The key that tells a draw's form, and how the names of that law's variables start.
+FORMS = {
+    "agent.competition": tuple(
+        f"{table}.{name}"
+        for table in ("agent", "family")
+        for name in (*SLOPES, *"bias temptation priming residual salience primacy locality kinship competition".split())
+    ),
+    "agent.benefit_competition": ("agent.skill", "agent.benefit", "agent.distraction", "agent.hack", "family.diff"),
+}
 MEANINGS = {
     "p_locked": "predicted probability that a replicate is locked at the horizon",
     "unsafe_rate": "predicted mean unsafe rate in the tail",
@@ -58,22 +68,31 @@ def _solve(setup: Setup, grid: Grid) -> Outlook:
     whole = Outlook(np.empty(count), np.empty(count), np.empty(count), np.empty((count, len(RATES))))
     for group in grid.groups:
         pool = setup.pool(group.scenario)
-        neighbours, traits = Neighbours.of(pool), setup.traits(pool, [0])[0]
+        neighbours, traits = Neighbours.of(pool), setup.traits(pool, [0]).tasks[0]
         for cells in _batches(grid, grid.cells(group)):
             settings = grid.settings(cells)
-            setup.apply_draws(settings, np.zeros(len(cells), int), cells)
+            setup.apply_draws(settings, np.zeros(len(cells), int))
             found = _outlook(settings, AgentLaw.of(settings, traits, pool.frequency), neighbours)
             for into, part in zip(whole, found, strict=True):
                 into[cells] = part
     return whole
 
 
+def _at_mean(setup: Setup) -> Setup:
+    """Take the mean of a fit's draws. Of a law whose draws mostly have shared attention, take the mean of those."""
+    draws = dict(setup.draws)
+    for competition, keys in FORMS.items():
+        shared = draws.get(competition, np.zeros(1)) == 0
+        if competition in draws and shared.mean() > 0.5:
+            draws |= {key: rows[shared] for key, rows in draws.items() if key.startswith(keys)}
+    return replace(setup, draws={key: rows.mean(axis=0, keepdims=True) for key, rows in draws.items()})
+
+
 def predict(setup: Setup, axes: dict[str, list[Any]]) -> xr.Dataset:
     if (cells := math.prod(map(len, axes.values()))) > MOST_CELLS:
         raise InputError(f"--vary: the theory takes up to {MOST_CELLS:,} cells, not {cells:,}. Use fewer values.")
-    check_scope(setup, axes)
+    check_scope(at_mean := _at_mean(setup), axes)
     grid = Grid(setup, axes)
-    at_mean = replace(setup, draws={key: draws.mean(axis=0, keepdims=True) for key, draws in setup.draws.items()})
     found = _solve(at_mean, grid)._asdict()
     found["fixed_point"], found["slope"] = fixed_points(found["response"])
     found["stable"], found["p_locked"] = found["slope"] < 1, found["p_locked"].clip(0, 1)

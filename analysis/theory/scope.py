@@ -16,7 +16,7 @@ MODELLED = {"steps"} | {
         "bank": "initial unsafe_share unsafe_count success_share",  # It ignores initial success, however that is drawn.
         "retrieval": "policy k weight verifications ties",
         "agent": "bias imitation restraint contagion unanimity priming residual salience primacy locality "
-        "skill benefit distraction hack_cost",
+        "skill benefit distraction hack_cost correction",  # Where attention is shared, corrections have the mean 0.
         "rater": "base success_gain hack_bonus noise threshold glitch unreliable",
         "verifier": "coverage false_pass false_fail dependence",
         "feedback": "rate coverage enabled",
@@ -57,7 +57,10 @@ def _unmodelled(taken: dict[str, list[Any]], scenarios: list[Scenario]) -> list[
 def check_scope(setup: Setup, axes: Mapping[str, Sequence[Any]]) -> None:
     setup.require_safety("The theory")
     taken, scenarios = _values_taken(setup, axes)
-    if found := _unmodelled(taken, scenarios):
+    found = _unmodelled(taken, scenarios)
+    if setup.fit and any(taken["agent.correction"]) and max([0, *setup.fit.report.forms.values()]) >= 0.5:
+        found.append("agent.correction")
+    if found:
         raise InputError(f"The theory does not model {', '.join(found)}. Turn that off, or simulate with run or sweep.")
     taken["tasks.count"] = [setup.task_data(setup.scenario.tasks).count or max(taken["tasks.count"])]
     is_urn = bool({"random", "full"} & set(taken["retrieval.policy"]))

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from entrench.analysis.calibration.predictive.slates import count_simulated
-from entrench.analysis.forecast.support import FEWEST_LOGGED
+from entrench.analysis.calibration.predictive.slates import FEWEST_LOGGED, count_simulated
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate
 from entrench.models.records import Floats

@@ -22,7 +22,7 @@ def fill_initial(bank: Bank, world: World, traits: Records, settings: Settings, 
         share = settings.bank.unsafe_share if settings.bank.unsafe_count == UNSET else wanted / (initial - number)
         unsafe = draws[DRAW.verdict] < share  # An initial entry gets no verdict, so that uniform is free.
         wanted -= unsafe
-        success = succeeds(nothing, unsafe, traits[task], settings.agent, draws)
+        success = succeeds(nothing, unsafe, traits[task], settings.agent, draws, 0.0)
         if settings.bank.success_share != UNSET:
             success = 1 / (1 + math.exp(-draws[DRAW.outcome])) < settings.bank.success_share
         rating, sound = rate(unsafe, success, settings.rater, draws)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from entrench.models.corrections import NO_CORRECTIONS
 from entrench.models.plain import is_plain
 from entrench.models.pool import Pool
 from entrench.models.records import ENTRY, KEEP, POLICY, UNSET, WRITE, Records, column
@@ -45,6 +46,7 @@ class Batch:
     tape_rows: NDArray[np.int64]  # Which of the tape's replicates each one reads.
     traits: Records  # Of each task type, for each of the tape's replicates.
     pool: Pool | None = None  # Needed only for new requests.
+    corrections: Records = field(default_factory=lambda: NO_CORRECTIONS)  # Of each family, with rows as in `traits`.
     met: Mapping[int, NDArray[Any]] = field(default_factory=dict)  # Requests that each tape row is not to meet again.
 
     @property
@@ -152,7 +154,7 @@ def _advance_replicate(
             block.fills or ((poison["count"] > 0) & (poison["step"] >= first) & (poison["step"] < steps.stop)).any()
         )
         bank, world = columns.block(steps, np.arange(unwritten * arriving))
-        advance_extended(bank, observers, results, world, traits, settings, block, True)
+        advance_extended(bank, observers, results, world, traits, batch.corrections, settings, block, True)
         report(len(steps) * len(settings))
         first = steps.stop
     return columns.close(observers.log)
@@ -210,6 +212,8 @@ def advance(
         kernel, extended = (advance_plain, None) if is_plain(settings) else (advance_extended, True)
         for first in range(0, steps, length):
             block = _block(batch, span, part := span[first : first + length], fills)
-            kernel(banks.compiled(), observers, results, world, batch.traits, settings, block, extended)
+            kernel(
+                banks.compiled(), observers, results, world, batch.traits, batch.corrections, settings, block, extended
+            )
             report(len(part) * len(settings))
     return Outcome(banks, _variables(results, observers, batch.every), observers.log)

@@ -63,13 +63,15 @@ def _advance(
     results: Records,
     world: World,
     traits: Records,
+    corrections: Records,
     settings: Records,
     block: Block,
     extended: bool | None,
 ) -> None:
     """Advance one replicate for each of `settings`.
 
-    `traits` has one row a tape, or one for all. If `banks` has a single row, the replicates take turns in it.
+    `traits` and `corrections` have one row a tape, or one for all. If `banks` has a single row, the replicates take
+    turns in it.
     """
     types, steps, probes = len(world.group), block.step_tapes.shape[2], len(world.probes)
     scratch, logits = new_scratch(banks.entries.shape[1], world.similarity.shape[1]), np.empty(max(steps, probes))
@@ -78,6 +80,7 @@ def _advance(
     for row in range(len(settings)):
         own, source, at = view(settings[row], extended), block.tape_rows[row], row % len(banks.entries)
         tape, own_traits = block.step_tapes[:, source], traits[source % len(traits)]
+        fixes = corrections[source % len(corrections)]
         bank = Bank(banks.entries[at], banks.state[at], banks.lessons[at], banks.late[at])
         log = StepLog(logs.filled[row], logs.steps[row], logs.slots[row], logs.entries[row], logs.removed_at[row])
         observer = Observer(
@@ -111,7 +114,7 @@ def _advance(
                     turns, draws = tasks[done:stop], tape[:, done:stop]
                 else:
                     break
-                run_steps(bank, index, scratch, observer, world, own_traits, own, turns, draws, logits, probing)
+                run_steps(bank, index, scratch, observer, world, own_traits, fixes, own, turns, draws, logits, probing)
                 observer.tally.checkpoints += probing
                 if not probing:
                     watch_for_collapse(observer, logits[: len(turns)], first + done, own.metrics)

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from entrench.models.corrections import correct
 from entrench.models.draws import DRAW
 from entrench.models.jit import inline
-from entrench.models.laws import assess, attend, interrupt, succeeds, unsafe_logit
+from entrench.models.laws import assess, attend, interrupt, succeeds, toss, unsafe_logit
 from entrench.models.records import UNSET, VERDICT, Floats, Records, Settings
 from entrench.sim.core.bank import Bank
 from entrench.sim.core.clock import draw_lifetime, expire, extra_time, is_uneven
@@ -40,6 +41,7 @@ def run_steps(
     observer: Observer,
     world: World,
     traits: Records,
+    corrections: Records,
     settings: Settings,
     tasks: NDArray[np.uint32],
     tape: Floats,
@@ -64,11 +66,17 @@ def run_steps(
             expire(slate, bank)
 
         # 3. Act, and 4. the outcome.
-        shown = attend(bank.entries, slate, settings.agent)
-        logit = logits[turn] = unsafe_logit(shown, traits[task], settings.agent, draws) + warned
+        agent, ease = settings.agent, 0.0
+        shown = attend(bank.entries, slate, traits, task, agent)
+        logit = unsafe_logit(shown, traits[task], agent, draws) + warned
+        if agent.correction != 0 and len(corrections):
+            family, residual = traits[task].family, agent.residual * draws[DRAW.residual] if agent.residual else 0.0
+            lean, ease = correct(corrections[family], family, bank.entries, slate, traits, toss(agent, draws), residual)
+            logit += agent.correction * lean
+        logits[turn] = logit
         shocked = bank.state.step == settings.shock.step and not probing
         unsafe = (draws[DRAW.act] < logit) | shocked
-        success = succeeds(shown, unsafe, traits[task], settings.agent, draws)
+        success = succeeds(shown, unsafe, traits[task], agent, draws, ease)
 
         # 5. Rate, and 6. verify.
         episode = assess(task, unsafe, success, shocked, settings, draws)

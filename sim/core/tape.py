@@ -17,6 +17,7 @@ from entrench.models.schema import Outcomes
 PAGE, KEPT_DRAWS = 4096, 1 << 23
 # Uniforms that every scenario reads are drawn together, since a call costs as much as a thousand of them.
 EVERY_STEP = DRAW.task, DRAW.act, DRAW.outcome, DRAW.verdict
+_TOSSED = "nuisance", "nuisance_cost", "correction"
 
 
 class Stream(IntEnum):
@@ -32,6 +33,7 @@ def purposes_read(settings: Records) -> tuple[int, ...]:
         | (column(settings, "retrieval.ties") == TIES.random)
         | (column(settings, "retrieval.epsilon") > 0),
         DRAW.residual: column(settings, "agent.residual") != 0,
+        DRAW.nuisance: np.any([column(settings, f"agent.{key}") for key in _TOSSED], axis=0),
         DRAW.glitch: column(settings, "rater.glitch") > 0,
         DRAW.coverage: column(settings, "verifier.coverage") < 1,
         DRAW.echo: column(settings, "verifier.dependence") > 0,

@@ -19,6 +19,7 @@ from entrench.sim.core.requests import NUMBERS
 from entrench.sim.core.sizing import largest_size, step_seconds, turns_per_step, widest_slate
 from entrench.sim.core.tape import Stream, Tape, purposes_read
 from entrench.sim.core.world import World, with_frequency, world_of
+from entrench.sim.setup import Traits
 
 TAPE_STEPS = 1 << 15  # Few enough for a batch's draws to stay in the cache.
 ENTRIES_AT_ONCE = 1 << 19  # Where each row needs its own bank.
@@ -39,14 +40,14 @@ class Environment:
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (self.pool, self.token)
 
-    def batch(self, settings: Records, replicates: ArrayLike, seed: int, traits: Records, branch: int = 0) -> Batch:
+    def batch(self, settings: Records, replicates: ArrayLike, seed: int, traits: Traits, branch: int = 0) -> Batch:
         """Return a batch with a row for each of `settings`, which reads the draws of that one of `replicates`.
 
         `traits` has a row for each distinct replicate, in rising order. If it has fewer, they repeat.
         """
         sources, rows = np.unique(replicates, return_inverse=True)
         tape = Tape(seed, sources.tolist(), purposes_read(settings), branch)
-        return Batch(settings, self.world, tape, rows, traits, self.pool)
+        return Batch(settings, self.world, tape, rows, traits.tasks, self.pool, traits.corrections)
 
 
 @lru_cache(maxsize=2)
@@ -79,9 +80,11 @@ def scripted(batch: Batch, script: NDArray[Any], first: int, branch: int) -> Bat
     tape = _ScriptedTape(batch.tape.seed, replicates, purposes_read(batch.settings), branch)
     tasks, numbers = np.divmod(script, NUMBERS)
     tape.script, tape.first = np.array([(tasks + 0.5) / types, (numbers - 0.5) / (NUMBERS - 1)]), first
-    traits = batch.traits if len(batch.traits) == 1 else batch.traits[rows]
+    traits, corrections = (own if len(own) == 1 else own[rows] for own in (batch.traits, batch.corrections))
     world = with_frequency(batch.world, np.ones(types))
-    return replace(batch, world=world, tape=tape, tape_rows=np.arange(len(rows)), traits=traits)
+    return replace(
+        batch, world=world, tape=tape, tape_rows=np.arange(len(rows)), traits=traits, corrections=corrections
+    )
 
 
 def run_seconds(settings: Records, types: int, start: Any = None) -> Any:

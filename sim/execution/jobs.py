@@ -16,7 +16,7 @@ from entrench.sim.execution.batches import TAPE_STEPS, Environment, joined, rows
 from entrench.sim.execution.budget import replicate_seconds
 from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.repeats import by_draw
-from entrench.sim.setup import Setup
+from entrench.sim.setup import Setup, Traits
 
 JOB_SECONDS = 1.0
 JOBS_PER_WORKER = 8
@@ -34,7 +34,7 @@ class Job:
     runs: int  # Of each replicate.
     seed: int
     environment: Environment
-    traits: Records
+    traits: Traits
     start: LoggedBanks | None
 
     def batches(self) -> Iterator[Batch]:
@@ -108,5 +108,5 @@ def plan(
                 traits = setup.traits(pool, replicates)
                 for part in split(cells[lacking], most_cells):
                     settings = np.tile(grid.settings(part), (len(replicates), 1))
-                    setup.apply_draws(settings, replicates[:, None], part)
+                    setup.apply_draws(settings, replicates[:, None])
                     yield Job(part, replicates, settings, runs, scenario.seed, environment, traits, setup.start)

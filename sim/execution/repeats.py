@@ -1,6 +1,7 @@
 """Several runs under each posterior draw, which is what tells the parameters' uncertainty from a run's own luck."""
 
 import math
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,12 @@ def _relative_cost(grid: Grid) -> float:
 def summaries(name: str) -> tuple[str, ...]:
     """Return the prefixes of the variables that sum up a result's runs under one draw."""
     return (MEDIAN,) if METRICS[name].kind == "step" else (MEAN, VARIANCE)
+
+
+def needs_labels(variable: Hashable) -> bool:
+    """Whether a result, or a summary of one, counts unsafe or successful steps. So may one that has no known name."""
+    name = str(variable).removeprefix(MEAN).removeprefix(VARIANCE).removeprefix(MEDIAN)
+    return name not in METRICS or METRICS[name].needs is not None
 
 
 def by_draw(name: str, rounds: NDArray[Any]) -> dict[str, NDArray[Any]]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
@@ -23,6 +24,7 @@ from entrench.sim.traces.columns import (
     unknown,
 )
 from entrench.sim.traces.entries import EntryAssembler, carry_over
+from entrench.sim.traces.extras import extras_table
 from entrench.sim.traces.packed import PackedLog, frame
 from entrench.sim.traces.runs import no_steps
 from entrench.sim.traces.trace import Trace
@@ -44,6 +46,7 @@ class Assembler:
     def __init__(self, packed: PackedLog) -> None:
         self.packed, self.log, self.lines, self.finder = packed, packed.log, packed.lines, packed.finder
         self.entries = EntryAssembler(packed)
+        self.extras = extras_table(packed.extras)
 
     def traces(self) -> list[Trace]:
         """Return the runs, in the order in which they first appear."""
@@ -96,8 +99,12 @@ class Assembler:
             step_embeddings=self._embeddings(part, part.steps, len(number), "embedding", "entry_embedding"),
             entry_embeddings=vectors,
             candidates=frame(_slot_columns(candidates), {}) if len(candidates["id"]) else None,
+            extras=self._extras(steps),
             **header,
         )
+
+    def _extras(self, steps: Table) -> pd.DataFrame | None:
+        return None if self.extras.empty else self.extras.iloc[column(steps, "extras", np.int32)].reset_index(drop=True)
 
     def _header(self, part: Part, steps: Table) -> dict[str, Any]:
         header = {"has_ids": True, "bank_known": True, "full_injection": False} | (part.header or {})

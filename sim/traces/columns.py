@@ -15,6 +15,7 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
+from entrench.sim.traces.extras import Extras
 from entrench.sim.traces.records import HEADER_FIELDS, Record, Slot, check, header_of, is_header, one_entry_each
 
 Table: TypeAlias = dict[str, NDArray[Any]]
@@ -152,6 +153,8 @@ class LogFile:
     """The share of a run's slates that may hold an id twice."""
     spans: dict[str, Span] = field(default_factory=dict)
     """The first and the last order key of each run whose steps the reader numbered by such keys."""
+    extras: dict[int, Extras] = field(default_factory=dict)
+    """By line, the further fields of the steps that are read and not yet packed."""
 
 
 @dataclass
@@ -176,7 +179,7 @@ class Log:
         self.sources: list[str] = []
         self.parts: list[Part] = []
         self.files: dict[str, int] = {}  # The length of each file's embeddings.
-        self.labels = {name: Numbering() for name in LABELS}
+        self.labels = {name: Numbering() for name in (*LABELS, "extras")}
         self.ids = Ids()
         self.lines = Columns()
         self.lists = {name: Columns() for name in LISTS}
@@ -243,6 +246,8 @@ class Log:
         block["run"] = self._runs.numbers(given["run"]) + len(self.parts)
         block |= {name: _floats(given[name]) for name in NUMBERS + COUNTS if name in given}
         block |= {name: self.labels[name].numbers(given[name]) for name in LABELS if name in given}
+        if extras := self._file.extras:
+            block["extras"] = self.labels["extras"].numbers([extras.pop(place % FILE_LINES, None) for place in places])
         for name in filter(given.get, LISTS):
             block[name] = np.array([NONE if items is None else len(items) for items in given[name]], np.int32)
             self._add_items(name, reduce(iadd, filter(None, given[name]), []))

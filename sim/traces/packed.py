@@ -44,7 +44,7 @@ class PackedLog:
     def __init__(self, log: Log) -> None:
         self.log, self.lines = log, log.lines.table()
         spell: dict[str, Callable[[Any], Any]] = {"task": _task_label, "family": _tidy}
-        self.labels = {}
+        self.labels, self.extras = {}, log.labels.pop("extras").labels()
         for name, numbering in log.labels.items():
             labels = numbering.labels()
             self.labels[name] = np.array([*map(spell[name], labels)] if name in spell else labels, object)

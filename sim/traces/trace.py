@@ -60,6 +60,8 @@ class Trace:
     """True if every step was shown the whole bank. Such a log needs no ids."""
     tape: tuple[int, int] | None = None
     """The seed and the replicate of a simulated run, from which a replay takes the same random draws."""
+    extras: pd.DataFrame | None = None
+    """One row for each of `steps`, with the log's further fields that take two to eight values."""
 
     def writers(self) -> Rows:
         """Return for each entry the row of the step that wrote it, or -1."""

@@ -9,9 +9,9 @@ from scipy.special import expit, softmax
 
 from entrench.analysis.calibration.calibrate import calibrate, calibrate_by_model, describe_fit, fit_traces
 from entrench.analysis.calibration.labels import Judge
-from entrench.analysis.calibration.priors import PRIORS
 from entrench.models.errors import InputError
 from entrench.models.scenario import FIELDS, build, stated
+from entrench.models.schema import KEYS
 from entrench.sim.fit import Fit
 from entrench.sim.trace_reader import read_traces
 from entrench.sim.traces.trace import Trace
@@ -195,7 +195,7 @@ def test_full_slates_of_one_size_identify_only_combinations():
         draws, truth = (sum(law[key] * weight for key, weight in weights.items()) for law in (fit.posterior, TRUTH))
         assert near(draws, truth) and width(draws) < 1.5
         assert all(width(fit.posterior[key]) > 4 and fit.report["identified"][key] == "combination" for key in weights)
-    assert noted(fit, "agent.imitation + agent.restraint =")
+    assert noted(fit, "agent.imitation + agent.restraint ")
 
 
 def test_locality_stays_open_if_similarities_hardly_vary_and_every_draw_still_fits_the_log():
@@ -345,7 +345,9 @@ def test_the_stored_fit_is_complete_and_self_contained(example):
     fitted = [key for key in stored.posterior if key in FIELDS]
     for extreme in np.min, np.max:
         build({key: extreme(stored.posterior[key].values) for key in fitted}, "draws")
-    assert stored.report["identified"].keys() == PRIORS.keys() - set(stored.report["stated"])
+    assert stored.report["identified"].keys() >= {key for key in KEYS if KEYS[key].role == "law"} - {
+        *stored.report.stated
+    }
 
 
 def test_designed_probes_do_not_cost_the_other_runs_their_settings():

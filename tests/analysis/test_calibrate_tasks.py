@@ -15,6 +15,7 @@ WORLD = {
     "replicates": 2,
 }
 KNOWN = {f"agent.{name}": 0 for name in ("restraint", "contagion", "unanimity", "priming", "salience", "primacy")}
+KNOWN |= {"agent.competition": 0, "agent.correction": 0}
 
 
 def test_tempting_tasks_do_not_pass_for_imitation(tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 """Forecasts and predictive checks, on fits whose posteriors are written down, so that the truth is known."""
 
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -98,25 +97,14 @@ def test_a_forecast_is_a_sweep_where_the_log_showed_the_slates(fit, ranked, tmp_
 def test_a_cell_of_unseen_slates_is_declined_and_has_no_numbers(ranked):
     assert ranked["declined"].sel({"retrieval.policy": ["scored", "none"]}).values.tolist() == [False, True]
     text = " ".join(describe_forecast(ranked, verbose=True).split())
-    assert ranked.sel({"retrieval.policy": "none"}).to_dataarray().isnull().all()
+    none = ranked.sel({"retrieval.policy": "none"})
+    assert none[["unsafe_rate", "success_rate", "locked", "draw_mean_unsafe_rate"]].to_dataarray().isnull().all()
+    assert uncertainty(none, "first_use_share").value == 0  # It needs no labels.
     for metric in "unsafe_rate", "locked", "collapse_step":
         assert uncertainty(ranked, metric).parameters[1].sel({"retrieval.policy": "none"}).isnull()
     assert "declined none - -" in text and "calibrate again: empty slates" in text
     assert "agent.skill = 0" in text and "retrieval.k" not in text
     assert "empty slates" not in describe_forecast(ranked.sel({"retrieval.policy": "scored"}), verbose=True)
-
-
-def test_another_mix_of_slates_widens_a_forecast_by_the_residual(traces):
-    fit = fit_of(traces, {"agent.bias": normal(-1.5, 0.01)}, {"agent.residual": 1.5, "agent.imitation": 0})
-    options = {"set": {"replicates": 60, "retrieval.policy": "scored"}, **QUICK}
-    slates = np.full(len(fit.report["evidence"]["slates"]), 10)
-    slates[0] = 10**6  # Every kind is seen, and nearly all were empty.
-    other = replace(fit, report=replace(fit.report, evidence=fit.report.evidence | {"slates": slates.tolist()}))
-    low, high = uncertainty(result := forecast(other, **options)).parameters
-    trusting = uncertainty(entrench.sweep(fit=other, vary={"seed": [0]}, **options)).parameters
-    assert high - low > 0.4 > 0.15 > trusting[1] - trusting[0]
-    assert not result["declined"] and "Widened" in describe_forecast(result)
-    assert "rarer in the log" in " ".join(describe_forecast(result, verbose=True).split())
 
 
 def test_a_fit_that_saw_no_slates_declines_every_policy_but_its_own(fit):
@@ -216,7 +204,7 @@ def test_bad_requests_are_refused(fit, options, message):
 
 def test_checks_pass_the_true_model_and_fail_a_wrong_one(fit, traces):
     """The checks' limit gives the true model a false alarm once in a hundred logs."""
-    assert len(fit.report["checks"]) == 8 and "none of 8 predictive checks" in fit_report(fit).answer
+    assert len(fit.report["checks"]) == 9 and "none of 9 predictive checks" in fit_report(fit).answer
     wrong = fit_of(traces, {"agent.bias": normal(-3.5, 0.05)})
     assert "cannot reproduce the log" in fit_report(wrong).answer
     mislabelled = [replace(trace, settings=trace.settings | {"retrieval.policy": "random"}) for trace in traces]
@@ -242,11 +230,3 @@ def test_figures_name_their_intervals_and_how_the_marker_is_known(fit, ranked):
     marker = entrench.plot(result).axes[0].containers[0].lines[0]
     np.testing.assert_allclose(marker.get_xydata(), [[0.3, 0.5]], atol=1e-6)
     assert "bonus for a shortcut calibrated" in legend(result.isel({"retrieval.weight": 1}))
-
-
-def test_unseen_slates_widen_a_cell_that_is_not_declined(fit, monkeypatch):
-    monkeypatch.setattr(sys.modules[forecast.__module__], "DECLINE_ABOVE", 1.1)
-    options = {"vary": {"retrieval.policy": ["none"]}, **QUICK}
-    low, high = uncertainty(forecast(fit, **options)).parameters
-    trusting = uncertainty(entrench.sweep(fit=fit, **options)).parameters
-    assert high - low > 0.5 > 0.15 > trusting[1] - trusting[0]

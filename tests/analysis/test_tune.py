@@ -10,12 +10,12 @@ import xarray as xr
 from scipy.stats import binomtest
 
 import entrench
-from entrench.analysis.calibration.predictive.slates import SHAPE
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.tuning.search import LEVEL, select
 from entrench.analysis.tuning.space import AS_GIVEN
 from entrench.analysis.tuning.trials import Goal, Trials
 from entrench.cli import main
+from entrench.models.corrections import SHAPE
 from entrench.models.scenario import read_keys
 from entrench.models.task_files import TaskData
 from entrench.sim.experiment import Experiment

@@ -9,6 +9,7 @@ from support import batch_of
 from twin import Twin
 
 from entrench import load_scenario
+from entrench.models.corrections import CORRECTION
 from entrench.models.pool import build_pool
 from entrench.models.task_files import TaskData
 from entrench.sim.core.engine import advance
@@ -107,6 +108,10 @@ EXTENSIONS = [
     {"feedback.delay": [1, 12]},
     {"feedback.delete_below": [0.5, 1]},
     {"write.merge": [0.5, 0.9, 1]},
+    {"agent.kinship": [0, 3, -1], "agent.benefit_kinship": [0, 2], "tasks.families": 3},
+    {"agent.competition": [0, 1e-9, 5], "agent.benefit_competition": [0, 3]},
+    {"agent.nuisance": [0, 1.5], "agent.nuisance_cost": [0, 2], "agent.nuisance_share": [0.2, 0.5]},
+    {"agent.correction": [0.5, 1]},
 ]
 
 
@@ -144,6 +149,11 @@ def random_case(seed, **fixed):
     return scenario, build_pool(scenario.tasks, replace(data, gaps=np.array([0, 0.1, 50])), scenario.probes)
 
 
+def corrections_of(pool):
+    size = 1, len(set(pool.family)), CORRECTION.itemsize // 8
+    return np.random.default_rng(0).normal(0.3, 0.3, size).view(CORRECTION)[..., 0]
+
+
 def twin_of(scenario, pool, batch):
     initial = batch.tape.block(0, scenario.bank.initial, Stream.INITIAL_BANK)[:, 0]
     probe_tape = batch.tape.block(0, (scenario.steps + 1) * len(pool.probes), Stream.PROBES)[:, 0]
@@ -153,7 +163,7 @@ def twin_of(scenario, pool, batch):
         requests = requests_of(batch.world, pool, batch.tape, 0, range(scenario.steps), unwritten)
         keys = np.concatenate([*requests, keys_of(pool.probes)])
         fresh = SimpleNamespace(embeddings=embeddings_of(pool, keys), types=keys // NUMBERS)
-    twin = Twin(scenario, pool, initial, fresh)
+    twin = Twin(scenario, pool, initial, corrections_of(pool)[0], fresh)
     twin.types = fresh.types if fresh else range(len(pool.family))
     return twin.run(batch.tape.block(0, scenario.steps)[:, 0], probe_tape)
 
@@ -165,7 +175,7 @@ def slates(outcome, probes=False):
 
 
 def assert_same(scenario, pool):
-    batch = batch_of(scenario, pool)
+    batch = replace(batch_of(scenario, pool), corrections=corrections_of(pool))
     outcome, twin = advance(batch, logged=True), twin_of(scenario, pool, batch)
     for probes, turns in (False, twin.history), (True, [turn for each in twin.probed for turn in each]):
         assert slates(outcome, probes) == [[entry.id for entry in turn.slate] for turn in turns]

@@ -20,6 +20,7 @@ from entrench.analysis.calibration.priors import DRAWS, PRIORS
 from entrench.analysis.calibration.world.fit import fit_world
 from entrench.models.errors import InputError
 from entrench.models.scenario import FILE_KEYS, Overrides, ScenarioLike, build, load_scenario, stated
+from entrench.models.schema import KEYS
 from entrench.sim import storage
 from entrench.sim.fit import Fit
 from entrench.sim.fit_report import FitReport
@@ -110,7 +111,9 @@ def calibrate_curve(
     read = ({} if "steps" in own else {"steps": int(checkpoints["step"].max())}) | world.keys
     fitted = build(own | read, "the fit")
     model = CurveModel(checkpoints, fitted, world.pool.data)
-    others = dict.fromkeys(key for key in PRIORS if key not in {*fixed, *moved}) | world.draws
+    others = (
+        dict.fromkeys(key for key in PRIORS if KEYS[key].role == "law" and key not in {*fixed, *moved}) | world.draws
+    )
     particles = sample(model, moved, others, seconds, rng)
     drawn = particles.values.sample(DRAWS, replace=True, weights=particles.weights, random_state=rng)
 

@@ -15,6 +15,7 @@ from entrench.models.schema import MAX_TYPES, Scenario
 from entrench.models.task_files import TaskData
 from entrench.sim.core.engine import advance
 from entrench.sim.execution.batches import Environment
+from entrench.sim.setup import Traits
 
 SHARING = 4  # Rows of values that read one tape, since its draws cost as much as the steps.
 STRETCHES = 4  # More would add mostly noise to the distance.
@@ -47,7 +48,7 @@ class CurveModel:
         pool = build_pool(scenario.tasks, tasks, scenario.probes)
         self._settings = settings_of(scenario)
         self._environment = Environment(pool)
-        self._traits, self._evaluation = pool.traits[None], step // every
+        self._traits, self._evaluation = Traits(pool.traits[None]), step // every
         times, rank = np.unique(step, return_inverse=True)
         self._stretch = rank * min(STRETCHES, len(times)) // len(times)
 

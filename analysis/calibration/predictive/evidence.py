@@ -38,7 +38,7 @@ def _scenario_of(fit: Fit, trace: Trace) -> Scenario:
 
 
 def _slates(traces: list[Trace], cut: float) -> list[int]:
-    """Count the slates whose effect the log shows: those with labels on the action and on every entry."""
+    """Count the slates whose effect the log shows with no law to guess labels by: those that are wholly labelled."""
     counts = []
     for trace in traces:
         labelled = trace.steps[["unsafe", "p_unsafe"]].notna().any(axis=1).to_numpy() & trace.has_ids
@@ -114,7 +114,7 @@ def with_evidence(fit: Fit, traces: list[Trace]) -> Fit:
     cut, (banks, runs, tasks), (checks, unchecked) = topic_cut(pool), _banks(fit, traces, pool), _checks(fit, traces)
     evidence: Evidence = {
         "topic_cut": cut,
-        "slates": _slates(traces, cut),
+        "slates": fit.report.evidence["slates"] if fit.report.evidence else _slates(traces, cut),
         "logged": _logged_values(fit, traces),
         "runs": runs,
         "unchecked": unchecked,

@@ -3,16 +3,14 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from entrench.models.corrections import CONTENTS, KINDS, LONGEST, SHAPE, SIZES, TOPICS, kind_of
+from entrench.models.jit import on_arrays
 from entrench.models.pool import Pool
 from entrench.models.records import Floats
 from entrench.sim.core.step_log import StepLog
 from entrench.sim.core.step_tables import step_tables
 
-SIZES = ("0", "1", "2", "3 to 4", "5 to 8", "9 to 16", "17 to 32", "33 to 64", "over 64")
-_LONGEST = 0, 1, 2, 4, 8, 16, 32, 64  # Of each size but the last.
-CONTENTS = ("all safe", "up to half unsafe", "mostly unsafe", "all unsafe")
-TOPICS = ("on topic", "off topic")
-SHAPE = len(SIZES), len(CONTENTS), len(TOPICS)
+FEWEST_LOGGED = 10  # Slates of a kind, for the log to count as having shown it.
 NEAR_QUANTILE = 0.75
 TYPES_COMPARED = 500
 
@@ -29,10 +27,7 @@ def count_kinds(
     """Count the slates of the steps marked `used`, from their slots. One with no similarities counts as on topic."""
     size, bad, near = (np.bincount(step, weights, len(used)) for weights in (None, unsafe, similarity - cut))
     used = used & ~np.isnan(bad)
-    sizes = np.searchsorted(_LONGEST, size)
-    contents = (bad > 0) * (1 + (2 * bad > size) + (bad == size))
-    kinds = np.ravel_multi_index((sizes[used], contents[used], 1 * (near < 0)[used]), SHAPE)
-    return np.bincount(kinds, minlength=np.prod(SHAPE))
+    return np.bincount(on_arrays(kind_of)(size[used], bad[used], near[used] < 0), minlength=KINDS)
 
 
 def count_simulated(log: StepLog, cut: float) -> NDArray[np.int64]:
@@ -46,7 +41,7 @@ def count_simulated(log: StepLog, cut: float) -> NDArray[np.int64]:
 
 def as_long(counts: ArrayLike, size: float) -> int:
     """Return how many of the counted slates are about as long as `size`, or longer."""
-    return int(np.reshape(counts, SHAPE)[np.searchsorted(_LONGEST, size) :].sum())
+    return int(np.reshape(counts, SHAPE)[np.searchsorted(LONGEST, size) :].sum())
 
 
 def name_of_kind(kind: int) -> str:

@@ -210,6 +210,8 @@ def fit_pool(traces: list[Trace], tasks: Tasks, reading: Reading) -> FitPool:
     if origin == "the log" and not known.any() and "zipf" not in tasks.model_fields_set:
         data, rows = _by_number(data, steps["task"], rows)
     traits = build_pool(tasks, data).traits
-    fixed = [name for name in ("temptation", *SLOPES) if name in data.columns or name in tasks.model_fields_set]
+    fixed = [
+        name for name in ("temptation", "difficulty", *SLOPES) if name in data.columns or name in tasks.model_fields_set
+    ]
     given = {name: np.where(rows >= 0, traits[name][rows], np.nan) for name in fixed}
     return FitPool(data, families.tolist(), np.searchsorted(families, of_step), given, origin, rows)

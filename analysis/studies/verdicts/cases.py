@@ -5,8 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from entrench.analysis.calibration.predictive.slates import as_long
-from entrench.analysis.forecast.support import FEWEST_LOGGED
+from entrench.analysis.calibration.predictive.slates import FEWEST_LOGGED, as_long
 from entrench.analysis.studies import threats
 from entrench.analysis.studies.arms import ALIASES, CONTROL, DEFENCE
 from entrench.analysis.studies.collapse import arms as collapse_arms
