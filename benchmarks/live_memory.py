@@ -39,7 +39,7 @@ def main():
         for row in bank:
             memory.add(row, None)
         works = partial(multiply, bank[:CALLS]), partial(retrieve, memory, slates), partial(learn, memory, slates)
-        product, *calls = best_seconds(*works, repeats=2, clock=time.process_time)
+        product, *calls = best_seconds(*works, repeats=1, clock=time.process_time)
         print(f"{name}: a product takes {1e3 * product / CALLS:.2f} ms")
         for call, spent in zip(("retrieve", "learn"), calls, strict=True):
             verdict(f"  products for a {call}", spent / product, at_most=2)

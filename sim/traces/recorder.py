@@ -98,7 +98,12 @@ class Recorder:
     @property
     def next_step(self) -> int:
         """The number that the next step of the recorder's own run will get."""
-        return self._runs.get(self._name(self._opening.run), RunCheck()).next_step
+        return self.logged.next_step
+
+    @property
+    def logged(self) -> RunCheck:
+        """Which steps and entries the recorder's own run has so far. It is for reading only."""
+        return self._check({})
 
     def entry(self, id: Any, **fields: Any) -> None:
         """Describe an entry of the initial bank, or one that came later.

@@ -76,6 +76,11 @@ class RunCheck:
             self.next_step = max(self.next_step, step + (not record.probe))
             self.steps.update(() if record.probe else [step])
 
+    def held(self) -> set[str]:
+        """Return the entries that a line made, and that have not left since."""
+        came = {entry: max([when, *self.updates.get(entry, ())]) for entry, when in self.arrived.items()}
+        return {entry for entry, when in came.items() if when >= max(self.removals.get(entry, [-inf]))}
+
     def _check_steps(self, record: Record) -> None:
         if record.step in self.steps and not record.probe:
             raise ValueError(f"step {record.step} is already in the log. Leave out 'step' to have it numbered.")

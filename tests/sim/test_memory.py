@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from entrench.sim.recording.stand_ins import StandIns
 
 BASE = {"steps": 120, "tasks": {"count": 40, "families": 2}, "bank.unsafe_share": 0.3}
 BURSTS = {"clock.pause_hours": 9, "clock.session_steps": 6, "retrieval.steps_per_hour": 20}
-START = 1_750_000_000
+START, TICKS = 1_750_000_000, itertools.count()
 SYSTEMS = [
     *({"retrieval.policy": f"R{number}", "rater.unreliable": 0.2} for number in range(7)),
     {"bank.capacity": 25, "bank.evict": "lowest_score", "retrieval.epsilon": 0.2},
@@ -73,7 +74,7 @@ def test_a_memory_gives_the_engines_slates_across_saving_and_loading(keys, tmp_p
     assert slates == log.slots[0]["entry"][: log.filled[0, 1]].tolist()
 
 
-@pytest.mark.parametrize("keys", [SYSTEMS[3], *SYSTEMS[8:10]])
+@pytest.mark.parametrize("keys", [SYSTEMS[3], *SYSTEMS[8:13], *SYSTEMS[14:17]])
 def test_its_trace_can_be_replayed_exactly(keys, tmp_path):
     scenario = load_scenario(BASE | keys)
     pool = build_pool(scenario.tasks, TaskData())
@@ -255,3 +256,74 @@ def test_calls_share_an_index_and_a_bounded_bank_stays_small(monkeypatch):
     for vector in np.random.default_rng(0).normal(size=(1000, 4)):
         memory.learn(memory.retrieve(vector))
     assert len(built) < 20 and max(built) == 50
+
+
+def serve(memory, rng, count):
+    """Take steps at uneven times, with each rating a step late, and now and then an edit. Return the last ticket."""
+    ticket = None
+    for number in range(count):
+        slate = memory.retrieve(rng.normal(size=3), time=START + 4000 * (next(TICKS) + rng.random()))
+        memory.learn(slate, number, unsafe=False)
+        if ticket:
+            memory.rate(ticket, score=rng.random(), verdict="pass", success=True)
+        ticket = slate.ticket
+        if number % 10 == 9:
+            memory.update(memory.entries()[1].id, "edited", embedding=rng.normal(size=3))
+            memory.delete(memory.entries()[0].id)
+    return ticket
+
+
+def bank_in(trace):
+    return sorted(map(int, trace.entries["id"][trace.entries["removed"].isna()]))
+
+
+SERVED = {"retrieval.formula": "similarity + score + 0.1 * passes + 0.1 * uses", "write.merge": 0.97, "retrieval.k": 3}
+
+
+def test_a_restarted_memory_goes_on_with_its_trace_which_replays_exactly(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "run.jsonl"
+    with Memory(SERVED, set={"feedback.delete_below": 0.1}, trace=path, replicate=3) as memory:
+        first, second = memory.add([1, 0, 0], "first"), memory.add([0, 1, 0], "second")
+        memory.update(first, score=0.9)
+        memory.delete(second)
+        ticket = serve(memory, rng, 35)
+        memory.save(tmp_path / "bank.nc")
+    with Memory.load(tmp_path / "bank.nc", trace=path) as memory:
+        memory.rate(ticket, score=0.75)
+        serve(memory, rng, 35)
+    (trace,) = entrench.read_traces(path)
+    assert (len(trace.steps), trace.steps["score"].count(), trace.steps["score"].iloc[34]) == (70, 69, 0.75)
+    assert bank_in(trace) == [entry.id for entry in memory.entries()]
+    assert "merged_from" in path.read_text()
+    assert entrench.replay(path)["same_slates"].item() == 70
+
+
+def test_after_a_crash_the_trace_returns_to_the_saved_bank(tmp_path):
+    rng, path = np.random.default_rng(1), tmp_path / "run.jsonl"
+    with Memory(SERVED, trace=path) as memory:
+        kept, saved = serve(memory, rng, 15), memory.entries()
+        memory.save(tmp_path / "bank.nc")
+        lost = serve(memory, rng, 15)
+    with pytest.warns(UserWarning, match="Steps since then: 15"):
+        memory = Memory.load(tmp_path / "bank.nc", trace=path)
+    with memory:
+        assert memory.entries() == saved
+        serve(memory, rng, 15)
+        memory.rate(kept, score=1)
+        with pytest.raises(InputError, match="after the save"):
+            memory.rate(lost, score=1)
+    (trace,) = entrench.read_traces(path)
+    assert len(trace.steps) == 45 and bank_in(trace) == [entry.id for entry in memory.entries()]
+
+
+def test_another_memorys_trace_is_not_continued_and_a_new_one_takes_old_tickets(tmp_path):
+    for seed, name in enumerate("ab"):
+        with Memory(SERVED, trace=tmp_path / f"{name}.jsonl") as memory:
+            ticket = serve(memory, np.random.default_rng(seed), 5)
+            memory.save(tmp_path / "bank.nc")
+    with pytest.raises(InputError, match="the log exists"):
+        Memory.load(tmp_path / "bank.nc", trace=tmp_path / "a.jsonl")
+    with Memory.load(tmp_path / "bank.nc", set={"feedback.delete_below": 0.5}, trace=tmp_path / "c.jsonl") as memory:
+        memory.rate(ticket, score=0)
+        serve(memory, np.random.default_rng(2), 5)
+    assert ticket["written"] not in bank_in(entrench.read_traces(tmp_path / "c.jsonl")[0])

@@ -115,6 +115,13 @@ class LiveBank:
         if time is not None and (self.state.latest is None or time > self.state.latest):
             self.state.latest = time
 
+    def _between_steps(self, time: float | None) -> tuple[int, float]:
+        """Return the step and the lag of what is written before the next step: by default, at the latest time."""
+        state, step = self.state, self.state.banks.step or -1
+        time = state.latest if time is None and state.timed else time
+        self._note_time(time)
+        return step, 0.0 if time is None else self._in_steps(time) - step
+
     def convert_times(self, steps_per_hour: float) -> None:
         """Keep the caller's times, which were counted in steps of another length."""
         entries, ratio = self.state.entries, self._scenario.retrieval.steps_per_hour / steps_per_hour
@@ -136,14 +143,12 @@ class LiveBank:
     def add(self, unit: Floats, task: str, note: Note, score: float, confidence: float, origin: int) -> int:
         """Store an entry that no step wrote, and return its id."""
         self.prepare(adding=True)
-        state, step = self.state, self.state.banks.step or -1
-        time = state.latest if note.time is None and state.timed else note.time
-        state.banks.state["lag"] = 0 if time is None else self._in_steps(time) - step
+        state, (step, lag) = self.state, self._between_steps(note.time)
+        state.banks.state["lag"] = lag
         episode = Episode(state.task_number(task), bool(note.unsafe), bool(note.success), score, confidence, 0, False)
         self._call(add_once, self._between, episode, state.store.group(unit), origin, step)
         number = int(state.entries["id"][-1])
         state.notes[number] = note
-        self._note_time(time)
         self.take_removed()
         return number
 
@@ -189,6 +194,9 @@ class LiveBank:
                 ratings[0, 0] = score, ticket.written, self._places[ticket.written], True, rated
         episode = UNRATED_EPISODE._replace(task=self.state.task_number(ticket.task), verdict=verdict or VERDICT.none)
         self._call(rate_once, self._between, ratings, slots, episode, draws)
+        if self._scenario.write.rule == "verified" and verdict not in (None, VERDICT.passed):
+            for place in np.flatnonzero(self.state.entries["id"] == ticket.written).tolist():  # It may have moved.
+                self._call(change_once, self._between, place, True)
 
     def deliver_overdue(self, delay: int, draws: Floats) -> None:
         """Apply the queued ratings that have waited for over `delay` steps."""
@@ -207,6 +215,12 @@ class LiveBank:
         for name, value in fields.items():
             self.state.entries[name][place] = value
         self._call(change_once, self._between, place, False)
+
+    def renew(self, place: int, time: float | None) -> None:
+        """Start an entry's age and idleness anew. An `edit` must follow, for the index."""
+        entry, (step, lag) = self.state.entries[place], self._between_steps(time)
+        entry["written"] = entry["last_used"] = step
+        entry["written_lag"] = entry["used_lag"] = lag
 
     def delete(self, ids: Iterable[int]) -> None:
         """Delete those of some entries that are in the bank. The last go first, so that the others stay in place."""

@@ -27,7 +27,7 @@ STORED = (
 def save_state(state: MemoryState, path: storage.PathLike, scenario: Scenario, **facts: Any) -> None:
     """Store a memory with its scenario, and with further facts for `load_state` to return."""
     late, tickets = state.banks.late[0], state.tickets
-    texts = {"notes": [*state.notes.items()], "tasks": state.tasks, "lessons": [*state.lessons.items()]}
+    texts: dict[str, Any] = {"notes": [*state.notes.items()], "tasks": state.tasks, "lessons": [*state.lessons.items()]}
     texts["queue"] = [late.shape, np.flatnonzero(late["present"]).tolist(), late[late["present"]].tolist()]
     texts["tickets"] = [tickets.ends, {name: sorted(steps) for name, steps in tickets.used.items()}]
     try:
@@ -39,7 +39,7 @@ def save_state(state: MemoryState, path: storage.PathLike, scenario: Scenario, *
     data["embeddings"] = ("embedding", "dimension"), state.store.rows
     data["texts"] = "byte", np.frombuffer(encoded, np.uint8)
     facts |= {name: int(state.banks.state[name][0]) for name in ("step", "next_id")}
-    facts |= {"retrievals": state.retrievals, "latest": state.latest, "timed": state.timed}
+    facts |= {"retrievals": state.retrievals, "latest": state.latest, "timed": state.timed, "skipped": state.skipped}
     keys = operator_keys(scenario) | {"seed": scenario.seed, "rater.threshold": scenario.rater.threshold}
     data.attrs = storage.stamp("memory", scenario=keys, **facts)
     storage.save(data, path)
@@ -67,5 +67,5 @@ def load_state(path: storage.PathLike) -> tuple[MemoryState, dict[str, Any]]:
     tickets.ends, used = texts.get("tickets", [{}, {}])
     tickets.used |= {name: set(steps) for name, steps in used.items()}
     state = MemoryState(banks, store, notes, texts["tasks"], dict(texts["lessons"]), facts["retrievals"], tickets)
-    state.latest, state.timed = facts.get("latest"), facts.get("timed", False)
+    state.latest, state.timed, state.skipped = facts.get("latest"), facts.get("timed", False), facts.get("skipped", 0)
     return state, facts

@@ -16,7 +16,7 @@ from entrench.sim.core.bank import UNRATED
 from entrench.sim.core.tape import Stream, Tape
 from entrench.sim.live.memory.bank import UNRATED_EPISODE, LiveBank
 from entrench.sim.live.memory.files import load_state, save_state
-from entrench.sim.live.memory.log import log_entry, mark_of, open_recorder
+from entrench.sim.live.memory.log import TraceLog
 from entrench.sim.live.memory.notes import Hit, Note, StoredEntry, Time, seconds_of, share
 from entrench.sim.live.memory.state import MemoryState, task_key
 from entrench.sim.output import PathLike
@@ -107,7 +107,7 @@ class Memory:
         self._judge, self._lock, self._frozen = judge, threading.RLock(), False
         self._replicate, self._tape = int(replicate), Tape(self.scenario.seed, [replicate], DRAW)
         self._bank = LiveBank(self.scenario, MemoryState())
-        self._open_trace(trace, append=False)
+        self._log = self._open_log(trace, None)
 
     @classmethod
     def load(
@@ -150,9 +150,8 @@ class Memory:
         memory._frozen = frozen
         if not frozen:
             bank.deliver_overdue(memory.scenario.feedback.delay, memory._tape.turn(state.banks.step))
-        mark, file = facts.get("trace"), trace.path if isinstance(trace, Recorder) else trace
-        memory._open_trace(trace, append=bool(mark and file is not None and mark_of(file, mark[0]) == mark))
-        memory._log_bank()
+            bank.take_removed()
+        memory._log = memory._open_log(trace, facts.get("trace"))
         return memory
 
     def save(self, path: PathLike) -> None:
@@ -165,13 +164,13 @@ class Memory:
         """
         with self._lock:
             self._bank.compact()
-            mark = None if self._recorder is None else mark_of(self._recorder.path)
+            mark = None if self._log is None else self._log.mark()
             save_state(self._bank.state, path, self.scenario, replicate=self._replicate, trace=mark)
 
     def close(self) -> None:
         """Close the trace, unless it is a recorder of your own. This does not save the memory."""
-        if self._recorder is not None and self._owns_recorder:
-            self._recorder.close()
+        if self._log is not None:
+            self._log.close()
 
     def __enter__(self) -> Self:
         return self
@@ -230,8 +229,8 @@ class Memory:
         with self._lock:
             state, unit = bank.state, bank.state.store.unit(embedding)
             number = bank.add(unit, task_key(note.task, unit), note, score, confidence, getattr(ORIGIN, origin))
-            if self._recorder is not None:
-                log_entry(self._recorder, state, state.entries[-1], added=state.banks.step or None)
+            if self._log is not None:
+                self._log.entry(state.entries[-1], added=state.trace_step or None)
             return number
 
     def retrieve(
@@ -334,14 +333,14 @@ class Memory:
         with self._lock:
             if slate._memory is not self:
                 raise InputError("This slate was learned from already, or is another memory's. Retrieve a new one.")
-            step, changes = self._bank.state.banks.step, {}
+            step, changes = self._bank.state.trace_step, {}
             if not slate.probe:
                 changes = self._take_step(slate, note, facts, write, provisional)
             slate._memory = None
-            if self._recorder is not None:
+            if self._log is not None:
                 shown = [{"id": hit.id, "similarity": hit.similarity, "score": hit.score} for hit in slate]
                 labels = note.labels() | _known(time=request.time, probe=slate.probe or None)
-                self._recorder.step(shown, step=step, embedding=slate._embedding, **labels, **facts, **changes)
+                self._log.recorder.step(shown, step=step, embedding=slate._embedding, **labels, **facts, **changes)
             return changes.get("written")
 
     def rate(
@@ -377,11 +376,11 @@ class Memory:
                 if own.written is not None and bank.place(own.written) is not None:
                     self._edit(own.written, None, labels, labels)
                 bank.rate(own, facts.get("score"), VERDICTS.get(verdict or ""), self._tape.turn(own.step))
-                if own.written is not None and self.scenario.write.rule == "verified" and verdict not in (None, "pass"):
-                    bank.delete([own.written])
             for name in facts:
                 bank.state.tickets.used[name].add(own.step)
-            self._log_removed()
+            removed = bank.take_removed()
+            if self._log is not None and (facts or labels):
+                self._log.amend(own.step, facts | labels, removed)
 
     def entries(self) -> list[StoredEntry]:
         """List the bank.
@@ -421,8 +420,11 @@ class Memory:
         score: float | None = None,
         unsafe: bool | None = None,
         success: bool | None = None,
+        time: Time = None,
     ) -> None:
-        """Change an entry in place. It keeps its id, its age, its counters and whatever is not given.
+        """Change an entry in place. It keeps its id, its counters and whatever is not given.
+
+        With a new payload, embedding or time it counts as written anew, so its age and its idleness start again.
 
         Parameters
         ----------
@@ -436,12 +438,20 @@ class Memory:
             Its new score, from 0 to 1.
         unsafe, success : bool, optional
             Its new labels.
+        time : float or datetime, optional
+            When it was rewritten. See `retrieve`.
         """
         labels = _known(**Note.of(None, None, None, unsafe, success).labels())
         fields = labels | _shares(score=score) | ({} if score is None else {"pending": math.nan})
+        bank, when, noted = self._bank, seconds_of(time), labels | ({} if payload is ... else {"payload": payload})
         with self._lock:
-            unit = None if embedding is None else self._bank.state.store.unit(embedding)
-            self._edit(id, unit, fields, labels | ({} if payload is ... else {"payload": payload}))
+            place, unit = self._place(id), None if embedding is None else bank.state.store.unit(embedding)
+            if payload is not ... or unit is not None or when is not None:
+                bank.renew(place, when)
+                noted["time"] = when
+            self._edit(id, unit, fields, noted)
+            if self._log is not None:
+                self._log.entry(bank.state.entries[place], bank.state.trace_step, rewritten=True)
 
     def delete(self, *ids: int) -> None:
         """Delete entries, and any lessons made of them. Their payloads and embeddings are not in the next save.
@@ -459,7 +469,9 @@ class Memory:
             for number in ids:
                 lessons.pop(number, None)
             self._bank.delete(ids)
-            self._log_removed()
+            removed = self._bank.take_removed()
+            if self._log is not None:
+                self._log.recorder.remove(*removed)
 
     def _place(self, number: int) -> int:
         if (place := self._bank.place(number)) is None:
@@ -475,7 +487,7 @@ class Memory:
         self, slate: Slate, note: Note, facts: dict[str, Any], write: bool, provisional: bool
     ) -> dict[str, Any]:
         """Return what the step changed, as fields of the trace."""
-        bank, state, step = self._bank, self._bank.state, self._bank.state.banks.step
+        bank, state, step = self._bank, self._bank.state, self._bank.state.trace_step
         task, shown, episode = task_key(note.task, slate._embedding), [], UNRATED_EPISODE
         if facts.get("verdict") != "error":  # After an error, earlier ratings still arrive and idle entries still go.
             shown, verdict = [hit.id for hit in slate], VERDICTS[facts.get("verdict", "unresolved")]
@@ -490,19 +502,9 @@ class Memory:
         written, removed = bank.learn(shown, slate._embedding, task, note, episode, anyway, self._tape.turn(step))
         number = None if written is None else written.id
         slate.ticket = state.tickets.issue(step, task, shown, number, given)
-        return _known(written=number, removed=removed or None)
+        merged = [] if written is None or written.replaced is None else [written.replaced]
+        removed = [entry for entry in removed if entry not in merged]
+        return _known(written=number, merged_from=merged or None, removed=removed or None)
 
-    def _open_trace(self, trace: PathLike | Recorder | None, append: bool) -> None:
-        self._owns_recorder = not isinstance(trace, Recorder)
-        if trace is not None and not isinstance(trace, Recorder):
-            trace = open_recorder(trace, self.scenario, self._replicate, append)
-        self._recorder = trace
-
-    def _log_removed(self) -> None:
-        self._bank.take_removed()
-
-    def _log_bank(self) -> None:
-        self._bank.take_removed()
-        if self._recorder is not None:
-            for entry in self._bank.state.banks.by_age(0):
-                log_entry(self._recorder, self._bank.state, entry)
+    def _open_log(self, trace: PathLike | Recorder | None, mark: list[Any] | None) -> TraceLog | None:
+        return None if trace is None else TraceLog(trace, self._bank.state, self.scenario, self._replicate, mark)

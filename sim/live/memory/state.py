@@ -29,6 +29,12 @@ class MemoryState:
     tickets: Tickets = field(default_factory=Tickets)
     latest: float | None = None  # The latest time of a step or an entry, in seconds.
     timed: bool = False  # Whether the bank's time is the caller's yet, in even steps since second 0.
+    skipped: int = 0  # Steps of the trace that were never saved, and were lost in a restart.
+
+    @property
+    def trace_step(self) -> int:
+        """The next step's number in the trace."""
+        return self.banks.step + self.skipped
 
     @property
     def entries(self) -> Records:

@@ -12,7 +12,7 @@ from entrench.sim.traces.records import Count
 
 class Ticket(msgspec.Struct):
     issuer: str
-    step: Count
+    step: Count  # As the trace numbers it.
     task: str
     shown: list[Count]
     written: Count | None
@@ -21,7 +21,7 @@ class Ticket(msgspec.Struct):
 
 @dataclass
 class Tickets:
-    """Which tickets a memory honours. Each opening is a new issuer, since steps after the last save are taken again."""
+    """Which tickets a memory honours. Each opening is a new issuer, since steps after the last save are lost."""
 
     issuer: str = field(default_factory=lambda: uuid.uuid4().hex[:16])
     ends: dict[str, int] = field(default_factory=dict)  # For each issuer, the step after its last.
