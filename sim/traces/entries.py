@@ -32,7 +32,8 @@ class EntryAssembler:
         """Return the place among `steps` of the one that each entry line names in `from_step`, or -1."""
         live = np.flatnonzero(~self.finder.probe[steps])
         named = pd.Index(self.lines["from_step"][rows])
-        return np.append(live, NONE).take(pd.Index(self.finder.step[steps[live]]).get_indexer(named))
+        found = pd.Index(self.finder.step[steps[live]]).get_indexer(named)
+        return np.asarray(np.append(live, NONE)[found], np.intp)
 
     def take_from_steps(self, described: Rows, steps: Rows) -> None:
         """Fill in what an entry line leaves out from the step that wrote it."""
