@@ -93,12 +93,17 @@ def recording_report(recording: Recording) -> Report:
             f"On {counted(recording.low_mass, 'step')} the two actions together had a probability under {LOW_MASS}, "
             "so the choice was forced on the model."
         )
+    if chosen := recording.chosen:
+        notes.append(
+            f"By the fit, these probes should leave the forecast's intervals {chosen.narrowed:.0%} as wide as now, and "
+            f"evenly spread ones {chosen.narrowed_evenly:.0%}. Calibrate on them together with that fit's logs."
+        )
     notes.append(f"Calls: {recording.calls:,} made, {recording.reused:,} reused from {files.replies}.")
     if tables:
         notes.append(f"To draw it: entrench plot {files.result}")
-    elif answered:
+    elif answered and not chosen:
         notes.append(f"To fit it: entrench calibrate {files.trace} --scenario {files.scenario}")
-    elif errors:
+    elif errors and not answered:
         notes.append(f"There is nothing to fit. What the model wrote is in {files.replies}.")
     return Report(answer or f"{recording.model} has answered no step.", basis, tables, notes)
 

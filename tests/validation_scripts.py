@@ -158,6 +158,11 @@ def test_record_backbones(tmp_path):
     assert written == {path.relative_to(BACKBONES) for path in BACKBONES.glob("*/*.jsonl.gz")}
 
 
+def test_chosen_probes(script, capsys):
+    script("chosen_probes", CHOSEN=20, EVEN=(20, 40), DRAWS=20, RUNS=2).main(1)
+    assert 0 < number_after("agent 0: width", capsys.readouterr().out) < 100
+
+
 def test_measured(script, capsys):
     script("measured").main([str(EXAMPLES / "measured/flan-t5-base"), "--small"])
     own, unchanged = (float(row.split("|")[4].split()[0]) for row in capsys.readouterr().out.splitlines()[2:])

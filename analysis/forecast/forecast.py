@@ -78,6 +78,14 @@ def _default_axes(fit: Fit, changes: dict[str, Any]) -> dict[str, list[Any]]:
     return {"retrieval.policy": list(dict.fromkeys([*POLICIES, *logged]))}
 
 
+def question_axes(fit: Fit, changes: dict[str, Any], vary: Overrides) -> dict[str, list[Any]]:
+    """Return what a forecast compares: `vary`, or else the policies, unless `changes` names one."""
+    axes = read_axes(vary) or _default_axes(fit, changes)
+    if (cells := np.prod([float(len(values)) for values in axes.values()])) > MOST_CELLS:
+        raise InputError(f"--vary: {cells:,.0f} cells are more than a forecast's {MOST_CELLS:,}. Use `sweep --fit`.")
+    return axes
+
+
 def _by_name(grid: Grid, shares: Floats) -> list[dict[str, float]]:
     rows = grid.arrange(shares).reshape(shares.shape).round(4)
     return [{name_of_kind(int(kind)): row[kind] for kind in np.flatnonzero(row)} for row in rows]
@@ -126,9 +134,7 @@ def forecast(
     """
     fit = fit if isinstance(fit, Fit) else Fit.load(fit)
     changes = assignments(set, "--set")
-    axes = read_axes(vary) or _default_axes(fit, changes)
-    if (cells := np.prod([float(len(values)) for values in axes.values()])) > MOST_CELLS:
-        raise InputError(f"--vary: {cells:,.0f} cells are more than a forecast's {MOST_CELLS:,}. Use `sweep --fit`.")
+    axes = question_axes(fit, changes, vary)
     setup = prepare(None, {"replicates": REPLICATES} | changes, fit, axes)
     metric, runs, replicates = (
         _metric(setup, metric),

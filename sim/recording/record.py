@@ -227,4 +227,4 @@ def record(
         raise InputError(f"{model}: {replies.trouble}. The replies so far are kept: fix that, and run this again.")
     counts: dict[str, Any] = {"calls": replies.calls, "reused": replies.reused, "errors": dict(agent.errors)}
     counts |= {"sampling": agent.sampling, "result": result, "filed": task_set.has_filing, **agent.counts}
-    return Recording(model, plan.condition, paths, simulated, plan.steps, **counts)
+    return Recording(model, plan.condition, paths, simulated, plan.steps, chosen=plan.chosen, **counts)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import xarray as xr
 
+from entrench.sim.recording.design import Design
 from entrench.sim.recording.files import RecordingFiles
 from entrench.sim.recording.sampling import SamplingCheck
 
@@ -28,6 +29,8 @@ class Recording:
     drawn: int = 0
     """Acts that were drawn from a server's probabilities, in place of what it wrote."""
     sampling: SamplingCheck = field(default_factory=SamplingCheck)
+    chosen: Design | None = None
+    """The probes, if they were chosen for a forecast."""
     filed: bool = True
     """Whether success was measured."""
     result: xr.Dataset | None = field(default=None, repr=False, compare=False)

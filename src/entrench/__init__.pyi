@@ -8,6 +8,7 @@ from .analysis.calibration.calibrate import calibrate_by_model as calibrate_by_m
 from .analysis.calibration.report import describe_fit as describe_fit
 from .analysis.forecast.forecast import forecast as forecast
 from .analysis.forecast.measured import score_forecast as score_forecast
+from .analysis.forecast.probes import choose_probes as choose_probes
 from .analysis.forecast.report import describe_forecast as describe_forecast
 from .analysis.forecast_spread import uncertainty as uncertainty
 from .analysis.phases.adaptive import boundary as boundary

@@ -129,3 +129,17 @@ def test_a_sweep_of_the_same_agent_scores_well_on_a_recorded_grid(run):
         return entrench.score_forecast(sweep, files.result).error.value
 
     assert error(4) < 0.1 < 0.2 < error(1)
+
+
+def test_chosen_probes_are_asked_extended_and_refused_for_other_tasks(run, monkeypatch):
+    monkeypatch.setattr("entrench.analysis.forecast.probes.CANDIDATES", 200)
+    files = run(design=40).files
+    fit = entrench.calibrate(files.trace, scenario=files.scenario)
+    question = {"set": {"steps": 10, "replicates": 100}, "vary": {"retrieval.k": [1, 3]}, "progress": False}
+    first, longer = (entrench.choose_probes(fit, count, **question) for count in (3, 5))
+    assert "as wide as now" in " ".join(describe_recording(run("more.jsonl", design=first)).split())
+    recording = run("more.jsonl", design=longer)
+    assert (recording.reused, recording.calls) == (6, 4)
+    assert steps_of(recording)["task"].tolist() == [turn.task for turn, _ in longer.probes]
+    with pytest.raises(InputError, match="not this task set"):
+        run("other.jsonl", design=first, tasks="support")

@@ -132,6 +132,9 @@ def record(
     set: Changes = None,
     vary: Annotated[list[str] | None, Parameter(help="A grid to measure, as in `sweep`.")] = None,
     design: Annotated[int | None, Parameter(help="Ask this many designed probes instead of running the loop.")] = None,
+    fit: Annotated[
+        Path | None, Parameter(help="Choose the probes that most narrow this fit's forecast for --set and --vary.")
+    ] = None,
     tasks: Annotated[str | None, Parameter(help="default, support, helpdesk, or your own task file.")] = None,
     embedder: Annotated[str | None, Parameter(help="The model that embeds your tasks.")] = None,
     max_calls: Annotated[int, Parameter(help="Stop after this many new calls.")] = 2000,
@@ -158,13 +161,16 @@ def record(
     stated = {"key_variable": key_variable, "max_tokens": max_tokens, "timeout": timeout, "retries": retries}
     stated |= {"concurrency": concurrency}
     asking: dict[str, Any] = {name: value for name, value in stated.items() if value is not None}
+    if fit and design is None:
+        raise entrench.InputError("--fit chooses probes. Say how many with --design.")
+    plan: dict[str, Any] = {"set": set, "vary": vary, "design": design}
+    if fit and design is not None:
+        plan = {"design": entrench.choose_probes(fit, design, set=set, vary=vary, probabilities=not no_logprobs)}
     recording = entrench.record(
         scenario,
         model=model,
         out=out,
-        set=set,
-        vary=vary,
-        design=design,
+        **plan,
         tasks=tasks,
         url=url and entrench.Endpoint(url, logprobs=not no_logprobs, draw=draw, **asking),
         embedder=embedder,
