@@ -20,7 +20,7 @@ LABELS = ("unsafe", "success")
 
 def _entries(bank: xr.Dataset, step: int) -> Records:
     entries = np.zeros(bank.sizes["entry"], ENTRY)
-    for name in bank.keys() & KEPT:
+    for name in [name for name in KEPT if name in bank]:
         entries[name] = bank[name].to_numpy() + step * (name in STEPS)
     entries["id"] = entries["lineage"] = np.arange(len(entries))
     entries["pending"] = np.nan

@@ -4,7 +4,7 @@ import gc
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,8 @@ ONE_SLOT = (
     "logged twice. Give each entry its own id, or read the log through a mapping with 'repeats = \"merge\"' to "
     'count it once, or "keep" to count each slot.'
 )
+
+Vectors: TypeAlias = NDArray[np.float64] | None
 
 
 class Assembler:
@@ -76,7 +78,7 @@ class Assembler:
         entries = self.entries.table(run, ids, births, lists, replaced, moments, places[listing])
         entries["initial"] &= header["bank_known"]  # Otherwise nothing says since when an entry was there.
         written = self.entries.written(part.steps, births)
-        vectors = self._embeddings(part, births, len(entries), "entry_embedding", "embedding")
+        of_steps, vectors = self._embeddings(part, births, len(entries))
         carry_over(entries, vectors)
         del ids
 
@@ -96,7 +98,7 @@ class Assembler:
             entries,
             step_table,
             frame(_slot_columns(slots) | {"unsafe": slots["unsafe"]}, {"rank_key": slots.get("rank_key", [])}),
-            step_embeddings=self._embeddings(part, part.steps, len(number), "embedding", "entry_embedding"),
+            step_embeddings=of_steps,
             entry_embeddings=vectors,
             candidates=frame(_slot_columns(candidates), {}) if len(candidates["id"]) else None,
             extras=self._extras(steps),
@@ -113,16 +115,34 @@ class Assembler:
             raise self.log.error(steps["place"][missing].min(), NO_SLATE)
         return header | {"has_ids": not missing.any()}
 
-    def _embeddings(self, part: Part, rows: Rows, count: int, own: str, other: str) -> NDArray[np.float64] | None:
-        if not (dimensions := self.log.dimensions(part)):
-            return None
+    def _vector_starts(self, rows: Rows, count: int, own: str, other: str) -> Rows:
+        """Return where each row's embedding starts in the log's `vectors`, or NONE, for `count` rows in all."""
         first, second = (self.lines[name][rows] if name in self.lines else NONE for name in (own, other))
-        numbers = np.where(first == NONE, second, first)
-        if not len(known := np.flatnonzero(numbers != NONE)):
-            return None
-        embeddings = np.full((count, dimensions), np.nan)
-        embeddings[known] = sliding_window_view(np.frombuffer(self.log.vectors), dimensions)[numbers[known]]
-        return embeddings
+        starts = np.full(count, NONE)
+        starts[: len(rows)] = np.where(first == NONE, second, first)
+        return starts
+
+    def _embeddings(self, part: Part, births: Rows, entries: int) -> tuple[Vectors, Vectors]:
+        """Return the steps' and the entries' embeddings. They are most of a log, so equal stretches share memory."""
+        if not (dimensions := self.log.dimensions(part)):
+            return None, None
+        stored = np.frombuffer(self.log.vectors)
+
+        def gathered(starts: Rows) -> Vectors:
+            if not (known := starts != NONE).any():
+                return None
+            if known.all() and (np.diff(starts) == dimensions).all():
+                return stored[starts[0] : starts[-1] + dimensions].reshape(-1, dimensions)
+            embeddings = sliding_window_view(stored, dimensions)[starts.clip(0)]
+            embeddings[~known] = np.nan
+            return embeddings
+
+        asked = self._vector_starts(part.steps, len(part.steps), "embedding", "entry_embedding")
+        held = self._vector_starts(births, entries, "entry_embedding", "embedding")
+        vectors = gathered(held)
+        if vectors is not None and NONE not in asked and np.array_equal(held[-len(asked) :], asked):
+            return vectors[-len(asked) :], vectors
+        return gathered(asked), vectors
 
     def _check_slates(self, slots: Table, entries: int, places: NDArray[Any], allowed: float) -> None:
         """Refuse a run in which more than the `allowed` share of slates hold an id twice."""

@@ -40,13 +40,19 @@ def mostly_new(query: NDArray[np.intp]) -> bool:
     return bool(2 * (asked == 1).sum() > asked.sum() >= ENOUGH)
 
 
+def _grouped(numbers: NDArray[np.intp]) -> tuple[list[int], list[NDArray[np.intp]]]:
+    """Return the distinct numbers in order, and the places of each."""
+    distinct, counts = np.unique(numbers, return_counts=True)
+    return distinct.tolist(), np.split(np.argsort(numbers, kind="stable"), counts.cumsum()[:-1])
+
+
 def embeddings_at(traces: list[Trace], rows: NDArray[np.intp]) -> NDArray[np.float32]:
     """Return the unit embeddings at some rows of all runs' steps, without joining the runs' own arrays."""
     starts = np.cumsum([0, *(len(trace.steps) for trace in traces)])
     run = np.searchsorted(starts, rows, side="right") - 1
     parts = [
         on_grid(np.asarray(traces[number].step_embeddings)[rows[places] - starts[number]])
-        for number, places in sorted(pd.Series(run).groupby(run).indices.items())
+        for number, places in zip(*_grouped(run), strict=True)
     ]
     return np.concatenate(parts)[np.argsort(np.argsort(run, kind="stable"))]
 
