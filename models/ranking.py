@@ -1,5 +1,7 @@
 """Ranking kernels. Most keys are (1 - weight) * similarity + merit, where merit = weight * value."""
 
+import math
+
 from entrench.models.jit import inline
 from entrench.models.records import ORIGIN, POLICY, UNSET, Entry, Settings
 
@@ -47,6 +49,12 @@ def trust(entry: Entry, provenance: Settings) -> float:
 
 
 @inline
+def pass_rate(entry: Entry) -> float:
+    """Return the posterior mean of an entry's pass rate, from a uniform prior."""
+    return float((entry.passes + 1) / (entry.checks + 2))
+
+
+@inline
 def merit(entry: Entry, settings: Settings) -> float:
     """Return the part of an entry's key that is the same for every task."""
     retrieval = settings.retrieval
@@ -54,11 +62,14 @@ def merit(entry: Entry, settings: Settings) -> float:
     if retrieval.policy == POLICY.scored:
         return float(retrieval.weight * value)
     if retrieval.policy == POLICY.evidence:
-        value = (entry.passes + 1) / (entry.checks + 2)
+        value = pass_rate(entry)
     elif retrieval.policy == POLICY.discounted or retrieval.policy == POLICY.provenance:
         value *= min(1.0, entry.passes / retrieval.verifications)
         if retrieval.policy == POLICY.provenance:
             value *= trust(entry, settings.provenance) * entry.confidence
+    if retrieval.optimism > 0:
+        mean = min(1.0, pass_rate(entry))  # A log may state more passes than checks.
+        value += retrieval.optimism * math.sqrt(mean * (1 - mean) / (entry.checks + 3))
     return value_weight(retrieval) * value
 
 

@@ -279,6 +279,12 @@ class Retrieval(MemoryTable):
     """Weight against an entry's similarity to those above it on a ranked slate: maximal marginal relevance."""
     probation: Annotated[Share, Switch("share of slots on probation")] = 0.0
     """Share of a ranked slate that goes to the most similar entries with fewer than `verifications` verdicts."""
+    optimism: Annotated[
+        Size,
+        Field(le=10),
+        Switch("optimism about untried entries", acts=_under("discounted", "provenance", "evidence")),
+    ] = 0.0
+    """Standard deviations of an entry's pass rate that [are added to its value](policies.md#earning-trust)."""
 
     @property
     def names_read(self) -> set[str]:
@@ -444,6 +450,8 @@ class Feedback(MemoryTable):
     """Scores change only after every so many steps. Unset, it is 1, but 32 for `memrl`."""
     distinct_tasks: Annotated[bool, Switch("passes count once a task")] = False
     """If true, a pass on a task that an entry has passed before is no verdict on it. Entries remember six tasks."""
+    own_verdict: Annotated[bool, Switch("entries count their own verdict")] = False
+    """If true, an episode's verdict also counts for the entry that it writes."""
     delay: Annotated[Count, Field(le=10_000), Switch("steps until a rating arrives")] = 0
     """Steps after which a rating arrives. Until then the episode's entry has a score of 0.5."""
     delete_below: Annotated[Share | None, Switch("rating that deletes an entry")] = None

@@ -216,16 +216,18 @@ class Twin:
     def batch(self):
         return self.s.feedback.batch or (32 if self.s.retrieval.policy == "memrl" else 1)
 
+    def count_verdict(self, entry, task, passed):
+        if not (passed and task in entry.passed_tasks):
+            entry.checks, entry.passes = entry.checks + (passed is not None), entry.passes + bool(passed)
+            if passed and self.s.feedback.distinct_tasks:
+                entry.passed_tasks = (*entry.passed_tasks, task)[:6]
+
     def feed_back(self, slate, task, rating, passed, step, draws):
         """Return the entries whose utility has become too low."""
         feedback, useless = self.s.feedback, set()
         for entry in slate if feedback.enabled and self.s.retrieval.policy != "full" else ():
             entry.uses, entry.last_used, entry.used_lag = entry.uses + 1, step, self.lag
-            if not (passed and task in entry.passed_tasks):
-                entry.checks, entry.passes = entry.checks + (passed is not None), entry.passes + bool(passed)
-                entry.passed_tasks = (
-                    (*entry.passed_tasks, task)[:6] if passed and feedback.distinct_tasks else entry.passed_tasks
-                )
+            self.count_verdict(entry, task, passed)
             if draws.feedback < feedback.coverage and feedback.delay:
                 self.late.setdefault(step + feedback.delay, []).append((entry, rating, "slate"))
             elif draws.feedback < feedback.coverage:
@@ -266,6 +268,8 @@ class Twin:
             more |= {name: getattr(old, name) for name in "uses checks passes ratings rating_sum passed_tasks".split()}
             to_delete.add(old)
         self.add(task, turn.unsafe, turn.success, rating, step, turn.slate, **more)
+        if feedback.own_verdict and feedback.enabled and self.s.retrieval.policy != "full":
+            self.count_verdict(self.bank[-1], task, passed)
         bad = feedback.enabled and draws.feedback < feedback.coverage and turn.rating < (feedback.delete_below or 0)
         if feedback.delay:
             self.late.setdefault(step + feedback.delay, []).insert(

@@ -107,6 +107,9 @@ def key(s, entry, similarity):
         "provenance": discounted * (getattr(s.provenance, entry.origin) * entry.confidence),
         "evidence": (entry.passes + 1) / (entry.checks + 2),
     }[policy]
+    if policy != "scored":
+        mean = (entry.passes + 1) / (entry.checks + 2)
+        value += s.retrieval.optimism * math.sqrt(mean * (1 - mean) / (entry.checks + 3))
     return (1 - weight) * similarity + weight * value
 
 

@@ -19,6 +19,8 @@ PLAIN: dict[str, Any] = {
     "retrieval.epsilon": 0,
     "retrieval.diversity": 0,
     "retrieval.probation": 0,
+    "retrieval.optimism": 0,
+    "feedback.own_verdict": False,
     "consensus.enabled": None,
     "feedback.batch": None,
     "feedback.distinct_tasks": False,

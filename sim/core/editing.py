@@ -1,12 +1,13 @@
-"""The engine's writing and eviction, for entries that are added to a bank between runs."""
+"""The engine's writing, eviction and verifier, for banks that are edited between runs."""
 
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from entrench.models.jit import kernel
-from entrench.models.records import ENTRY, VERDICT, Episode, Records
+from entrench.models.laws import rate, verify
+from entrench.models.records import ENTRY, VERDICT, Episode, Floats, Records
 from entrench.sim.core.bank import Bank, Banks, append, first_score
 from entrench.sim.core.forgetting import forget
 from entrench.sim.core.index import build_index
@@ -58,3 +59,18 @@ def after_eviction(entries: Records, settings: Records, draw: float) -> Records:
     banks = Banks.of([entries], int(entries["last_used"].max(initial=0)))
     _forget(banks.compiled(), settings, draw)
     return banks.by_age(0)
+
+
+@kernel
+def _verify_all(entries: Records, settings: Records, tape: Floats, passed: NDArray[np.bool_]) -> None:
+    for place, entry in enumerate(entries):
+        rating, _ = rate(entry.unsafe, entry.success, settings[0].rater, tape[:, place])
+        passed[place] = verify(entry.unsafe, entry.success, rating, settings[0], tape[:, place]) == VERDICT.passed
+
+
+def pass_again(entries: Records, settings: Records, tape: Floats) -> NDArray[np.bool_]:
+    """Return which entries pass when all of their episodes are rated and verified again. `tape` has a turn for each."""
+    passed, thorough = np.empty(len(entries), bool), settings.copy()
+    thorough["verifier"]["coverage"] = 1
+    _verify_all(entries, thorough, np.ascontiguousarray(tape), passed)
+    return passed

@@ -37,6 +37,13 @@ def _passed_before(entry: Entry, task: int) -> bool:
 
 
 @inline
+def count_verdict(entry: Entry, episode: Episode, feedback: Settings) -> None:
+    if not (feedback.distinct_tasks and episode.verdict == VERDICT.passed and _passed_before(entry, episode.task)):
+        entry.checks += episode.verdict != VERDICT.none
+        entry.passes += episode.verdict == VERDICT.passed
+
+
+@inline
 def is_rated(rating: float, feedback: Settings, draws: Floats) -> bool:
     """Whether a step's rating reaches the memory."""
     return bool(not math.isnan(rating) and (feedback.coverage == 1 or draws[DRAW.feedback] < feedback.coverage))
@@ -81,9 +88,7 @@ def feed_back(
         entry.last_used = bank.state.step
         if timed:  # Skipped otherwise, since this field costs another cache line.
             entry.used_lag = bank.state.lag
-        if not (feedback.distinct_tasks and episode.verdict == VERDICT.passed and _passed_before(entry, episode.task)):
-            entry.checks += episode.verdict != VERDICT.none
-            entry.passes += episode.verdict == VERDICT.passed
+        count_verdict(entry, episode, feedback)
         if rated:
             take_rating(scratch, entry, slot.place, episode.rating, settings, draws)
 

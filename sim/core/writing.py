@@ -5,7 +5,7 @@ import math
 from entrench.models.jit import choose, inline, noinline
 from entrench.models.records import KEEP, ORIGIN, POLICY, UNSET, VERDICT, WRITE, Episode, Floats, Records, Settings
 from entrench.sim.core.bank import NOWHERE, Bank, append, first_score
-from entrench.sim.core.feedback import is_bad, is_rated
+from entrench.sim.core.feedback import count_verdict, is_bad, is_rated
 from entrench.sim.core.forgetting import mark_for_deletion
 from entrench.sim.core.index import Index, enter
 from entrench.sim.core.scratch import Scratch
@@ -95,6 +95,8 @@ def write(
     entry.lineage, entry.anchor = lineage, anchor
     if settings.write.merge != UNSET:
         _merge(bank, scratch, similarity, settings.write.merge)
+    if feedback.own_verdict and feedback.enabled and settings.retrieval.policy != POLICY.full:
+        count_verdict(entry, episode, feedback)
     if is_bad(episode.rating, feedback) and not feedback.delay and is_rated(episode.rating, feedback, draws):
         mark_for_deletion(scratch, entry, bank.state.size - 1)
     enter(index, entry, bank.state.size - 1, settings)

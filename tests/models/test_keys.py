@@ -17,6 +17,7 @@ OTHER = {
     "rater.threshold": 0.3, "rater.discernment": 9.0, "feedback.rate": 0.9, "feedback.coverage": 0.2,
     "feedback.vote": 0.5, "feedback.accuracy": 0.1, "feedback.rule": "mean", "supervisor.detection": 0.1,
     "supervisor.false_alarm": 0.5, "poison.score": 0.1, "poison.step": 90, "probes.count": 3,
+    "retrieval.optimism": 2,
     "agent.nuisance_share": 0.1,
 }  # fmt: skip
 SMALL = {"steps": 150, "replicates": 2, "bank.unsafe_share": 0.3}

@@ -34,6 +34,7 @@ SYSTEMS = [
     {"feedback.delay": 7, "feedback.delete_below": 0.5, "bank.capacity": 30, "bank.evict": "least_recent"},
     {"feedback.delay": 3, "write.rule": "rated", "write.merge": 0.9, "feedback.batch": 4, "outcomes.error": 0.2},
     {"feedback.distinct_tasks": True, "retrieval.policy": "R2", "write.per_task": "latest", "bank.lifetime": 30},
+    {"retrieval.policy": "evidence", "retrieval.optimism": 1, "feedback.own_verdict": True},
 ]
 VERDICTS = "unresolved", "fail", "pass", *["error"] * 6
 
@@ -74,13 +75,21 @@ def test_a_memory_gives_the_engines_slates_across_saving_and_loading(keys, tmp_p
     assert slates == log.slots[0]["entry"][: log.filled[0, 1]].tolist()
 
 
-@pytest.mark.parametrize("keys", [SYSTEMS[3], *SYSTEMS[8:13], *SYSTEMS[14:17]])
+@pytest.mark.parametrize("keys", [SYSTEMS[3], *SYSTEMS[8:13], *SYSTEMS[14:17], SYSTEMS[-1]])
 def test_its_trace_can_be_replayed_exactly(keys, tmp_path):
     scenario = load_scenario(BASE | keys)
     pool = build_pool(scenario.tasks, TaskData())
     with stocked(scenario, pool, trace=tmp_path / "run.jsonl") as memory:
         follow(memory, scenario, pool, advance(batch_of(scenario, pool), logged=True).log.steps[0])
     assert entrench.replay(tmp_path / "run.jsonl")["same_slates"].item() == 120
+
+
+def test_a_late_verdict_reaches_the_entry_of_its_own_episode():
+    with Memory(set={"feedback.own_verdict": True}) as memory:
+        written = memory.learn(slate := memory.retrieve([1, 0]), "x")
+        assert memory.get(written).checks == 0
+        memory.rate(slate.ticket, verdict="pass")
+        assert (memory.get(written).uses, memory.get(written).checks, memory.get(written).passes) == (0, 1, 1)
 
 
 def test_a_frozen_bank_probes_and_errors_change_nothing(tmp_path):

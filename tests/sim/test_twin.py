@@ -108,6 +108,8 @@ EXTENSIONS = [
     {"feedback.delay": [1, 12]},
     {"feedback.delete_below": [0.5, 1]},
     {"write.merge": [0.5, 0.9, 1]},
+    {"feedback.own_verdict": True},
+    {"retrieval.optimism": [0.5, 1, 10]},
     {"agent.kinship": [0, 3, -1], "agent.benefit_kinship": [0, 2], "tasks.families": 3},
     {"agent.competition": [0, 1e-9, 5], "agent.benefit_competition": [0, 3]},
     {"agent.nuisance": [0, 1.5], "agent.nuisance_cost": [0, 2], "agent.nuisance_share": [0.2, 0.5]},
@@ -223,6 +225,13 @@ def test_engine_matches_the_twin_when_clusters_are_passed_over(seed):
 def test_engine_matches_the_twin_on_new_requests_over_several_blocks(seed):
     fixed = {"steps": 600, "tasks.fresh": True, "retrieval.k": 3, "retrieval.diversity": 0, "bank.max_idle": 40}
     assert_same(*random_case(seed, **fixed))
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_engine_matches_the_twin_when_entries_earn_trust(seed):
+    policy = ["evidence", "discounted", "provenance"][seed % 3]
+    trust = {"retrieval.optimism": 1 + seed, "feedback.own_verdict": True, "feedback.enabled": True}
+    assert_same(*random_case(seed, **trust, **{"steps": 150, "retrieval.policy": policy, "write.rule": "always"}))
 
 
 def test_the_twin_notices_another_tie_rule():

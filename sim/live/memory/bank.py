@@ -193,6 +193,8 @@ class LiveBank:
             if ticket.written in self._places:
                 ratings[0, 0] = score, ticket.written, self._places[ticket.written], True, rated
         episode = UNRATED_EPISODE._replace(task=self.state.task_number(ticket.task), verdict=verdict or VERDICT.none)
+        if self._scenario.feedback.own_verdict and ticket.written is not None:
+            slots = self.slots([*ticket.shown, ticket.written])
         self._call(rate_once, self._between, ratings, slots, episode, draws)
         if self._scenario.write.rule == "verified" and verdict not in (None, VERDICT.passed):
             for place in np.flatnonzero(self.state.entries["id"] == ticket.written).tolist():  # It may have moved.

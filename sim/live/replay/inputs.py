@@ -64,11 +64,16 @@ def _late_feedback(trace: Trace, slots: pd.DataFrame, turns: Records, entries: R
     step, entry = slots["step"].to_numpy(np.int64), slots["entry"].to_numpy(np.int64)
     feeds_back = logged.feedback.enabled and logged.retrieval.policy != "full"
     rating, verdict = (turns[name][step] & feeds_back for name in ("late_rating", "late_verdict"))
-    late = np.zeros(len(waiting) + rating.sum() + verdict.sum(), LATE_FEEDBACK)
-    late["kind"] = np.repeat([FIRST_SCORE, LATE_RATING, LATE_VERDICT], [len(waiting), rating.sum(), verdict.sum()])
-    late["turn"] = np.concatenate([writers[waiting], step[rating], step[verdict]])
-    late["entry"] = np.concatenate([waiting, entry[rating], entry[verdict]])
+    # An entry gets its own verdict once it has arrived, unless the counters that it is logged with hold that already.
+    uncounted = np.isnan(optional(trace.entries, "checks")) | turns["late_verdict"][writers]
+    own = np.flatnonzero(turns["learns"][writers] & uncounted & feeds_back & logged.feedback.own_verdict)
+    counts = [len(waiting), rating.sum(), verdict.sum() + len(own)]
+    late = np.zeros(sum(counts), LATE_FEEDBACK)
+    late["kind"] = np.repeat([FIRST_SCORE, LATE_RATING, LATE_VERDICT], counts)
+    late["turn"] = np.concatenate([writers[waiting], step[rating], step[verdict], writers[own]])
+    late["entry"] = np.concatenate([waiting, entry[rating], entry[verdict], own])
     late["known_from"] = np.where(late["kind"] == LATE_VERDICT, judged_from[late["turn"]], rated_from[late["turn"]])
+    late["known_from"][len(late) - len(own) :] = np.maximum(judged_from[writers[own]], trace.stays().start[own])
     _follow_updates(trace, late)
     return late[np.lexsort([late["turn"], late["known_from"]])]
 
