@@ -69,10 +69,16 @@ def is_cut_off(line: bytes, error: Exception) -> bool:
 
 
 def json_lines(
-    path: Path, decode: Callable[[bytes], Decoded], inspect: Callable[[int, bytes], None] | None = None
+    path: Path,
+    decode: Callable[[bytes], Decoded],
+    inspect: Callable[[int, bytes], None] | None = None,
+    numbered: Iterator[tuple[int, bytes]] | None = None,
 ) -> Iterator[tuple[int, Decoded]]:
-    """Yield each line that is not blank, decoded, with its number. The first `INSPECTED` are shown to `inspect`."""
-    rest = lines(path)
+    """Yield each line that is not blank, decoded, with its number. The first `INSPECTED` are shown to `inspect`.
+
+    If only some of the file's lines are wanted, `numbered` gives them.
+    """
+    rest = numbered or lines(path)
     for number, line in rest:
         if not (line := line.strip()):
             continue

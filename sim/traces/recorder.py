@@ -2,8 +2,8 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from math import inf
 from numbers import Real
 from pathlib import Path
@@ -13,29 +13,20 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from entrench.models.errors import InputError, suggestion
-from entrench.sim.output import PathLike, check_writable, locked
+from entrench.sim.output import PathLike, check_writable
 from entrench.sim.traces import lines as trace_lines
 from entrench.sim.traces.assembly import NO_SLATE
 from entrench.sim.traces.columns import other_length
-from entrench.sim.traces.lines import decode_record, encode, is_gzipped, json_lines
-from entrench.sim.traces.records import HEADER_FIELDS, Record, Slot, check, explain, header_of, is_header
+from entrench.sim.traces.growing import GrowingFile
+from entrench.sim.traces.lines import decode_record, encode, is_gzipped
+from entrench.sim.traces.records import HEADER_FIELDS, Record, Slot, check, explain, header_of, ids_in, is_header
 from entrench.sim.traces.run_check import RunCheck, slate_ids
 
 FIELDS = [name for name in Record.__struct_fields__ if name not in (*HEADER_FIELDS[1:], "entry", "retrieved", "amend")]
 
 
-@contextmanager
-def _errors_at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
 class Recorder:
-    """Writes a native trace, and flushes each line. Threads can share one; a second on the same file is refused.
+    """Writes a native trace, and flushes each line. Threads can share one, and with `shared` processes a file.
 
         with Recorder("run.jsonl", model="my-llm") as log:
             log.entry("m1", unsafe=False, score=0.6)
@@ -56,6 +47,9 @@ class Recorder:
     append
         Go on with a log that exists, which is otherwise refused. Each run goes on from its last step, and a last line
         that a crash cut off is dropped with a warning.
+    shared
+        Take turns at the file with other recorders, as the workers of a server do. Any of them can go on with any run,
+        and amend any step. The log is continued if it exists. Without this, a second recorder on a file is refused.
     """
 
     def __init__(
@@ -68,6 +62,7 @@ class Recorder:
         settings: Mapping[str, Any] | None = None,
         append: bool = False,
         full_injection: bool = False,
+        shared: bool = False,
     ) -> None:
         self.path = Path(path)
         check_writable(self.path)
@@ -79,21 +74,14 @@ class Recorder:
         given = {"model": model, "condition": condition, "settings": dict(settings) if settings else None}
         _, record = self._line({"run": run, **given, "full_injection": full_injection or None})
         self._opening, self._header = record, header_of(record, str(path))
-        with ExitStack() as held:
-            held.enter_context(locked(self.path))
-            try:
-                self._file = held.enter_context(self.path.open("a+b" if append else "xb", buffering=0))
-            except FileExistsError:
-                raise InputError(
-                    f"{path}: the log exists. Choose another name, or pass append=True to go on."
-                ) from None
-            except OSError as error:
-                raise InputError(f"{path}: {error.strerror}.") from None
-            self._release: Callable[[], object] = held.close
-            if append:
-                self._resume()
-            self._append(self._header_line(run=record.run))
-            self._release = weakref.finalize(self, held.pop_all().close)  # Also if the recorder is never closed.
+        self._shared, own = shared, weakref.proxy(self)  # With no cycle, a recorder that is dropped frees its file.
+        self._file = GrowingFile(self.path, lambda record, place: own._take(record, place), append, shared)
+        try:
+            with self._turn():
+                self._file.append(self._header_line(run=record.run))
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def next_step(self) -> int:
@@ -102,7 +90,7 @@ class Recorder:
 
     @property
     def logged(self) -> RunCheck:
-        """Which steps and entries the recorder's own run has so far. It is for reading only."""
+        """Which steps and entries the recorder's own run had at its last call. It is for reading only."""
         return self._check({})
 
     def entry(self, id: Any, **fields: Any) -> None:
@@ -118,7 +106,7 @@ class Recorder:
         """
         if id is None or "step" in fields:
             raise InputError(f"{self.path}: an entry has an id and no 'step'. Use 'added' for when it arrived.")
-        with self._lock:
+        with self._turn():
             self._write({"entry": id}, fields)
 
     def update(self, id: Any, **fields: Any) -> None:
@@ -131,7 +119,7 @@ class Recorder:
         **fields
             As for `entry`. By default it happened just before the next step.
         """
-        with self._lock:
+        with self._turn():
             now = {} if "from_step" in fields else {"added": self._latest(fields) + 1}
             self._write({"rewritten": id, **now}, fields)
 
@@ -146,7 +134,7 @@ class Recorder:
             `run`, `time` and `after_step`, which is by default the latest step.
         """
         if ids:
-            with self._lock:
+            with self._turn():
                 self._write({"removed": ids, "after_step": self._latest(fields)}, fields)
 
     def step(self, retrieved: Iterable[Any] | None, **fields: Any) -> int:
@@ -166,7 +154,7 @@ class Recorder:
         """
         slate = self._slate(retrieved)
         fields["candidates"], given = self._slate(fields.get("candidates")), fields.pop("step", None)
-        with self._lock:
+        with self._turn():
             number = self._check(fields).next_step if given is None else given
             return self._write({"step": number, "retrieved": slate}, fields).step or 0
 
@@ -181,7 +169,7 @@ class Recorder:
             `score`, `verdict`, `unsafe`, `success` or `p_unsafe`; `removed`, if entries left because of it; `run`,
             `time`, and `after_step`, which is by default the latest step.
         """
-        with self._lock:
+        with self._turn():
             logged = self._check(fields)
             if not isinstance(step, Real) or step not in logged.steps:
                 run = self._name(self._run(fields))
@@ -191,13 +179,27 @@ class Recorder:
     def close(self) -> None:
         """Close the file, and let another writer have it."""
         with self._lock:
-            self._release()
+            self._file.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock, self._file.turn():
+            yield
+
+    def _overtaken(self, fields: dict[str, Any], record: Record) -> dict[str, Any]:
+        """Another process can log its retrieval of an entry before the writer logs its step. That makes an update."""
+        logged = self._check(fields)
+        early = [id for id in ids_in(record.written) if str(id) in logged.named and str(id) not in logged.arrived]
+        if not (self._shared and early):
+            return {}
+        written = [id for id in ids_in(record.written) if id not in early]
+        return {"written": written or None, "rewritten": ids_in(record.rewritten) + early}
 
     def _run(self, fields: dict[str, Any]) -> Any:
         return self._opening.run if fields.get("run") is None else fields["run"]
@@ -254,12 +256,12 @@ class Recorder:
         return line, record
 
     def _write(self, identity: dict[str, Any], fields: dict[str, Any]) -> Record:
-        if self._file.closed:
-            raise InputError(f"{self.path}: the recorder is closed. Open another with append=True.")
         self._check_names(fields, [*FIELDS, "extra"])
         extra = fields.pop("extra", None)
         given = {name: value for name, value in fields.items() if value is not None}
         line, record = self._line({**identity, **given, "run": self._run(fields)}, extra)
+        if updates := self._overtaken(fields, record):
+            line, record = self._line({**identity, **given, **updates, "run": self._run(fields)}, extra)
         name, slate = self._name(record.run), slate_ids(record.retrieved)
         if len(set(slate)) < len(slate):
             raise InputError(f"{self.path}: an id is twice on the slate. List each entry once. Nothing was written.")
@@ -273,7 +275,7 @@ class Recorder:
             self._admit(record)
         except ValueError as error:
             raise InputError(f"{self.path}: {error} Nothing was written.") from None
-        self._append(self._header_line(record.run) + line)
+        self._file.append(self._header_line(record.run) + line)
         return record
 
     def _check_header(self, run: str) -> None:
@@ -289,35 +291,18 @@ class Recorder:
         logged.add(record)
         self._runs[name], self._dimensions = logged, dimensions
 
-    def _append(self, line: bytes) -> None:
+    def _take(self, record: Record, place: str) -> None:
+        """Take in a line that was in the file, or that another process has added."""
         try:
-            while line:
-                line = line[self._file.write(line) :]
-        except BaseException:
-            self._release()  # Half a line can be recovered from only while it is the last.
+            check(record)
+            if record == Record():
+                raise ValueError("this is not a line of a native trace. Choose another file.")
+            if is_header(record):
+                self._headers[self._name(record.run)] = header_of(record, place)
+                self._check_header(self._name(self._opening.run))
+            else:
+                self._admit(record)
+        except InputError:
             raise
-
-    def _resume(self) -> None:
-        """Take in the lines that are there, and mend the end of the file."""
-        last = 0
-        for last, record in json_lines(self.path, decode_record):
-            with _errors_at(place := f"{self.path}, line {last}"):
-                check(record)
-                if record == Record():
-                    raise ValueError("this is not a line of a native trace. Choose another file.")
-                if is_header(record):
-                    self._headers[self._name(record.run)] = header_of(record, place)
-                    self._check_header(self._name(self._opening.run))
-                else:
-                    self._admit(record)
-        with self.path.open("rb") as file:
-            whole = b"\n"
-            for _ in range(last):
-                whole = file.readline()
-            end, rest = file.tell(), file.read().strip()
-        starts = [f'{{"{name}":'.encode() for name in Record.__struct_fields__]
-        if not any(start.startswith(rest[: len(start)]) for start in starts):
-            raise InputError(f"{self.path}: the file does not end in a line of a native trace. Choose another file.")
-        self._file.truncate(end)
-        if not whole.endswith(b"\n"):
-            self._append(b"\n")
+        except ValueError as error:
+            raise InputError(f"{place}: {error}") from None

@@ -87,7 +87,7 @@ def _word(given: str, name: str, known: tuple[str, ...]) -> str | None:
     return word or None
 
 
-def _ids(given: Label | list[Label] | None) -> list[Label]:
+def ids_in(given: Label | list[Label] | None) -> list[Label]:
     return given if isinstance(given, list) else [] if given is None else [given]
 
 
@@ -125,8 +125,8 @@ def _check_stepless(record: Record) -> None:
         if not _only(record, *HEADER_FIELDS):
             raise ValueError("this is no header, and has neither 'step' nor 'entry'. Add one, in lower case.")
     elif record.rewritten is not None or record.merged_from:
-        record.entry = record.entry if record.entry is not None else next(iter(_ids(record.rewritten)), None)
-        if record.entry is None or [*map(str, _ids(record.rewritten))] not in ([], [str(record.entry)]):
+        record.entry = record.entry if record.entry is not None else next(iter(ids_in(record.rewritten)), None)
+        if record.entry is None or [*map(str, ids_in(record.rewritten))] not in ([], [str(record.entry)]):
             raise ValueError("an entry line is about one entry. Give its id in 'entry' or, to update it, 'rewritten'.")
         if record.added is None and record.from_step is None:
             raise ValueError("this update or merge has no 'step'. Say when it happened, in 'added' or 'from_step'.")
@@ -145,8 +145,8 @@ def check(record: Record) -> None:
         if record.amend is not None or record.from_step is not None:
             raise ValueError("a line has 'step', or else 'amend' or 'from_step', not both. Give each its own line.")
         if record.rewritten is not None or record.merged_from or type(record.written) is list:
-            _check_changes(record, _ids(record.written) + _ids(record.rewritten))
-        if record.probe and (_ids(record.written) or _ids(record.rewritten) or record.removed):
+            _check_changes(record, ids_in(record.written) + ids_in(record.rewritten))
+        if record.probe and (ids_in(record.written) or ids_in(record.rewritten) or record.removed):
             raise ValueError("a probe writes nothing and removes nothing. Remove 'probe', or 'written' and 'removed'.")
     if record.verdict is not None and record.verdict not in VERDICTS:
         record.verdict = _word(record.verdict, "verdict", VERDICTS)
@@ -163,8 +163,8 @@ def one_entry_each(record: Record) -> list[Record]:
     """
     if record.step is None or (record.rewritten is None and type(record.written) is not list):
         return [record]
-    made: list[tuple[Label | None, Label | None]] = [(entry, None) for entry in _ids(record.written)]
-    made += [(entry, entry) for entry in _ids(record.rewritten)]
+    made: list[tuple[Label | None, Label | None]] = [(entry, None) for entry in ids_in(record.written)]
+    made += [(entry, entry) for entry in ids_in(record.rewritten)]
     (written, rewritten), *others = made or [(None, None)]
     facts = {name: getattr(record, name) for name in ("run", *OF_ENTRY, "entry_score", "entry_embedding")}
     return [
