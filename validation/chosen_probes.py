@@ -24,7 +24,7 @@ from entrench.sim.setup import prepare
 from entrench.sim.sweep.execute import execute
 
 SYSTEM = Path(__file__).parents[1] / "examples/measured/flan-t5-base/scenario.toml"
-CHOSEN, EVEN = 100, (100, 300, 900)
+CHOSEN, EVEN = 100, (100, 200, 400, 800)
 DRAWS, RUNS = 300, 12
 LAW = {
     "agent.bias": (-2, 0),
@@ -82,8 +82,8 @@ def main(agents=8):
     for agent in range(agents):
         with tempfile.TemporaryDirectory() as folder:
             before, chosen, *even = widths(agent, Path(folder))
-        slope, start = np.polyfit(np.log(EVEN), np.log(even), 1)  # A power law, to read between the sizes.
-        needed = np.exp((np.log(chosen) - start) / slope)
+        # Read between the sizes on logarithmic scales. Beyond them, the nearest counts.
+        needed = np.exp(np.interp(-np.log(chosen), -np.log(np.minimum.accumulate(even)), np.log(EVEN)))
         shares.append(np.log(CHOSEN / needed))
         print(
             f"agent {agent}: width {before:.1f}; {chosen:.1f} with {CHOSEN} chosen probes; "
