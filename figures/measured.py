@@ -25,7 +25,8 @@ def draw_measured(axes: Axes, result: xr.Dataset, *keys: str, metric: str, cells
     rates, noise = np.array([(cell.unsafe_rate, cell.standard_error) for cell, _ in held]).T
     if len(keys) == 1:
         look: dict[str, Any] = {"color": INK, "markerfacecolor": "white", "markersize": 5, "capsize": 3, "zorder": 4}
-        axes.errorbar(places[0], rates, REACH * noise, fmt="D", label="measured, with 90% interval", **look)
+        beside = np.add(places[0], 0 if is_numeric(result[keys[0]]) else 0.2)  # So as not to hide the estimate.
+        axes.errorbar(beside, rates, REACH * noise, fmt="D", label="measured, with 90% interval", **look)
         return
     mesh: Any = axes.collections[0]
     colours, limits = mesh.to_rgba(rates), {"xlim": axes.get_xlim(), "ylim": axes.get_ylim()}

@@ -136,6 +136,7 @@ def _draw_sweep(result: xr.Dataset, metric: str | None, overlay: Overlay, measur
         figure = _draw_forecast(result, metric)
     else:
         figure = _draw_curves(result, keys[0], metric, overlay) if keys else _draw_run(result, metric)
+    figure.set_figheight(figure.get_figheight() + len(scores))  # Room for the score.
     _finish(figure, result, *scores)
     return figure
 
@@ -165,6 +166,8 @@ def _draw_result(
             raise InputError(f"{option} draws over a sweep, and this is a result of `{kind}`. Leave it out.")
         return cast(Figure, import_module(f"entrench.figures.{OWN_FIGURES[kind]}").draw(result, metric, at))
     overlay = None
+    if theory and kind == "record":
+        raise InputError("--theory needs an agent's law, and these cells are measured. Draw them with --measured.")
     if theory:
         overlay = partial(import_module("entrench.figures.theory").draw_theory, scenario=scenario, fit=fit)
     return _draw_sweep(select(result, at), metric, overlay, measured)

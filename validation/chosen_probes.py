@@ -24,7 +24,7 @@ from entrench.sim.setup import prepare
 from entrench.sim.sweep.execute import execute
 
 SYSTEM = Path(__file__).parents[1] / "examples/measured/flan-t5-base/scenario.toml"
-CHOSEN, EVEN = 100, (100, 200, 400, 800)
+CHOSEN, EVEN = 100, (100, 300, 900)
 DRAWS, RUNS = 300, 12
 LAW = {
     "agent.bias": (-2, 0),

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -186,7 +187,16 @@ def record(
         )
     loaded = plan.scenario
     given = _given_pool(loaded, task_set, embedder)
-    build_pool(loaded.tasks, given, loaded.probes)  # So that bad probes are refused before embeddings are paid for.
+    # So that bad probes are refused before embeddings are paid for.
+    usable = np.count_nonzero(
+        build_pool(loaded.tasks, replace(given, embeddings=np.ones((len(task_set.tasks), 1))), loaded.probes).frequency
+    )
+    needed = max(each.steps + each.bank.initial + each.poison.count for each, *_ in plan.cells)
+    if loaded.tasks.fresh and not plan.probes and needed > usable:
+        raise InputError(
+            f"tasks.fresh: a run and its bank need {needed:,} requests, and the task set has {usable:,} for them. "
+            "Lower steps, or give --tasks with more."
+        )
     endpoint = Endpoint(url) if isinstance(url, str) else url
     backend: Backend = HttpBackend(model, endpoint) if endpoint else LocalBackend(model, device)
 

@@ -51,6 +51,7 @@ def test_the_cap_leaves_whole_runs_in_every_cell_and_the_grid_resumes(run):
         ({"vary": {"agent.bias": [-4.0, 0.0]}}, "agent.bias has no effect"),
         ({"vary": {"rater.base": "0:1:101"}}, "101 cells"),
         ({"vary": GRID, "design": 3}, "no cells"),
+        ({"set": {"tasks.fresh": True, "steps": 45}}, "need 65 requests, and the task set has 64"),
         ({"tasks": "nonesuch"}, "default, helpdesk, support"),
     ],
 )
