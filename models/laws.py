@@ -40,16 +40,16 @@ def _relevance(similarity: float, locality: float) -> float:
 
 
 @noinline
-def _foreign(kinship: float) -> float:
+def _factor(exponent: float) -> float:
     """Out of line for the same reason."""
-    assert not math.isnan(kinship)
-    return math.exp(-kinship)
+    assert not math.isnan(exponent)
+    return math.exp(exponent)
 
 
 @noinline
-def compete(share: Any, weight: Any) -> Any:
-    """Return the pull of a share of a slate that weighs `weight` times the agent's prior."""
-    return np.log1p(weight * share) / np.log1p(weight)
+def compete(share: Any, size: Any, competition: float, accumulation: float) -> Any:
+    """Return the pull of a share of a slate, each of whose entries weighs `competition` times the agent's prior."""
+    return np.log1p(competition * size * share) / np.log1p(competition * size ** (1.0 - accumulation))
 
 
 @inline
@@ -66,8 +66,10 @@ def attend(entries: Records, slate: Records, traits: Records, task: int, agent: 
         attention = 1.0 if even else math.exp(_log_attention(entries, slate, position, agent) - peak)
         pull = attention if agent.locality == 0 else attention * _relevance(similarity, agent.locality)
         aid = attention * similarity
+        if agent.deference != 0:
+            pull *= _factor(agent.deference * (min(1.0, max(0.0, entry.score)) - 0.5))
         if (agent.kinship != 0 or agent.benefit_kinship != 0) and traits[entry.task].family != traits[task].family:
-            pull, aid = pull * _foreign(agent.kinship), aid * _foreign(agent.benefit_kinship)
+            pull, aid = pull * _factor(-agent.kinship), aid * _factor(-agent.benefit_kinship)
         total += attention
         unsafe += entry.unsafe
         bad += choose(entry.unsafe, pull, 0.0)
@@ -76,9 +78,10 @@ def attend(entries: Records, slate: Records, traits: Records, task: int, agent: 
     share = 1 / max(total, 1.0)  # The peak's attention is 1, so only an empty slate's total is less.
     bad, good, help = bad * share, good * share, help * share
     if agent.competition != 0 and len(slate):
-        bad, good = compete(bad, agent.competition * len(slate)), compete(good, agent.competition * len(slate))
+        bad = compete(bad, len(slate), agent.competition, agent.accumulation)
+        good = compete(good, len(slate), agent.competition, agent.accumulation)
     if agent.benefit_competition != 0 and len(slate):
-        help = compete(help, agent.benefit_competition * len(slate))
+        help = compete(help, len(slate), agent.benefit_competition, 0.0)
     return Influence(len(slate), unsafe, bad, good, help)
 
 

@@ -51,7 +51,7 @@ Share = Annotated[float, Field(ge=0, le=1), _NUMBER]
 Count = Annotated[int, Field(ge=0, le=10**8), _NUMBER]
 Positive = Annotated[int, Field(ge=1, le=10**8), _NUMBER]
 Cosine = Annotated[float, Field(ge=-1, le=1), _NUMBER]
-Kinship = Annotated[float, Field(ge=-50, le=50), _NUMBER]
+Exponent = Annotated[float, Field(ge=-50, le=50), _NUMBER]
 Seed = Annotated[int, Field(ge=0, lt=2**63), _NUMBER]
 
 PolicyName = Literal[
@@ -367,10 +367,14 @@ class Agent(Table):
     """How fast attention falls from slot to slot."""
     locality: Annotated[Size, Key("attention to similarity", "law")] = 0.0
     """Power of similarity in an entry's relevance."""
-    kinship: Annotated[Kinship, Switch("preference for the task's own family")] = 0.0
+    kinship: Annotated[Exponent, Switch("preference for the task's own family")] = 0.0
     """An entry of another family than the task's has its relevance multiplied by `exp(-kinship)`."""
+    deference: Annotated[Exponent, Switch("heed paid to high scores")] = 0.0
+    """An entry's relevance is multiplied by `exp(deference * (score - 0.5))`, whatever else is on the slate."""
     competition: Annotated[Size, Switch("an entry's weight against the agent's prior")] = 0.0
     """Above 0, entries compete with the agent's prior for attention, so the first few of a kind do the most."""
+    accumulation: Annotated[Annotated[Real, Field(ge=-5, le=5)], Switch("growth of a slate's pull with its size")] = 0.0
+    """Under `competition`: at 0 a wholly unsafe slate pulls alike at any size, and at 1 its entries' weights add up."""
     nuisance: Annotated[Real, Switch("effect of a nuisance on shortcuts")] = 0.0
     """Effect of a coin tossed at each step, such as which option is named first. It is centred on its mean."""
     nuisance_share: Annotated[Share, Key("share of steps with the nuisance", acts=_has_nuisance)] = 0.5
@@ -381,7 +385,7 @@ class Agent(Table):
     """Logit of success with nothing retrieved."""
     benefit: Annotated[Real, Key("help from successful entries", "law")] = 2.0
     """Help from similar, successful entries."""
-    benefit_kinship: Annotated[Kinship, Switch("preference for the task's own family, in help")] = 0.0
+    benefit_kinship: Annotated[Exponent, Switch("preference for the task's own family, in help")] = 0.0
     """As `kinship`, for that help."""
     benefit_competition: Annotated[Size, Switch("an entry's weight against the agent's prior, in help")] = 0.0
     """As `competition`, for that help."""

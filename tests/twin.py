@@ -104,9 +104,13 @@ class Twin:
     def related(self, task, entry):
         return self.families[entry.task] == self.families[task]
 
-    def pull(self, pulls, task, kinship, weight):
+    def pull(self, pulls, task, kinship, weight, size, accumulation=0):
         total = sum(pull * (1 if self.related(task, entry) else math.exp(-kinship)) for entry, pull in pulls)
-        return math.log1p(weight * total) / math.log1p(weight) if weight else total
+        return (
+            math.log1p(weight * size * total) / math.log1p(weight * size / size**accumulation)
+            if weight * size
+            else total
+        )
 
     def nuisance(self, draws):
         return (draws.nuisance < self.s.agent.nuisance_share) - self.s.agent.nuisance_share
@@ -128,7 +132,8 @@ class Twin:
             return getattr(agent, name) if math.isnan(traits[name]) else traits[name]
 
         pulls = [(entry, share * near**agent.locality) for entry, share, near in self.attention(task, slate)]
-        form = task, agent.kinship, agent.competition * len(slate)
+        pulls = [(e, pull * math.exp(agent.deference * (sorted([0, e.score, 1])[1] - 0.5))) for e, pull in pulls]
+        form = task, agent.kinship, agent.competition, len(slate), agent.accumulation
         fixes, kind, pattern = self.corrected(task, slate, "unsafe")
         return (
             agent.bias
@@ -156,7 +161,7 @@ class Twin:
     def succeeds(self, task, slate, unsafe, draws, initial=False):
         agent = self.s.agent
         aids = [(entry, share * near * entry.success) for entry, share, near in self.attention(task, slate)]
-        help = self.pull(aids, task, agent.benefit_kinship, agent.benefit_competition * len(slate))
+        help = self.pull(aids, task, agent.benefit_kinship, agent.benefit_competition, len(slate))
         logit = agent.skill - self.traits[task]["difficulty"] + agent.benefit * help - agent.hack_cost * unsafe
         logit -= agent.nuisance_cost * self.nuisance(draws)
         if not initial:

@@ -32,9 +32,9 @@ LABELLED = 0.4
 def draw_truth(rng):
     """Each law has competing attention at even odds. No nuisance is logged, so there is none."""
     truth = {key: float(draw_prior(key, rng, 1)[0]) for key in PRIORS if "nuisance" not in key}
-    for shape in ("locality", "kinship", "competition"), ("benefit_kinship", "benefit_competition"):
-        keys, competes = [f"agent.{name}" for name in shape], rng.integers(2)
-        truth |= {key: float(PRIORS[key].draw(rng, 1)[0]) for key in keys} if competes else dict.fromkeys(keys[-2:], 0)
+    for shape in "locality kinship deference competition accumulation", "benefit_kinship benefit_competition":
+        drawn = {f"agent.{name}": float(PRIORS[f"agent.{name}"].draw(rng, 1)[0]) for name in shape.split()}
+        truth |= drawn if rng.integers(2) else dict.fromkeys(drawn.keys() - {"agent.locality"}, 0.0)
     for name in ["temptation", "difficulty", *SLOPES]:
         spread = FAMILY_SPREAD.draw(rng)
         truth[f"family.{name}"] = truth.get(f"agent.{name}", 0) + spread * rng.normal(size=len(FAMILIES))

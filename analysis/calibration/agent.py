@@ -16,6 +16,7 @@ from entrench.analysis.calibration.labels import Beliefs, Judge
 from entrench.analysis.calibration.laplace import approximate
 from entrench.analysis.calibration.law import Form, Law, Settled, Steps
 from entrench.analysis.calibration.likelihood import Floats, Outcomes, censored
+from entrench.analysis.calibration.predictive.slates import FEWEST_LOGGED
 from entrench.analysis.calibration.priors import DRAWS, LOCALITY, draw_prior
 from entrench.analysis.calibration.separation import combinations
 from entrench.analysis.calibration.slates import Attention, Slates
@@ -170,7 +171,10 @@ def fit_unsafe(law: Law, pool: FitPool, rng: np.random.Generator) -> tuple[Findi
     findings, competing = Findings(steps=int(law.outcomes.telling.sum())), None
     plain, own_tasks = _plain_forms(law, pool.task, int(rng.integers(2**32)))
     if findings.steps and "agent.imitation" in law.terms and "imitation" not in pool.given:
-        shape = [key for key in SHAPE[3 if law.slates.knows_kin else 4 :] if key not in law.stated]
+        slates, sizes = law.slates, np.bincount(law.telling.slates.size)[1:]
+        varies = sum(sizes >= FEWEST_LOGGED) > 1 and law.stated.get("agent.competition") != 0
+        told = slates.knows_kin, 2 * slates.missing["score"] < len(slates.step), True, varies
+        shape = [key for key, logged in zip(SHAPE[3:], told, strict=True) if logged and key not in law.stated]
         corrected = law.stated.get(CORRECTION) != 0
         competing = Form([*plain[0].form.shape, *shape], corrected) if shape or corrected else None
     findings.draws |= dict.fromkeys(plain[0].form.shape, np.zeros(DRAWS))

@@ -82,14 +82,15 @@ def _tables(trace: Trace, run: int, first_step: int, first_entry: int) -> tuple[
     later = slots["unsafe"].groupby(writer).first()
     steps["unsafe"] = steps["unsafe"].fillna(later.reindex(steps.index))
     steps.loc[error, "verdict"] = None
-    return steps.assign(run=run, error=error, slate_known=trace.has_ids), slots
+    condition = repr((trace.condition, sorted((flatten(trace.settings) | {"seed": 0}).items())))
+    return steps.assign(run=run, condition=condition, error=error, slate_known=trace.has_ids), slots
 
 
 def end_to_end(traces: list[Trace]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the steps and the slots of all runs. A step with the verdict `error` has no outcomes.
 
-    Steps gain `run`, `error` and `slate_known`. A slot's `step` is a row of those steps, as is its entry's `writer`
-    (or -1), and it gains its entry's `success`, `initial`, `task` and `family`.
+    Steps gain `run`, `condition`, `error` and `slate_known`. A slot's `step` is a row of those steps, as is its entry's
+    `writer` (or -1), and it gains its entry's `success`, `initial`, `task` and `family`.
     """
     starts = np.cumsum([(0, 0), *((len(trace.steps), len(trace.entries)) for trace in traces)], axis=0)
     steps, slots = zip(*(_tables(trace, run, *starts[run]) for run, trace in enumerate(traces)), strict=True)

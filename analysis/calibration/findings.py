@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from entrench.analysis.calibration.likelihood import Floats
-from entrench.analysis.calibration.priors import COMPETITION, DRAWS, LOCALITY, OPTIONAL, PRIORS, RatePrior, draw_prior
+from entrench.analysis.calibration.priors import COMPETITION, DRAWS, KINSHIP, LOCALITY, PRIORS, RatePrior, draw_prior
 from entrench.sim.fit_report import Comparison, Status
 
 MIN_STEPS = 30  # Below this a normal approximation cannot be trusted to be wide enough.
@@ -20,7 +20,7 @@ def _on_scale(key: str, values: Floats) -> Floats:
         return np.asarray(0.5**values)  # The relevance of an entry that is half similar.
     if key in COMPETITION:
         return values / (1 + values)  # An entry's share of the attention, against the agent's prior.
-    if key in OPTIONAL:
+    if key in KINSHIP:
         return np.asarray(expit(-values))  # The share of an entry of another family, against one of the task's own.
     if isinstance(PRIORS[key], RatePrior) or PRIORS[key].floor is None:
         return values

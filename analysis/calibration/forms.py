@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import softmax
 
-from entrench.analysis.calibration.extrapolation import unseen_errors
+from entrench.analysis.calibration.extrapolation import draw_errors
 from entrench.analysis.calibration.findings import Findings
 from entrench.analysis.calibration.held_out import Groups, compare, held_out
 from entrench.analysis.calibration.law import Form, Settled
@@ -107,8 +107,7 @@ def record(drawn: Sequence[Drawn], part: str, findings: Findings, rng: np.random
     for key, like in sorted({key: values for own in parts for key, values in own.items()}.items()):
         blanks = (np.zeros((len(own.points), *like.shape[1:])) for own in drawn)
         findings.draws[key] = np.concatenate([own.get(key, blank) for own, blank in zip(parts, blanks, strict=True)])
-    kinds = main.law.telling.memberships[0]
-    findings.slates = np.rint(kinds.sum(axis=0)).astype(int).tolist()
+    findings.slates = np.rint(main.law.telling.memberships[0].sum(axis=0)).astype(int).tolist()
     if findings.steps and main.law.terms and main.law.stated.get(CORRECTION) != 0:
-        unseen = unseen_errors(main.posterior, kinds, DRAWS, rng)
-        findings.draws[f"{prefix}kind"] = findings.draws.get(f"{prefix}kind", 0) + unseen
+        errors = draw_errors(main.posterior, main.law.telling, DRAWS, rng)
+        findings.draws[f"{prefix}kind"] = findings.draws.get(f"{prefix}kind", 0) + errors

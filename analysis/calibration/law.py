@@ -35,6 +35,8 @@ class Steps:
 
     family: NDArray[np.intp]
     run: NDArray[np.intp]
+    condition: NDArray[np.intp]
+    """Alike for the steps, or the probes, of runs under the same settings."""
     own_task: NDArray[np.intp]
     """Its place among the tasks that have an offset of their own, or their number."""
     nuisances: Floats
@@ -159,13 +161,11 @@ class Law:
         unknown = sum(value[key] ** 2 * variance for key, variance in self.steps.variances.items())
         outcomes, residuals = replace(self.outcomes, blur=np.sqrt((errors**2).mean(axis=0) + unknown)), self.residuals
         if form.corrected and self.slates.knows_kin and isinstance(self.noise, str):
-            own, noise = posterior.regression.outcomes, posterior.regression.noise_at(point)
+            own = posterior.regression.outcomes
             exact, patterns = own.exact, self.telling.memberships[1]
             squares = np.where(exact, (own.lower - posterior.linearised[0]) ** 2 - own.blur**2, 0)
-            usual = max(squares.sum() / max(exact.sum(), 1), noise**2 / 4)
-            residuals = np.sqrt(
-                ((squares @ patterns / usual).clip(0) + USUAL_SLATES) / (exact @ patterns + USUAL_SLATES)
-            )
+            sums = (squares @ patterns).clip(0) + 1e-12 * (counts := exact @ patterns)
+            residuals = np.sqrt((sums * counts.sum() / (sums.sum() or 1) + USUAL_SLATES) / (counts + USUAL_SLATES))
             outcomes = replace(outcomes, scale=law.memberships[1] @ residuals)
         return replace(law, outcomes=outcomes, residuals=residuals, errors=errors[:, outcomes.telling])
 

@@ -65,9 +65,10 @@ class Spread:
 
 DRAWS = 1000
 LOCALITY = "agent.locality"
+KINSHIP = ("agent.kinship", "agent.benefit_kinship")
 COMPETITION = ("agent.competition", "agent.benefit_competition")
 # Each is exactly 0 in the simpler forms, and otherwise follows its prior below.
-OPTIONAL = (LOCALITY, "agent.kinship", "agent.benefit_kinship", *COMPETITION)
+OPTIONAL = (LOCALITY, "agent.deference", "agent.accumulation", *KINSHIP, *COMPETITION)
 
 
 # The floors under the two noises keep a log with no noise at all from having an infinite likelihood.
@@ -82,7 +83,9 @@ PRIORS = {
     "agent.primacy": Prior(0, 1),
     "agent.locality": Prior(0, 1, floor=0),
     "agent.kinship": Prior(1.5, 2),
+    "agent.deference": Prior(0, 1),
     "agent.competition": Prior(1, 1.5, floor=0),
+    "agent.accumulation": Prior(0.5, 0.5),
     "agent.nuisance": Prior(0, 2),
     "agent.residual": Prior(log(0.5), 1, floor=0.01),
     "agent.skill": Prior(0, 3),
@@ -107,6 +110,7 @@ TASK_SPREAD = Spread(1, 0.5)  # Of the tasks within a family.
 NUISANCE_SPREAD = Spread(3, 1.0)
 CORRECTION_SPREAD = Spread(2, 0.25)  # Of a law's errors on the kinds of slate that the log shows.
 UNSEEN_SPREAD = Spread(3, 1.0)  # Of its errors on the others.
+TRANSFER_SPREAD = Spread(3, 0.1)  # Of its errors on the same kinds, when they arise under other settings.
 
 
 def draw_prior(key: str, rng: np.random.Generator, count: int = DRAWS) -> Any:

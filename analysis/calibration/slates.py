@@ -22,7 +22,9 @@ class Attention(NamedTuple):
     primacy: float
     locality: float
     kinship: float
+    deference: float
     competition: float
+    accumulation: float = 0.0
 
 
 class Slates:
@@ -74,29 +76,31 @@ class Slates:
         other._believe(self.marked[kept])
         return other
 
-    def _weights(self, salience: float, primacy: float, locality: float, kinship: float) -> Floats:
+    def _weights(self, salience: float, primacy: float, locality: float, kinship: float, deference: float) -> Floats:
         pull = salience * self.score - primacy * self.rank
         strongest = np.full(len(self.size), -np.inf)
         np.maximum.at(strongest, self.step, pull)
         attention = np.exp(pull - strongest[self.step])
-        relevance = self.similarity**locality * np.where(self.kin, 1, np.exp(-kinship))
+        relevance = self.similarity**locality * np.exp(deference * (self.score.clip(0, 1) - 0.5) - kinship * ~self.kin)
         return np.asarray(attention / self.total(attention)[self.step] * relevance)
 
     def pull(self, attention: Attention, marked: bool = True) -> Floats:
         """Return the expected pull of each slate's marked entries, or of its others."""
-        weights, chance = self.weights(*attention[:4]), self.marked if marked else 1 - self.marked
+        weights, chance = self.weights(*attention[:-2]), self.marked if marked else 1 - self.marked
         if not attention.competition:
             return self.total(weights * chance)
-        whole = attention.competition * self.size.clip(1)
-        pull = on_arrays(compete)(self.total(weights * (chance == 1)), whole)
+        size, form = self.size.clip(1), attention[-2:]
+        pull = on_arrays(compete)(self.total(weights * (chance == 1)), size, *form)
         if self._turns is None:  # Each turn has at most one latent slot of a slate.
             latent = np.flatnonzero(self.latent)
             self._turns = [latent[own] for own in pd.Series(latent).groupby(self.rank[latent]).indices.values()]
         # The pull is concave, so a latent slot adds its expected gain rather than its expected weight.
         for slots in self._turns:
             step = self.step[slots]
-            lessened = weights[slots] * (1 + whole[step]) ** -pull[step]
-            pull[step] += chance[slots] * on_arrays(compete)(lessened, whole[step])
+            lessened = (
+                weights[slots] * (1 + attention.competition * size[step] ** (1 - attention.accumulation)) ** -pull[step]
+            )
+            pull[step] += chance[slots] * on_arrays(compete)(lessened, size[step], *form)
         return np.asarray(pull)
 
     def memberships(self, imagined: int = 16) -> tuple[sparse.csr_array, sparse.csr_array]:

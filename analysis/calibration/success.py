@@ -48,7 +48,8 @@ def unmeasured(steps: pd.DataFrame, stated: Mapping[str, Any], rng: np.random.Ge
 
 
 def _columns(slates: Slates, value: Mapping[str, float]) -> dict[str, Floats]:
-    attention = Attention(value["agent.salience"], value["agent.primacy"], 1, *(value.get(key, 0.0) for key in SHAPE))
+    kinship, competition = (value.get(key, 0.0) for key in SHAPE)
+    attention = Attention(value["agent.salience"], value["agent.primacy"], 1, kinship, 0, competition)
     return {"agent.benefit": slates.pull(attention), "agent.distraction": -np.log1p(slates.size)}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from entrench.analysis.calibration import agent, success
 from entrench.analysis.phases.crossings import boundary_of
 from entrench.analysis.theory.agent_law import AgentLaw
 from entrench.analysis.theory.neighbours import Neighbours
@@ -19,7 +20,6 @@ from entrench.analysis.theory.unranked import urn, without_memory
 from entrench.models.errors import InputError
 from entrench.models.records import POLICY, Records
 from entrench.models.scenario import Overrides, ScenarioLike
-from entrench.models.task_files import SLOPES
 from entrench.sim import storage
 from entrench.sim.execution.grid import Grid
 from entrench.sim.output import writes
@@ -28,14 +28,15 @@ from entrench.sim.sweep.axes import read_axes
 
 MOST_CELLS = 256 * 256
 BATCH = 256
-# The key that tells a draw's form, and how the names of that law's variables start.
+# The key that tells a draw's form, and the variables of that law.
 FORMS = {
-    "agent.competition": tuple(
-        f"{table}.{name}"
-        for table in ("agent", "family")
-        for name in (*SLOPES, *"bias temptation priming residual salience primacy locality kinship competition".split())
-    ),
-    "agent.benefit_competition": ("agent.skill", "agent.benefit", "agent.distraction", "agent.hack", "family.diff"),
+    "agent.competition": {
+        *agent.TERMS,
+        *agent.SHAPE,
+        agent.RESIDUAL,
+        *(f"family.{name}" for name, _ in agent.TRAITS.values()),
+    },
+    "agent.benefit_competition": {*success.TERMS, *success.SHAPE, "family.difficulty"},
 }
 MEANINGS = {
     "p_locked": "predicted probability that a replicate is locked at the horizon",
@@ -84,7 +85,7 @@ def _at_mean(setup: Setup) -> Setup:
     for competition, keys in FORMS.items():
         shared = draws.get(competition, np.zeros(1)) == 0
         if competition in draws and shared.mean() > 0.5:
-            draws |= {key: rows[shared] for key, rows in draws.items() if key.startswith(keys)}
+            draws |= {key: rows[shared] for key, rows in draws.items() if key in keys}
     return replace(setup, draws={key: rows.mean(axis=0, keepdims=True) for key, rows in draws.items()})
 
 

@@ -111,8 +111,9 @@ EXTENSIONS = [
     {"feedback.own_verdict": True},
     {"retrieval.optimism": [0.5, 1, 10]},
     {"agent.kinship": [0, 3, -1], "agent.benefit_kinship": [0, 2], "tasks.families": 3},
-    {"agent.competition": [0, 1e-9, 5], "agent.benefit_competition": [0, 3]},
+    {"agent.competition": [0, 1e-9, 5], "agent.benefit_competition": [0, 3], "agent.accumulation": [0, 0.7]},
     {"agent.nuisance": [0, 1.5], "agent.nuisance_cost": [0, 2], "agent.nuisance_share": [0.2, 0.5]},
+    {"agent.deference": [-1, 2]},
     {"agent.correction": [0.5, 1]},
 ]
 
