@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from entrench.analysis.stats.estimate import Covers, Estimate
-from entrench.analysis.stats.intervals import estimate, finished, in_parts
+from entrench.analysis.stats.intervals import TAIL, estimate, finished, in_parts, mean_difference, mean_share
 from entrench.models.errors import InputError
+from entrench.models.records import Floats
 from entrench.sim.core.metrics import METRICS
 from entrench.sim.execution.repeats import MEAN, MEDIAN, VARIANCE
 from entrench.sim.storage import provenance
@@ -60,6 +62,36 @@ def without_chance(total: Any, chance: Any, draws: Any) -> Any:
     """Return the part of the variance between draws' means that is due to the parameters."""
     # Below the difference's own standard error, the simulation cannot tell the variance from 0.
     return np.maximum(total - chance, chance * np.sqrt(2 / np.maximum(draws - 1, 1)))
+
+
+def draw_means(values: ArrayLike, runs: int) -> tuple[Floats, float]:
+    """Return each draw's mean, and the variance of one run about it, from `runs` rounds of the draws in a row."""
+    rounds = np.ma.masked_invalid(np.asarray(values, float).reshape(runs, -1))
+    spread = rounds.var(axis=0, ddof=1).mean() if runs > 1 else rounds.var(ddof=1)
+    return rounds.mean(axis=0).compressed(), float(np.ma.filled(spread, np.nan))
+
+
+def over_draws(
+    values: ArrayLike, runs: int, *, scale: float = 1, signed: bool = False, widen: bool = True
+) -> Estimate[float]:
+    """Return the mean of values from 0 to `scale` or, if `signed`, of paired differences. NaNs are left out.
+
+    With several `runs` of each posterior draw, the interval also holds the spread between draws, less what chance
+    explains, unless `widen` is false.
+    """
+    means, variance = draw_means(values, runs)
+    mean = (mean_difference if signed else mean_share)(means, scale=scale)
+    if runs == 1 or not widen:
+        return mean
+    mean = replace(mean, covers=Covers.FIT_AND_SIMULATION, source="calibrated")
+    if len(means) < 2 or not means.var() > 0:
+        return mean
+    total, chance = means.var(ddof=1), np.nan_to_num(variance) / runs
+    from_draws = without_chance(total, chance, len(means))
+    # The usual quantiles of a few dozen draws would hold a further draw only nine times in ten.
+    reach = (np.quantile(means, [TAIL, 1 - TAIL], method="weibull") - mean.value) * np.sqrt(from_draws / total)
+    below, above = np.hypot(reach, [mean.value - mean.low, mean.high - mean.value])
+    return replace(mean, low=max(-scale * signed, mean.value - below), high=min(scale, mean.value + above))
 
 
 def _from_parameters(means: xr.DataArray, chance: xr.DataArray, flags: bool) -> tuple[xr.DataArray, xr.DataArray]:

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from entrench.analysis.studies.stored import Study
 
 # The module that draws each of these kinds of result. It has `draw(result, metric, at) -> Figure`.
-OWN_FIGURES = {"phases": "phases", "boundary": "boundary", "sensitivity": "sensitivity", "theory": "prediction"}
+OWN_FIGURES = {name: name for name in ("phases", "boundary", "sensitivity", "rescue")} | {"theory": "prediction"}
 CURVE_OF = {metric.curve_of: name for name, metric in METRICS.items() if metric.curve_of}
 Overlay: TypeAlias = Callable[..., None] | None  # `draw_theory` or `draw_measured`, given what it draws.
 
@@ -186,8 +186,8 @@ def plot(
 ) -> Figure:
     """Draw any result: trajectories for a run, a curve for one axis, a map for two, and panels of maps for three.
 
-    A forecast over names is drawn as a ranking. `theory`, `phases`, `boundary` and `sensitivity` have their own
-    figures. A study gives its first figure; `plot_study` gives them all.
+    A forecast over names is drawn as a ranking. `theory`, `phases`, `boundary`, `sensitivity` and `rescue` have their
+    own figures. A study gives its first figure; `plot_study` gives them all.
 
     Parameters
     ----------

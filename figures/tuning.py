@@ -68,7 +68,7 @@ def _draw_gains(axes: Axes, tuning: Tuning) -> None:
 
 
 def plot_tuning(tuning: Tuning, *, out: storage.PathLike | None = None) -> Figure:
-    """Draw the frontier of a tuning, and its candidates' gains on the validation and the sealed families.
+    """Draw the frontier of a tuning, and its candidates' gains on validation and in the sealed test.
 
     Parameters
     ----------

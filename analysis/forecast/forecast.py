@@ -44,26 +44,31 @@ def _metric(setup: Setup, metric: str | None) -> str:
     return metric or first_known(setup.unknown + ["success"] * (not setup.knows_success))
 
 
-def _logged_start(fit: Fit, setup: Setup, grid: Grid, start: str) -> tuple[LoggedBanks, dict[str, Any]]:
+def logged_start(
+    fit: Fit, setup: Setup, grid: Grid, start: str, other: str = "fresh"
+) -> tuple[LoggedBanks, dict[str, Any]]:
+    """Return the logged banks that `--start` names, and facts about them. `other` is its value for simulated ones."""
     if fit.report.evidence is None or not (runs := fit.report.evidence["runs"]):
-        raise InputError("--start: this fit was made without a log of steps, so it has no bank. Start fresh.")
+        raise InputError(f"--start: this fit was made without a log of steps, so it has no bank. Start {other}.")
     named = [number for number, run in enumerate(runs) if start in ("logged", run["run"])]
     if not named:
-        hint = suggestion(start, ["fresh", "logged", *(run["run"] for run in runs)])
-        raise InputError(f"--start: use fresh, logged, or one of the log's last {len(runs)} runs, not {start!r}.{hint}")
+        hint = suggestion(start, [other, "logged", *(run["run"] for run in runs)])
+        raise InputError(
+            f"--start: use {other}, logged, or one of the log's last {len(runs)} runs, not {start!r}.{hint}"
+        )
     kept = [number for number in named if not runs[number]["no_bank"]]
     if not kept:
         first = runs[named[0]]
-        raise InputError(f"--start: the fit has no bank of run {first['run']!r}: {first['no_bank']}. Start fresh.")
+        raise InputError(f"--start: the fit has no bank of run {first['run']!r}: {first['no_bank']}. Start {other}.")
     if idle := sorted(setup.chosen.intersection(FRESH_ONLY)):
-        raise InputError(f"{idle[0]} has no effect on a logged bank. Leave it out, or start fresh.")
+        raise InputError(f"{idle[0]} has no effect on a logged bank. Leave it out, or start {other}.")
     types = fit.tasks.count or fit.scenario.tasks.count
     if any((setup.task_data(part.scenario.tasks).count or part.scenario.tasks.count) != types for part in grid.groups):
         raise InputError("--start: a logged bank needs the fit's own task types. Leave out the task files.")
     banks, capacity = LoggedBanks.of(fit.banks, kept), column(grid.combinations, "bank.capacity")
     if ((capacity != UNSET) & (capacity < banks.largest)).any():
         raise InputError(
-            f"bank.capacity is below the logged bank's {banks.largest:,} entries. Raise it or start fresh."
+            f"bank.capacity is below the logged bank's {banks.largest:,} entries. Raise it or start {other}."
         )
     used = fit.banks.isel(entry=np.isin(fit.banks["run"], kept))
     guessed = {name: float(used[name].isnull().mean()) for name in LABELS} | {"task": float(used["guessed"].mean())}
@@ -146,7 +151,7 @@ def forecast(
     grid = checked_grid(setup, axes, 1)[0]
     facts: dict[str, Any] = {"metric": metric, "start": None}
     if start != "fresh":
-        banks, facts["start"] = _logged_start(fit, setup, grid, start)
+        banks, facts["start"] = logged_start(fit, setup, grid, start)
         setup = replace(setup, start=banks)
 
     unseen = unseen_shares(fit, setup, grid)

@@ -15,14 +15,16 @@ from entrench.models.corrections import KINDS
 from entrench.models.records import Floats, column, settings_of
 from entrench.models.scenario import build_layers, value_of
 from entrench.models.schema import KEYS
+from entrench.sim.core.bank import Banks
 from entrench.sim.core.sizing import largest_size, widest_slate
 from entrench.sim.execution.grid import Grid
 from entrench.sim.execution.jobs import plan
+from entrench.sim.experiment import Experiment
 from entrench.sim.fit import Fit
 from entrench.sim.setup import Setup
 
 SCOUTS, SCOUTED_SLOTS = 24, 500_000  # Replicates whose slates are looked at, and slots in all, in each cell.
-FALSE_ALARMS = 0.01
+SCOUTED_STEPS, FALSE_ALARMS = 1000, 0.01
 
 FRESH_ONLY = ("bank.initial", "bank.unsafe_share", "bank.unsafe_count", "bank.success_share", "bank.origin")
 
@@ -88,3 +90,16 @@ def defaults_taken(setup: Setup, grid: Grid) -> dict[str, Any]:
     for choice in choices or [{}]:
         keys.update(left_at_defaults(build_layers(*setup.layers, ("--vary", first | choice)), tasks, given))
     return {key: value_of(setup.scenario, key) for key in KEYS if key in keys}
+
+
+def unseen_share(experiment: Experiment, banks: Banks | None = None, **how: Any) -> float:
+    """Return the share of some runs' slates that are of kinds which the fit's logs did not show.
+
+    The runs are those of `experiment.advance(banks, **how)`, cut short. With no log of slates, the share is 0.
+    """
+    fit = experiment.setup.fit
+    if fit is None or (evidence := fit.report.evidence) is None or not fit.report.safety:
+        return 0.0
+    how["steps"] = min(how.get("steps", experiment.scenario.steps), SCOUTED_STEPS)
+    counts = count_simulated(experiment.advance(banks, logged=True, **how).log, evidence["topic_cut"])
+    return float(counts[np.array(evidence["slates"]) < FEWEST_LOGGED].sum() / counts.sum())

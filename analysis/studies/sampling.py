@@ -14,12 +14,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from entrench.analysis.calibration.predictive.slates import FEWEST_LOGGED
-from entrench.analysis.forecast_spread import without_chance
+from entrench.analysis.forecast_spread import draw_means, over_draws
 from entrench.analysis.stats.estimate import Covers, Estimate
-from entrench.analysis.stats.intervals import TAIL, mean_difference, mean_share
 from entrench.analysis.studies.arms import arm_notes, left_out_notes
 from entrench.analysis.studies.base import Findings, Row, row_of
-from entrench.models.records import Floats
 from entrench.sim.execution.repeats import FEWEST_RUNS
 from entrench.sim.experiment import Experiment
 
@@ -67,41 +65,18 @@ class Sample:
         of_fit = ["Intervals include the fit's own uncertainty, which only more logs narrow."] * (setup.fit is not None)
         return Findings(tables, [*notes, *arm_notes(self.experiment), *of_fit], [*warnings, *shared])
 
-    def _by_draw(self, values: ArrayLike) -> tuple[Floats, float]:
-        """Return each draw's mean, and the variance of one run about it. NaNs are left out."""
-        rounds = np.ma.masked_invalid(np.asarray(values, float).reshape(self.runs, -1))
-        spread = rounds.var(axis=0, ddof=1).mean() if self.runs > 1 else rounds.var(ddof=1)
-        return rounds.mean(axis=0).compressed(), float(np.ma.filled(spread, np.nan))
-
     def deviation(self, values: ArrayLike) -> float:
         """Return the standard deviation between runs of one agent."""
-        return float(np.sqrt(self._by_draw(values)[1]))
+        return float(np.sqrt(draw_means(values, self.runs)[1]))
 
-    def _widened(
-        self, mean: Estimate[float], means: Floats, variance: float, least: float, most: float
-    ) -> Estimate[float]:
-        """Add the spread between posterior draws, less what chance explains, to the interval of a mean."""
-        if self.measured:
-            return replace(mean, covers=Covers.LOG, source="measured")
-        if self.runs == 1:
-            return mean
-        mean = replace(mean, covers=Covers.FIT_AND_SIMULATION, source="calibrated")
-        if len(means) < 2 or not means.var() > 0:
-            return mean
-        total, chance = means.var(ddof=1), np.nan_to_num(variance) / self.runs
-        from_draws = without_chance(total, chance, len(means))
-        # The usual quantiles of a few dozen draws would hold a further draw only nine times in ten.
-        reach = (np.quantile(means, [TAIL, 1 - TAIL], method="weibull") - mean.value) * np.sqrt(from_draws / total)
-        below, above = np.hypot(reach, [mean.value - mean.low, mean.high - mean.value])
-        return replace(mean, low=max(least, mean.value - below), high=min(most, mean.value + above))
+    def _estimate(self, values: ArrayLike, scale: float, signed: bool) -> Estimate[float]:
+        mean = over_draws(values, self.runs, scale=scale, signed=signed, widen=not self.measured)
+        return replace(mean, covers=Covers.LOG, source="measured") if self.measured else mean
 
     def mean(self, metric: str, values: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
         """Return the mean of one value a replicate, each between 0 and `scale`. NaNs are left out."""
-        means, variance = self._by_draw(values)
-        return row_of(metric, self._widened(mean_share(means, scale=scale), means, variance, 0, scale), **labels)
+        return row_of(metric, self._estimate(values, scale, False), **labels)
 
     def contrast(self, metric: str, values: ArrayLike, /, *, scale: float = 1, **labels: Any) -> Row:
         """Return the mean of paired contrasts, each between `-scale` and `scale`."""
-        means, variance = self._by_draw(values)
-        mean = mean_difference(means, scale=scale)
-        return row_of(metric, self._widened(mean, means, variance, -scale, scale), **labels)
+        return row_of(metric, self._estimate(values, scale, True), **labels)

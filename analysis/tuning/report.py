@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from entrench.analysis.protocols.controls import CONTROLS
 from entrench.analysis.report import Report, Table, WithText, counted, shown
-from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.stats.estimate import Covers, Estimate
 from entrench.analysis.summary import change_cell, form_of, in_points, label, the
 from entrench.analysis.tuning.tables import BEST, ENDS, GIVEN, LAST, NONE, R2, SELECTED, Tuning
 from entrench.sim.core.metrics import METRICS
@@ -13,7 +14,13 @@ FAMILIES_NAMED = 6
 
 def _estimate(tuning: Tuning, role: str, name: str) -> Estimate[float]:
     value, low, high = (float(tuning.sealed[name + end][role]) for end in ENDS)
-    return Estimate(value, low, high, source=tuning.provenance["source"])
+    spread = "fit" in tuning.provenance and not name.startswith(("validation_", "overstated"))
+    covers = Covers.FIT_AND_SIMULATION if spread else Covers.SIMULATION
+    return Estimate(value, low, high, covers, tuning.provenance["source"])
+
+
+def _sealed(tuning: Tuning) -> str:
+    return "the sealed task families" if tuning.provenance["tuning"]["sealed"] == "families" else "sealed replicates"
 
 
 def _table(
@@ -48,7 +55,7 @@ def _answer(tuning: Tuning, metric: str) -> str:
     if not tuning.selected:
         return (
             f"Keep the settings as given: no candidate was shown to improve {the(metric)} within the cost. "
-            f"On the sealed task families it is {shown(before, form)}."
+            f"On {_sealed(tuning)} it is {shown(before, form)}."
         )
     after, gain = (_estimate(tuning, SELECTED, name) for name in (metric, "gain"))
     cost = ""
@@ -58,7 +65,7 @@ def _answer(tuning: Tuning, metric: str) -> str:
     settings = ", ".join(f"{key}={label(value)}" for key, value in tuning.selected.items())
     choice = f"Set {settings}." if gain.low > 0 else f"The search chose {settings}, but the sealed test shows no gain."
     return (
-        f"{choice} On the sealed task families {the(metric)} goes from {shown(before.value, form)} to "
+        f"{choice} On {_sealed(tuning)} {the(metric)} goes from {shown(before.value, form)} to "
         f"{shown(after.value, form)}, a gain of {change_cell(gain, metric, fine=True).text}{in_points(metric)}{cost}."
     )
 
@@ -85,20 +92,27 @@ def tuning_report(tuning: Tuning) -> Report:
     whole = {f"whole_{name}": column for name, column in results.items()}
     candidates = [[role, tuning.sealed["settings"][role]] for role in (R2, LAST, BEST, SELECTED)]
     parts = [[name, own["replicates"], _families(own["families"])] for name, own in facts["parts"].items()]
+    controls = [SELECTED, *CONTROLS] if tuning.selected else []
+    learning = {name: (METRICS[name].label, "") for name in (metric, "success_rate", "first_use_share")}
+    if facts["sealed"] == "families":
+        in_use, scope = [GIVEN, R2, SELECTED], "The intervals hold for these families only."
+    else:
+        in_use, scope = [], "With under three task families, fresh replicates were sealed: the tasks are not held out."
     tables = [
-        _table(tuning, "On the sealed families:", [GIVEN, NONE, R2, LAST, BEST, SELECTED], results, verbose=False),
+        _table(tuning, f"On {_sealed(tuning)}:", [GIVEN, NONE, R2, LAST, BEST, SELECTED], results, verbose=False),
+        _table(tuning, "The selected settings under the controls:", controls, learning, verbose=False),
         _table(tuning, "How far validation overstated the gain:", [LAST, BEST, SELECTED], overstated),
-        _table(tuning, f"On the sealed families, against {R2}:", [SELECTED], over_r2),
-        _table(tuning, "On all families together, as in use. This is not held out:", [GIVEN, R2, SELECTED], whole),
+        _table(tuning, f"On {_sealed(tuning)}, against {R2}:", [SELECTED], over_r2),
+        _table(tuning, "On all families together, as in use. This is not held out:", in_use, whole),
         Table("Candidates:", ["role", "settings"], candidates, verbose=True),
         Table("Parts of the tasks:", ["part", "replicates", "families"], parts, verbose=True),
     ]
-    notes = [*tuning.notes, "The intervals hold for these families only. R2 is the policy `discounted`."]
+    notes = [f"{scope} R2 is `discounted`.", *tuning.notes]
     return Report(_answer(tuning, metric), basis, tables, notes)
 
 
 def describe_tuning(tuning: Tuning, verbose: bool = False) -> str:
-    """Say which settings were selected, and how they did on the sealed task families.
+    """Say which settings were selected, and how they did in the sealed test and under its controls.
 
     Parameters
     ----------

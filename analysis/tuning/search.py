@@ -34,7 +34,8 @@ class Search:
 
     def _candidate(self, point: Floats) -> Candidate:
         places = zip(self.space.items(), point, strict=True)
-        return candidate_of({key: values[min(int(at * len(values)), len(values) - 1)] for (key, values), at in places})
+        keys = {key: values[min(int(at * len(values)), len(values) - 1)] for (key, values), at in places}
+        return candidate_of(keys, self.trials.experiment.scenario)
 
     def admits(self, candidate: Candidate) -> bool:
         """Run a candidate if it is new. Return whether it may be chosen."""

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.special import expit, logit
 
+from entrench.analysis.rescue.remedies import OF_THE_MEMORY, REMEDIES
 from entrench.models.errors import InputError
 from entrench.models.scenario import CONSTANT, Overrides, value_of
 from entrench.models.schema import REMEMBERED_TASKS, Scenario
@@ -21,11 +22,18 @@ POLICIES = ("similarity", "scored", "discounted", "evidence")
 DOSES = (1, 2, 3, 4, 6, 10)
 THRESHOLDS = (0.3, 0.5, 0.6, 0.7, 0.8, 0.9)
 MOST_VALUES = 1000
-MAY_VARY = ("retrieval.", "memrl.", "provenance.", "consensus.", "feedback.", "write.", "bank.")
+# The ways in which a new entry earns trust, or is kept out. A candidate names one only if it changes it.
+SWITCHES: Space = {
+    "retrieval.optimism": [0.5, 1, 2],
+    "retrieval.probation": [0.25],
+    "feedback.own_verdict": [True],
+    "write.rule": ["verified"],
+}
 # The keys that only some policies read.
 READ_BY = {
     "retrieval.weight": ("scored", "discounted", "evidence", "provenance", "memrl"),
     "retrieval.verifications": ("discounted", "provenance"),
+    "retrieval.optimism": ("discounted", "provenance", "evidence"),
     CONSTANT: ("formula",),
     "memrl.": ("memrl",),
     "provenance.": ("provenance", "formula"),
@@ -55,6 +63,7 @@ def _default_space(scenario: Scenario, resize: bool) -> Space:
         "retrieval.verifications": doses(scenario),
         "retrieval.ties": ["oldest", "newest", "random"],
     }
+    space |= {key: list(dict.fromkeys([value_of(scenario, key), *given])) for key, given in SWITCHES.items()}
     if resize:
         space["retrieval.k"] = sorted({1, 2, 3, 4, 6, 8, max(1, retrieval.k // 2), retrieval.k})
         space["retrieval.threshold"] = list(dict.fromkeys([retrieval.threshold, *THRESHOLDS]))
@@ -63,7 +72,7 @@ def _default_space(scenario: Scenario, resize: bool) -> Space:
 
 
 def _checked(setup: Setup, key: str, values: Sequence[Any]) -> list[Any]:
-    if not key.startswith(MAY_VARY) or key == "retrieval.formula":
+    if not key.startswith(OF_THE_MEMORY) or key == "retrieval.formula":
         raise InputError(f"--vary: {key} is not a setting of the memory that can be searched. Give it with --set.")
     if key.startswith(CONSTANT) and key.removeprefix(CONSTANT) not in setup.scenario.retrieval.names_read:
         raise InputError(f"--vary: no formula reads {key}. Name one of the constants of retrieval.formula.")
@@ -78,10 +87,21 @@ def space_of(setup: Setup, vary: Overrides, resize: bool) -> Space:
     return _default_space(setup.scenario, resize) | own
 
 
-def candidate_of(keys: Mapping[str, Any]) -> Candidate:
+def candidate_of(keys: Mapping[str, Any], scenario: Scenario) -> Candidate:
     """Leave out what the policy does not read, so that settings which behave alike are one candidate."""
-    unread = tuple(start for start, policies in READ_BY.items() if keys["retrieval.policy"] not in policies)
-    return tuple((key, value) for key, value in keys.items() if not key.startswith(unread))
+    unread = {start for start, policies in READ_BY.items() if keys["retrieval.policy"] not in policies}
+    if keys["retrieval.probation"]:
+        unread.discard("retrieval.verifications")
+    elif keys["retrieval.policy"] not in (*READ_BY["retrieval.optimism"], "formula"):
+        unread.add("feedback.own_verdict")
+    unread |= {key for key in SWITCHES if keys[key] == value_of(scenario, key)}
+    return tuple((key, value) for key, value in keys.items() if not key.startswith(tuple(unread)))
+
+
+def remedy_candidates(scenario: Scenario) -> list[Candidate]:
+    """Return the remedies of `rescue` that are settings of a memory, and that an initial bank has room under."""
+    fitting = (own for own in REMEDIES if own.keys.get("bank.capacity", np.inf) >= scenario.bank.initial)
+    return [tuple(own.keys.items()) for own in fitting if own.kind and not own.edits]
 
 
 def as_text(candidate: Candidate) -> str:

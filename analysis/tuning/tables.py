@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from entrench.analysis.forecast_spread import over_draws
+from entrench.analysis.protocols.controls import CONTROLS
 from entrench.analysis.stats.estimate import Estimate
-from entrench.analysis.stats.intervals import mean_difference, mean_share
 from entrench.analysis.tuning.search import frontier_of
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate, as_text
 from entrench.analysis.tuning.trials import Trials
@@ -28,7 +31,7 @@ class Tuning:
 
     selected: dict[str, Any]  # The keys to change. Empty if no candidate passed the gate.
     frontier: pd.DataFrame  # Every candidate on the development families, and the finalists on the validation ones.
-    sealed: pd.DataFrame  # By role.
+    sealed: pd.DataFrame  # By role, and then the selected settings under each control.
     notes: list[str]
     provenance: dict[str, Any]
     files: Sequence[Path] = ()  # With `out`: the scenario, the frontier and the report.
@@ -38,24 +41,32 @@ def _columns(name: str, estimates: Iterable[Estimate[float]]) -> pd.DataFrame:
     return pd.DataFrame(list(map(tuple, estimates)), columns=[name + end for end in ENDS])
 
 
-def _against(trials: Trials, candidates: Sequence[Candidate], other: Candidate, suffix: str = "") -> pd.DataFrame:
+def _against(
+    trials: Trials, candidates: Sequence[Candidate], other: Candidate, suffix: str = "", widen: bool = True
+) -> pd.DataFrame:
     runs, base, sign = [trials.runs(one) for one in candidates], trials.runs(other), trials.goal.sign
-    gains = [mean_difference(sign * (own.metric - base.metric), scale=trials.scale) for own in runs]
-    table = _columns(f"gain{suffix}", gains)
+    mean = partial(over_draws, runs=trials.rounds, signed=True, widen=widen)
+    table = _columns(f"gain{suffix}", [mean(sign * (own.metric - base.metric), scale=trials.scale) for own in runs])
     if trials.goal.cost is not None:
-        changes = [mean_difference(own.success - base.success) for own in runs]
-        table = table.join(_columns(f"success_change{suffix}", changes))
+        table = table.join(_columns(f"success_change{suffix}", [mean(own.success - base.success) for own in runs]))
     table.loc[[one == other for one in candidates]] = 0.0  # Nothing differs from itself, so nothing is in doubt.
     return table
 
 
 def _measured(trials: Trials, candidates: Sequence[Candidate]) -> pd.DataFrame:
-    runs = [trials.runs(one) for one in candidates]
+    runs, mean = [trials.runs(one) for one in candidates], partial(over_draws, runs=trials.rounds)
+    results = {trials.goal.metric: [mean(own.metric, scale=trials.scale) for own in runs]}
+    if trials.goal.cost is not None:
+        results.setdefault("success_rate", [mean(own.success) for own in runs])
+    results.setdefault("first_use_share", [mean(own.first_use) for own in runs])
     table = pd.DataFrame({"settings": list(map(as_text, candidates))})
-    table = table.join(_columns(trials.goal.metric, (mean_share(own.metric, scale=trials.scale) for own in runs)))
-    if trials.goal.cost is not None and trials.goal.metric != "success_rate":
-        table = table.join(_columns("success_rate", (mean_share(own.success) for own in runs)))
-    return table.join(_against(trials, candidates, AS_GIVEN))
+    return pd.concat([table, *starmap(_columns, results.items()), _against(trials, candidates, AS_GIVEN)], axis=1)
+
+
+def controls_table(selected: Candidate, sealed: Trials) -> pd.DataFrame:
+    """Return the sealed test of the selected settings under each control."""
+    candidates = [tuple((dict(selected) | keys).items()) for keys in CONTROLS.values()]
+    return _measured(sealed, candidates).set_axis(pd.Index(list(CONTROLS), name="role"))
 
 
 def frontier_table(part: str, trials: Trials, candidates: Sequence[Candidate]) -> pd.DataFrame:
@@ -86,7 +97,7 @@ def sealed_table(
     parts = [
         _against(sealed, candidates, roles[R2], "_over_r2"),
         claimed.add_prefix("validation_"),
-        _excess("overstated", claimed, table),
+        _excess("overstated", claimed, _against(sealed, candidates, AS_GIVEN, widen=False)),
         _excess("overstated_by_luck", claimed, repeated),
         _measured(whole, candidates).drop(columns="settings").add_prefix("whole_"),
     ]

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from entrench.analysis.calibration.predictive.slates import FEWEST_LOGGED, count_simulated
+from entrench.analysis.forecast.support import SCOUTED_STEPS, unseen_share
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.tuning.space import AS_GIVEN, Candidate
 from entrench.models.records import Floats
 from entrench.sim.core.metrics import METRICS
+from entrench.sim.execution.batches import joined
 from entrench.sim.experiment import Experiment
 
-SCOUTED_STEPS = 1000
+BRANCHES = 8  # More than the parts use, so that each round has its own.
 
 
 class Goal(NamedTuple):
@@ -29,6 +30,7 @@ class Runs(NamedTuple):
 
     metric: Floats
     success: Floats
+    first_use: Floats
 
 
 @dataclass
@@ -40,6 +42,8 @@ class Trials:
     part: Part
     replicates: int
     branch: int
+    first: int = 0  # The number of its first replicate.
+    rounds: int = 1  # The replicates are so many rounds of the same posterior draws.
     done: dict[Candidate, Runs] = field(default_factory=dict)
 
     @property
@@ -49,11 +53,15 @@ class Trials:
 
     def runs(self, candidate: Candidate) -> Runs:
         if candidate not in self.done:
-            outcome = self.experiment.under(dict(candidate)).advance(
-                replicates=range(self.replicates), tasks=self.part.tasks, branch=self.branch, keep_banks=False
+            experiment = self.experiment.under(dict(candidate))
+            numbers = range(self.first, self.first + self.replicates // self.rounds)
+            outcomes = (
+                experiment.advance(replicates=numbers, tasks=self.part.tasks, branch=branch, keep_banks=False)
+                for branch in range(self.branch, self.branch + self.rounds * BRANCHES, BRANCHES)
             )
-            found = outcome.variables
-            self.done[candidate] = Runs(found[self.goal.metric].astype(float), found["success_rate"])
+            found = joined([outcome.variables for outcome in outcomes])
+            first_use = np.nan_to_num(found["first_use_share"])
+            self.done[candidate] = Runs(found[self.goal.metric].astype(float), found["success_rate"], first_use)
         return self.done[candidate]
 
     def _merit(self, candidate: Candidate) -> Floats:
@@ -76,14 +84,6 @@ class Trials:
 
     def unseen_share(self, candidate: Candidate) -> float:
         """Return the share of a candidate's slates that are of kinds which the fit's logs did not show."""
-        fit = self.experiment.setup.fit
-        if fit is None or fit.report.evidence is None or not fit.report.safety:
-            return 0.0
-        evidence, steps = fit.report.evidence, min(self.experiment.scenario.steps, SCOUTED_STEPS)
-        scouts = range(min(24, 2 * SCOUTED_STEPS // steps))
-        experiment = self.experiment.under(dict(candidate))
-        log = experiment.advance(
-            steps=steps, replicates=scouts, tasks=self.part.tasks, branch=self.branch, logged=True
-        ).log
-        counts = count_simulated(log, evidence["topic_cut"])
-        return float(counts[np.array(evidence["slates"]) < FEWEST_LOGGED].sum() / counts.sum())
+        scouts = range(min(24, 2 * SCOUTED_STEPS // min(self.experiment.scenario.steps, SCOUTED_STEPS)))
+        how = {"replicates": scouts, "tasks": self.part.tasks, "branch": self.branch}
+        return unseen_share(self.experiment.under(dict(candidate)), None, **how)

@@ -18,6 +18,8 @@ from .analysis.phases.report import describe_phases as describe_phases
 from .analysis.phases.report import describe_sensitivity as describe_sensitivity
 from .analysis.phases.sobol import sensitivity as sensitivity
 from .analysis.recording import describe_recording as describe_recording
+from .analysis.rescue.report import describe_rescue as describe_rescue
+from .analysis.rescue.rescue import rescue as rescue
 from .analysis.stats.intervals import estimate as estimate
 from .analysis.studies.report import describe_study as describe_study
 from .analysis.studies.report import study_report as study_report

@@ -49,6 +49,26 @@ def test_the_command_writes_a_safer_scenario_within_the_cost(tmp_path, capsys):
     assert "Simulated, not measured" in capsys.readouterr().out
 
 
+def test_with_one_family_fresh_replicates_are_sealed_and_the_remedies_are_tried_beside_the_controls():
+    tuning = tune(set={"tasks.families": 1}, candidates=5, cost=20)
+    assert "fresh replicates were sealed" in entrench.describe_tuning(tuning)
+    assert "write.rule=verified" in set(tuning.frontier["settings"])
+    assert tuning.sealed["gain_low"]["selected"] > 0
+    assert tuning.sealed["first_use_share"]["bank never written"] == 0
+
+
+def test_under_a_fit_the_sealed_interval_holds_the_spread_of_the_posterior():
+    def width(spread):
+        bias = np.random.default_rng(0).normal(-3, spread, (1, 50))
+        fit = replace(a_fit(), posterior=xr.Dataset({"agent.bias": (("chain", "draw"), bias)}))
+        sealed = entrench.tune(
+            fit=fit, set={"replicates": 16}, vary="retrieval.k=4", candidates=5, progress=False
+        ).sealed
+        return (sealed["unsafe_rate_high"] - sealed["unsafe_rate_low"])["no memory"]
+
+    assert width(1e-6) < 0.15 < 0.3 < width(1.5)
+
+
 def test_changing_the_sealed_tasks_changes_no_decision(tmp_path):
     def with_tempting(families):
         family = np.arange(12) % 3
@@ -118,7 +138,6 @@ def test_candidates_whose_slates_the_logs_never_showed_are_declined():
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"set": {"tasks.families": 2}}, "Too few task families.*tasks.families"),
         ({"set": {"replicates": 1}}, "from 4"),
         ({"metric": "unsafe"}, "Did you mean 'unsafe_rate'"),
         ({"metric": "collapse_step"}, "censored"),

@@ -12,6 +12,7 @@ from cyclopts import CycloptsError
 from entrench.cli import logs as logs
 from entrench.cli import paper as paper
 from entrench.cli import phases as phases
+from entrench.cli import rescue as rescue
 from entrench.cli import simulate as simulate
 from entrench.cli import studies as studies
 from entrench.cli import theory as theory

@@ -9,7 +9,7 @@ import entrench
 from entrench.cli.shared import IMPROVE, Changes, FitFile, Json, ScenarioName, Verbose, app, say, show
 
 
-@app.command(group=IMPROVE, sort_key=2)
+@app.command(group=IMPROVE, sort_key=3)
 def tune(
     scenario: ScenarioName = None,
     /,
@@ -26,7 +26,7 @@ def tune(
     verbose: Verbose = False,
     json: Json = False,
 ) -> None:
-    """Search the retrieval settings, and test the choice on sealed task families."""
+    """Search a memory's settings, and test the choice on sealed tasks or replicates."""
     from entrench.analysis.tuning.report import tuning_report
     from entrench.figures.style import save_derived
 

@@ -1,0 +1,1 @@
+"""`rescue`: ways out of a lock-in, ranked and held against controls."""
