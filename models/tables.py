@@ -21,20 +21,27 @@ RISKY = r"^(?=[=+\-@\t\r\n']|\s+[=+\-@])"
 GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
+class NoHeader(InputError):
+    """No line of a table names a column that was asked for."""
+
+
 def column_name(cell: str) -> str:
     return cell.strip().lower()
 
 
 def _find_header(lines: list[str], path: Path, known: Collection[str]) -> tuple[int, str]:
-    """Return the line and the separator that give the most known column names."""
+    """Return the line and the separator that give the most known column names, or if none is known, words."""
     found, best = 0, (0, ",")
     for number, line in enumerate(lines):
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            if (names := len({column_name(cell) for cell in cells} & set(known))) > found:
+            words = {column_name(cell) for cell in cells if cell.strip()[:1].isalpha()}
+            # Where any name will do, a header is told from the rows below it by being the first that is so wide.
+            width = len(cells) * (2 * len(words) > len(cells))
+            if (names := len({column_name(cell) for cell in cells} & set(known)) if known else width) > found:
                 found, best = names, (number, separator)
     if not found:
-        raise InputError(f"{path}: no header row. It should name some of these columns: {', '.join(known)}.")
+        raise NoHeader(f"{path}: no header row. It should name some of these columns: {', '.join(known)}.")
     return best
 
 

@@ -10,15 +10,18 @@ import msgspec
 import numpy as np
 
 from entrench.models.errors import InputError
-from entrench.models.tables import column_name, folded
+from entrench.models.tables import NoHeader, column_name, folded
 from entrench.sim.storage import PathLike
 from entrench.sim.traces.assembly import assemble
 from entrench.sim.traces.columns import LogFile
 from entrench.sim.traces.extras import ExtraFields, Extras
 from entrench.sim.traces.lines import decode_record, json_lines
-from entrench.sim.traces.mapping.reader import log_files, mapped_file
-from entrench.sim.traces.mapping.rows import is_table
+from entrench.sim.traces.mapping.reader import logs_in, mapped_file
+from entrench.sim.traces.mapping.rows import Files, NoFit, is_table
 from entrench.sim.traces.mapping.schema import LogMapping, RowSpec, load_mapping
+from entrench.sim.traces.mapping.shapes import settle
+from entrench.sim.traces.mapping.source import find
+from entrench.sim.traces.mapping.starter import advice
 from entrench.sim.traces.records import Record
 from entrench.sim.traces.trace import Trace
 
@@ -59,15 +62,43 @@ def _native_file(path: Path) -> LogFile:
     return LogFile(str(path), records(), [f"{path}, line"], path.name.partition(".")[0], extras=extras)
 
 
-def _files(paths: Iterable[Path], mapping: LogMapping | None) -> Iterator[LogFile]:
-    seen: set[Path] = set()
-    run_names: dict[str, list[str]] = {}
-    for path in paths:
-        files = log_files(path, mapping) if mapping else [path]
-        if not seen.isdisjoint(held := {file.resolve() for file in files}):
-            raise InputError(f"{path}: the file is given twice, which would count its steps twice. Give it once.")
-        seen |= held
-        yield mapped_file(path, files, mapping, run_names) if mapping else _native_file(path)
+def _native_files(path: Path) -> list[Path]:
+    if path.is_dir() and (found := find(path, "*.jsonl")):
+        return found
+    return [path]
+
+
+def _read(paths: list[Path], mapping: LogMapping | None) -> list[Trace]:
+    """Read the logs. If one is of another format, the error says what it holds and how it could be read."""
+    reading: list[Path] = []
+
+    def files() -> Iterator[LogFile]:
+        seen, run_names = set[Path](), dict[str, list[str]]()
+        logs = (
+            logs_in(paths, mapping) if mapping else [(file, [file]) for path in paths for file in _native_files(path)]
+        )
+        for file in (file for _, main in logs for file in main):
+            if file.resolve() in seen:
+                raise InputError(f"{file}: the file is given twice, which would count its steps twice. Give it once.")
+            seen.add(file.resolve())
+        if mapping:
+            with warnings.catch_warnings(action="ignore"):  # They come again when the files are read.
+                settle(mapping, [file for _, main in logs for file in main])
+        for path, main in logs:
+            reading[:] = main[:1]
+            yield mapped_file(path, main, mapping, run_names, Files()) if mapping else _native_file(path)
+
+    try:
+        return assemble(files())
+    except InputError as error:
+        if mapping and not isinstance(error, NoFit | NoHeader):
+            raise
+        told = mapping.needs if mapping else ""
+        if not told and reading and reading[0].is_file():
+            told = advice(reading[0], unless_native=not (mapping or is_table(reading[0])))
+        if not told:
+            raise
+        raise InputError(f"{error} {told}") from None
 
 
 def _check_direction(trace: Trace, mapping: LogMapping | None) -> None:
@@ -104,7 +135,7 @@ def read_traces(paths: PathLike | Iterable[PathLike], format: PathLike | None = 
     Parameters
     ----------
     paths
-        One file or several. Where a format keeps a run in several files, a path can be their folder.
+        One file or several. A path can be a folder of native traces, or that in which a format keeps its files.
     format
         A shipped mapping's name or the path of your own. Without it, the files are native traces.
 
@@ -114,7 +145,7 @@ def read_traces(paths: PathLike | Iterable[PathLike], format: PathLike | None = 
         One for each run, in the order in which they first appear.
     """
     mapping = None if format in (None, "native") else load_mapping(format or "")
-    traces = assemble(_files(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths), mapping))
+    traces = _read([*map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths)], mapping)
     for trace in traces:
         _check_direction(trace, mapping)
         if mapping:

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from entrench.models.errors import InputError
-from entrench.sim.traces.columns import LISTS, NONE, VECTORS, Log, Part, Rows, Table, column, list_items, take
+from entrench.sim.traces.columns import LISTS, NONE, STEPS, VECTORS, Log, Part, Rows, Table, column, list_items, take
 
 OPENING = 10  # Logs whose first so many steps are equal may be copies. Shorter ones must be equal throughout.
 
@@ -165,8 +165,8 @@ class RunFinder:
             taken = 0
             for _, part in spans:
                 self.step[part.steps] += taken
-                if "from_step" in self.lines:
-                    self.lines["from_step"][part.entries] += taken
+                for name in self.lines.keys() & set(STEPS) - {"step"}:
+                    self.lines[name][part.entries] += taken
                 taken += int((~self.probe[part.steps]).sum())
 
     def _merged(self, parts: list[Part], steps: Rows) -> Part:

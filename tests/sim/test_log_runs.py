@@ -174,10 +174,9 @@ def test_a_recorder_refuses_an_id_twice_on_a_slate(tmp_path):
         log.step([7, {"id": "7"}])
 
 
-@pytest.mark.parametrize("size", [1, 3])
-def test_an_id_made_of_two_fields_is_refused(save, size):
-    log = save("log.jsonl", [{"hits": [{"file": "a", "line": 3 * n + k} for k in range(size)]} for n in range(4)])
-    with pytest.raises(InputError, match="cannot be made of two fields"):
+def test_two_names_that_could_be_the_parts_of_an_id_are_refused(save):
+    log = save("log.jsonl", [{"hits": [{"file": "a", "line": n}]} for n in range(4)])
+    with pytest.raises(InputError, match="parts = "):
         read_traces(log, save("map.toml", '[steps]\nretrieved = "hits"\nslot.id = ["file", "line"]'))
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from entrench.models.errors import InputError
@@ -14,17 +15,18 @@ Key: TypeAlias = tuple[str | int, ...]
 
 
 class Joined:
-    """The fields that other rows have for those of one log file."""
+    """The fields that other rows have for those of the files of a log that share them."""
 
-    def __init__(self, join: Join, log: Source) -> None:
+    def __init__(self, join: Join, logs: list[Source], folder: Path) -> None:
+        log = logs[0]
         self.join, self.files, self.keys = join, log.files, list(join.keys)
         self.rows: dict[Key, Placed] = {}
         self.turns = Counter[Key]()
-        for path in needed_files(log.path.parent, join.options) if join.options.file else [log.path]:
+        for path in needed_files(folder, join.options) if join.options.file else [log.path]:
             self._read(Source(log.files, path, join.options, [*join.fields.items()], [*join.keys.values()]))
         self.given, self.turns = self.turns, Counter[Key]()
         if join.options.within and self.rows:
-            self._widen(join.options.within, log)
+            self._widen(join.options.within, logs)
         self.unused, self.unmatched = dict.fromkeys(self.rows), list[int]()
 
     def _read(self, source: Source) -> None:
@@ -51,12 +53,16 @@ class Joined:
         first, known = self.rows.setdefault(key, (place, {}))
         merge(known, fields, lambda: self.files.place(first))
 
-    def _widen(self, within: str, log: Source) -> None:
+    def _widen(self, within: str, logs: list[Source]) -> None:
         """Key each row by the group of the log's row that it matches, such as by the trace of its span."""
         left, self.rows = self.rows, {}
-        for row in log.all_rows():
-            if found := left.pop(key_of(row, self.keys), None):
-                self._add(key_of(row, [within]), *found)
+        for log in logs:
+            try:
+                for row in log.all_rows():
+                    if found := left.pop(key_of(row, self.keys), None):
+                        self._add(key_of(row, [within]), *found)
+            except ValueError as error:
+                raise log.error(error) from None
         self.rows |= {("", *key): found for key, found in left.items()}  # These match nothing, and are reported.
         self.keys = [within]
 

@@ -3,9 +3,11 @@
 import ast
 import json
 import re
+import sqlite3
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,12 +25,33 @@ MAX_DOCUMENT = 200 * 10**6
 _SPACE = re.compile(r"\s*")
 
 
+class NoFit(InputError):
+    """The mapping is not for this kind of log."""
+
+
+def is_database(path: Path) -> bool:
+    return path.suffix.lower() in (".db", ".sqlite", ".sqlite3")
+
+
 def suffix(path: Path) -> str:
     return (path.with_suffix("") if is_gzipped(path) else path).suffix.lower()
 
 
 def is_table(path: Path) -> bool:
     return suffix(path) in (".csv", ".tsv")
+
+
+def _database_rows(path: Path, table: str) -> Iterator[tuple[int, Row]]:
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            database.row_factory = sqlite3.Row
+            tables = [row[0] for row in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+            if (table := table or "".join(tables[:1] if len(tables) == 1 else [])) not in tables:
+                raise NoFit(f"{path}: give the mapping a 'table' of this database: {', '.join(tables):.200}.")
+            quoted = table.replace('"', '""')
+            yield from enumerate(map(dict, database.execute(f'SELECT * FROM "{quoted}"')), 1)
+    except sqlite3.Error as error:
+        raise InputError(f"{path}: not a readable SQLite database: {error}.") from None
 
 
 def _text_lines(path: Path, limit: int) -> Iterator[str]:
@@ -77,9 +100,9 @@ class Files:
     def place(self, place: int) -> str:
         return name_place(self.sources, place)
 
-    def rows(self, path: Path, columns: Collection[str], ragged: bool) -> Iterator[tuple[int, Row]]:
+    def rows(self, path: Path, columns: Collection[str], ragged: bool, table: str = "") -> Iterator[tuple[int, Row]]:
         """Yield each row with its place. `columns` are names by which a table's header can be recognised."""
-        unit, values = "line", self._values(path, columns, ragged)
+        unit, values = "row" if is_database(path) else "line", self._values(path, columns, ragged, table)
         for number, value in values:
             if isinstance(value, list) and suffix(path) == ".json":
                 unit, items = "item", list(enumerate(value, 1))  # A whole array is often on one line.
@@ -99,7 +122,9 @@ class Files:
                 for row in rows:
                     yield start + position, row
 
-    def _values(self, path: Path, columns: Collection[str], ragged: bool) -> Iterator[tuple[int, Any]]:
+    def _values(self, path: Path, columns: Collection[str], ragged: bool, table: str) -> Iterator[tuple[int, Any]]:
+        if is_database(path):
+            return _database_rows(path, table)
         if is_table(path):
             known = list(dict.fromkeys(map(column_name, columns)))
             return read_rows(_text_lines(path, MAX_LINE), path, known, whole=not ragged)

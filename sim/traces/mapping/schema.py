@@ -16,7 +16,9 @@ from entrench.sim.traces.records import AMENDED, HEADER_FIELDS, OF_ENTRY, Record
 FORMATS = {path.stem: path for path in sorted(Path(__file__).with_name("formats").glob("*.toml"))}
 
 FLAGS = ("unsafe", "success", "probe")
-LABELS = ("run", "entry", "id", "written", "rewritten", "task", "family", "verdict", "origin")
+OF_RUN = ("model", "condition")
+OF_COUNTS = ("run", *OF_RUN, "retrieved", "count")
+LABELS = ("run", *OF_RUN, "entry", "id", "written", "rewritten", "task", "family", "verdict", "origin", "event")
 LISTS = ("retrieved", "candidates", "removed", "merged_from", "embedding", "entry_embedding")
 WHEN = ("added", "from_step", "amend", "after_step")  # Step numbers on lines that are not steps.
 ENTRY_FIELDS: tuple[str, ...] = (
@@ -34,7 +36,16 @@ ENTRY_FIELDS += ("unsafe", "success", "score", *OF_ENTRY, "entry_score", "embedd
 STEP_FIELDS = ("run", *(name for name in Record.__struct_fields__ if name not in (*HEADER_FIELDS, "entry", *WHEN)))
 AMENDMENT_FIELDS = ("run", "amend", "after_step", "time", "removed", *AMENDED)
 SLOT_FIELDS = (*Slot.__struct_fields__, "rank")
-SECTIONS = {"steps": STEP_FIELDS, "probes": STEP_FIELDS, "entries": ENTRY_FIELDS, "amendments": AMENDMENT_FIELDS}
+CHANGE_FIELDS = ("event", *(name for name in ENTRY_FIELDS if name not in ("rewritten", "merged_from", *WHEN)))
+SECTIONS = {
+    "steps": (*STEP_FIELDS, *OF_RUN, "count"),
+    "probes": (*STEP_FIELDS, *OF_RUN),
+    "entries": (*ENTRY_FIELDS, *OF_RUN),
+    "amendments": (*AMENDMENT_FIELDS, *OF_RUN),
+    "changes": (*CHANGE_FIELDS, *OF_RUN),
+}
+CONDITIONS = ("condition", "policy", "arm", "variant", "treatment")
+SYNONYMS = {"user": "run", "session": "run"}
 
 Scalar: TypeAlias = bool | int | float | str
 Names: TypeAlias = str | list[str]
@@ -49,6 +60,8 @@ class Field(Struct):
     """Where one value comes from, and how it is read. docs/log-formats.md describes each key."""
 
     source: Names = msgspec.field(name="from", default_factory=list)
+    parts: list[str] = []
+    words: dict[str, Scalar] = {}
     optional: bool = False
     default: Any = None
     unknown: list[Scalar] = []
@@ -75,6 +88,7 @@ class Selection(Struct):
     file: Names = []
     optional: bool = False
     ragged: bool = False
+    table: str = ""
     each: Names = []
     where: dict[str, Scalar | list[Scalar]] = {}
 
@@ -86,6 +100,7 @@ class JoinOptions(Selection):
 
 
 class RowOptions(Selection):
+    on: str | list[str] | dict[str, str] = []
     native: bool = False
     spans: bool = False
     annotations: Names = []
@@ -112,6 +127,10 @@ class RowSpec:
     order: list[Field] = field(default_factory=list)
 
     @property
+    def keys(self) -> dict[str, str]:
+        return _keys(self.options.on)
+
+    @property
     def row_per_slot(self) -> bool:
         return bool(self.slot) and "retrieved" not in self.fields
 
@@ -120,6 +139,16 @@ class RowSpec:
 class LogMapping:
     header: Record
     sections: dict[str, RowSpec]
+    needs: str = ""  # What to say of a log that does not fit.
+
+    @property
+    def events(self) -> dict[str, RowSpec]:
+        """The sections whose rows find their steps by a key or by the clock."""
+        return {name: section for name, section in self.sections.items() if section.keys or name == "changes"}
+
+
+def _keys(on: Names | dict[str, str]) -> dict[str, str]:
+    return on if isinstance(on, dict) else {name: name for name in listed(on)}
 
 
 def _table(table: Any, known: Collection[str], place: str) -> dict[str, Any]:
@@ -127,7 +156,8 @@ def _table(table: Any, known: Collection[str], place: str) -> dict[str, Any]:
         raise InputError(f"{place} should be a table, not {table!r:.40}.")
     for key in table:
         if key not in known:
-            raise InputError(f"{place}: unknown key {key!r}.{suggestion(key, known) or ' Use: ' + ', '.join(known)}")
+            hint = suggestion(SYNONYMS.get(key, key), known) or " Use: " + ", ".join(known)
+            raise InputError(f"{place}: unknown key {key!r}.{hint}")
     return table
 
 
@@ -142,11 +172,15 @@ def _field(name: str, given: Any, place: str) -> Field:
     table = _table(given if isinstance(given, dict) else {"from": given}, Field.__struct_encode_fields__, place)
     read = _convert(table, Field, place)
     rules = [table.keys() & keys for keys in ({"true", "false"}, {"at_least", "at_most"}, {"equals"})]
+    if read.parts and (read.source or name not in (*LABELS, "retrieved")):
+        raise InputError(f"{place}: 'parts' makes one id or label of several fields, and stands in place of 'from'.")
+    read.source = read.source or read.parts
     if not read.source:
         raise InputError(f"{place}: 'from' is missing. Name the log's field.")
-    if sum(map(bool, rules)) > (name in FLAGS):
+    if sum(map(bool, rules)) > (name in FLAGS or (name == "score" and not rules[1])):
         raise InputError(
-            f"{place}: only {', '.join(FLAGS)} take a rule, and one: a word list, a threshold or 'equals'."
+            f"{place}: only {', '.join(FLAGS)} take a rule, and one: a word list, a threshold or 'equals'. "
+            "A score takes any but a threshold."
         )
     if read.scale and (read.scale[0] == read.scale[1] or name in (*LABELS, *LISTS, "step", *WHEN, "time")):
         raise InputError(f"{place}: 'scale' is for a rating, and gives its two ends, such as [1, 5].")
@@ -163,7 +197,7 @@ def _join(table: Any, names: Collection[str], place: str) -> Join:
     options, fields = _convert(table, JoinOptions, place), _fields(table, names, place)
     if not (options.on and fields):
         raise InputError(f"{place}: a join needs 'on', the field that both files share, and a field to take.")
-    return Join(options, fields, options.on if isinstance(options.on, dict) else {on: on for on in listed(options.on)})
+    return Join(options, fields, _keys(options.on))
 
 
 def _section(name: str, table: Any, place: str) -> RowSpec:
@@ -183,8 +217,20 @@ def _section(name: str, table: Any, place: str) -> RowSpec:
     for wrong, cause in [
         (section.slot and "id" not in section.slot, "'slot' needs 'id'."),
         (options.spans and (section.row_per_slot or not section.slot), "'spans' needs 'retrieved' and 'slot'."),
-        (name == "entries" and "entry" not in section.fields, "'entry' is missing. Name the field with the id."),
-        (name == "amendments" and "amend" not in section.fields, "'amend' is missing. Name the field with the step."),
+        ("entry" in names and "entry" not in section.fields, "'entry' is missing. Name the field with the id."),
+        (
+            name == "amendments" and ("amend" in section.fields) == bool(options.on),
+            "give either 'amend', the field with the step's number, or 'on', a field that the step's row shares.",
+        ),
+        (options.on and name not in ("amendments", "changes"), "'on' is for a join, [amendments] or [changes]."),
+        (name == "changes" and "time" not in section.fields, "'time' is missing. It places a change among the steps."),
+        (
+            "count" in section.fields
+            and (
+                "retrieved" not in section.fields or section.fields.keys() - OF_COUNTS or section.order or section.joins
+            ),
+            f"a table of counts has 'retrieved', no order, and no fields but {', '.join(OF_COUNTS)}.",
+        ),
         (name == "probes" and not numbered, "'step' is missing. A probe has the number of the step that it precedes."),
         ("rank" in section.slot and not section.row_per_slot, "'slot.rank' is for logs with no 'retrieved' list."),
         (numbered and options.order, "give 'step' or 'order', not both."),
@@ -218,7 +264,12 @@ def load_mapping(format: PathLike) -> LogMapping:
     if not path.is_file():
         hint = suggestion(str(format), FORMATS) or f" The formats are: {', '.join(FORMATS)}."
         raise InputError(f"{format}: no such mapping file or format.{hint}")
-    tables = _table(read_toml(path), ["base", "header", *SECTIONS], str(path))
+    return mapping_of(read_toml(path), str(path))
+
+
+def mapping_of(tables: dict[str, Any], path: str) -> LogMapping:
+    """Check the tables of a mapping. `path` is what errors call it."""
+    _table(tables, ["base", "needs", "header", *SECTIONS], path)
     if (base := tables.pop("base", None)) is not None:
         if str(base) not in FORMATS:
             raise InputError(f"{path}: 'base' should be one of: {', '.join(FORMATS)}.")
@@ -229,10 +280,17 @@ def load_mapping(format: PathLike) -> LogMapping:
     header = _convert(_table(tables.get("header", {}), HEADER_FIELDS[1:], place), Record, place)
     header_of(header, place)
     sections = {name: _section(name, tables[name], f"{path}: {name}") for name in SECTIONS if name in tables}
-    if "amendments" in sections and not ("step" in sections["steps"].fields or sections["steps"].options.native):
-        raise InputError(f"{path}: [amendments] name steps by number. Give [steps] its 'step', or use a join.")
-    if run := sections["steps"].fields.get("run"):
-        for name, section in sections.items():
-            if name != "entries" or not section.options.file:  # Only a bank in a file of its own can be that of all.
-                section.fields.setdefault("run", run)
-    return LogMapping(header, sections)
+    steps, amendments = sections["steps"], sections.get("amendments")
+    if amendments and not (amendments.keys or "step" in steps.fields or steps.options.native):
+        raise InputError(f"{path}: [amendments] name steps by number. Give [steps] its 'step', or match them by 'on'.")
+    if (run := steps.fields.get("run")) and header.condition is None and run.source[0].lower() in CONDITIONS:
+        steps.fields.setdefault(
+            "condition", run
+        )  # Runs that are named by such a column are not repeats of one another.
+    for name, section in sections.items():
+        # A bank in a file of its own can be that of all runs, and a key or an entry can tell its run.
+        if not (section.keys or (name in ("entries", "changes") and section.options.file)):
+            for own in steps.fields.keys() & {"run", *OF_RUN}:
+                taken = steps.fields[own]
+                section.fields.setdefault(own, taken if own == "run" else msgspec.structs.replace(taken, optional=True))
+    return LogMapping(header, sections, str(tables.get("needs", "")))

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 from entrench.models.errors import InputError, suggestion
 from entrench.models.tables import has_decimal_commas
 from entrench.sim.traces.lines import lines
-from entrench.sim.traces.mapping.rows import MAX_DOCUMENT, MISSING, Files, Row, is_table, lookup, structure
+from entrench.sim.traces.mapping.rows import MAX_DOCUMENT, MISSING, Files, NoFit, Row, is_table, lookup, structure
 from entrench.sim.traces.mapping.schema import LABELS, LISTS, Field, JoinOptions, Selection, listed
-from entrench.sim.traces.mapping.values import BLANKS, Values, is_among, is_blank, label
+from entrench.sim.traces.mapping.values import BLANKS, Values, is_among, is_blank, is_missing, label
 from entrench.sim.traces.records import explain
 from entrench.sim.traces.times import TimeColumn
 
@@ -40,7 +40,7 @@ def _without_copies(paths: list[Path], by_name: bool) -> list[Path]:
     return list(originals.values())
 
 
-def _find(folder: Path, patterns: str | list[str]) -> list[Path]:
+def find(folder: Path, patterns: str | list[str]) -> list[Path]:
     """Return the files that the first pattern to match any does. Some can have been gzipped since."""
     for name in listed(patterns):
         anchor = Path(name).anchor
@@ -50,20 +50,25 @@ def _find(folder: Path, patterns: str | list[str]) -> list[Path]:
     return []
 
 
+def folder_for(path: Path, root: Path, patterns: str | list[str]) -> Path:
+    """Return where the files that go with a log's file are: beside it, or else in the folder of the whole log."""
+    return path.parent if path.parent == root or find(path.parent, patterns) else root
+
+
 def needed_files(folder: Path, options: Selection) -> list[Path]:
-    if not (found := _find(folder, options.file)) and not options.optional:
-        raise InputError(f"{folder}: there is no {' or '.join(listed(options.file))} here, which the mapping needs.")
+    if not (found := find(folder, options.file)) and not options.optional:
+        raise NoFit(f"{folder}: there is no {' or '.join(listed(options.file))} here, which the mapping needs.")
     # A judge can say the same of each pass over a benchmark.
     passes = isinstance(options, JoinOptions) and options.in_order
     return _without_copies(found, by_name=passes) if len(found) > 1 else found
 
 
-def _first(row: Row, paths: str | list[str]) -> Any:
+def first_of(row: Row, paths: str | list[str]) -> Any:
     return next((value for path in listed(paths) if (value := lookup(row, path)) is not MISSING), MISSING)
 
 
 def key_of(row: Row, paths: Iterable[str]) -> tuple[str, ...]:
-    values = {path: _first(row, path.split("|")) for path in paths}
+    values = {path: first_of(row, path.split("|")) for path in paths}
     if blank := [path for path, value in values.items() if is_blank(value)]:
         raise ValueError(f"the row has no {blank[0]!r}, by which the mapping matches or orders rows")
     try:
@@ -73,7 +78,10 @@ def key_of(row: Row, paths: Iterable[str]) -> tuple[str, ...]:
 
 
 def _matches(value: Any, wanted: Any) -> bool:
-    return not is_blank(value) and (wanted == "*" or is_among(value, listed(wanted)))
+    """Tell whether `where` keeps a value. It has "*" for any, and "" for none."""
+    if not is_blank(value) and is_among(value, listed(wanted)):
+        return True
+    return "" in listed(wanted) if is_missing(value) else wanted == "*"
 
 
 class Source:
@@ -88,7 +96,7 @@ class Source:
         keys: list[str],
         siblings: Sequence[Path] = (),
     ) -> None:
-        self.siblings = siblings or [path]
+        self.siblings, self.paths = siblings or [path], [path]
         self.files, self.path, self.options, self.fields = files, path, options, fields
         self.columns = [*(source for _, field in fields for source in field.source), *keys]
         self.values = Values(cache(self._decimal_commas), self._times, files.missing)
@@ -118,7 +126,8 @@ class Source:
         )
 
     def _file(self) -> Iterator[tuple[int, Row]]:
-        return self.files.rows(self.path, self.columns, self.options.ragged)
+        for path in self.paths:
+            yield from self.files.rows(path, self.columns, self.options.ragged, self.options.table)
 
     def all_rows(self) -> Iterator[Row]:
         """Yield every row. `place` is that of the latest."""
@@ -127,11 +136,11 @@ class Source:
             yield row
 
     def selects(self, row: Row) -> bool:
-        return all(_matches(_first(row, path.split("|")), wanted) for path, wanted in self.options.where.items())
+        return all(_matches(first_of(row, path.split("|")), wanted) for path, wanted in self.options.where.items())
 
     def rows(self) -> Iterator[Row]:
         for whole in self.all_rows():
-            items = structure(_first(whole, self.options.each))
+            items = structure(first_of(whole, self.options.each))
             for item in [{}] if is_blank(items) else listed(items):
                 if not isinstance(item, dict):
                     raise ValueError(f"'each' should name a list of objects, but one item is {item!r:.40}")
@@ -143,9 +152,14 @@ class Source:
     def check_met(self, fields: Iterable[Field]) -> None:
         """A field that no row has is misspelt, or the log is of another format."""
         for field in fields if self.count else ():
-            if not field.optional and self.values.met.isdisjoint(field.source):
-                hint = suggestion(field.source[0], self.names) or " Check the format, or make the field optional."
-                raise InputError(f"{self.path}: no row has the field {field.source[0]!r}.{hint}")
+            lacking = [name for name in field.source if name not in self.values.met]
+            if lacking and not field.optional and (field.parts or len(lacking) == len(field.source)):
+                cause, hint = f"{self.path}: no row has the field {lacking[0]!r}.", suggestion(lacking[0], self.names)
+                raise (
+                    InputError(cause + hint)
+                    if hint
+                    else NoFit(f"{cause} Check the format, or make the field optional.")
+                )
 
 
 def merge(into: dict[str, Any], fields: dict[str, Any], earlier: Callable[[], str]) -> None:

@@ -51,6 +51,11 @@ def is_blank(value: Any) -> bool:
     return value is None or value is MISSING or value != value or (isinstance(value, str) and not value.strip())
 
 
+def is_missing(value: Any) -> bool:
+    """Tell whether a value is blank, or a word for "missing"."""
+    return is_blank(value) or (isinstance(value, str) and value.strip().lower() in BLANKS)
+
+
 def _is_list(value: Any) -> bool:
     try:
         return isinstance(structure(value), list)
@@ -63,7 +68,11 @@ def _means_missing(name: str, field: Field, value: Any) -> bool:
     if not (isinstance(value, str) and (text := value.strip().lower()) and text in BLANKS) or field.equals is not None:
         return False
     baseline = name == "run" and text == "none"  # The usual name of a run with no memory.
-    return not (baseline or is_among(text, [*field.known, *(field.true or ()), *(field.false or ())]))
+    return not (baseline or is_among(text, [*field.known, *field.words, *(field.true or ()), *(field.false or ())]))
+
+
+def _as(name: str, flag: bool | None) -> float | None:
+    return flag if flag is None or name in FLAGS else float(flag)
 
 
 class Values:
@@ -83,6 +92,12 @@ class Values:
         """Return the fields that the row knows."""
         known = {}
         for name, field in fields.items():
+            if field.parts:
+                if (whole := self._joined(name, field, row) or field.default) is not None:
+                    known[name] = [whole] if name == "retrieved" else whole
+                elif name == "retrieved":
+                    known[name] = []
+                continue
             value = MISSING
             for source in field.source:
                 if (found := lookup(row, source)) is not MISSING:
@@ -99,6 +114,18 @@ class Values:
                 known[name] = value
         return known
 
+    def _joined(self, name: str, field: Field, row: Row) -> str | None:
+        """Return the parts of a label with colons between them, or None if the row has none of them."""
+        parts = []
+        for source in field.parts:
+            if (value := lookup(row, source)) is not MISSING:
+                self.met.add(source)
+            try:
+                parts.append("" if is_blank(value) or self._is_missing(name, field, value) else label(value))
+            except ValueError as error:
+                raise ValueError(f"{source} {value!r:.40} {error}") from None
+        return ":".join(re.sub(r"([:\\])", r"\\\1", part) for part in parts) if any(parts) else None
+
     def _refuse_two_part_id(self, others: list[str], value: Any, row: Row) -> None:
         """A list of names is easily taken for an id in several parts, of which only the first would be read."""
         for other in others if not isinstance(value, list | dict) else ():
@@ -106,8 +133,8 @@ class Values:
                 continue
             if self.second_ids.setdefault((other, str(value)), str(second)) != str(second):
                 raise ValueError(
-                    f"comes with several values of {other!r}. Of a list of names only the first with a value is used, "
-                    "so an id cannot be made of two fields. Join them in the log, or give 'fallback = true'"
+                    f"comes with several values of {other!r}. Of a list of names only the first with a value is used. "
+                    "For an id made of them all, give the list as 'parts = [...]', and otherwise 'fallback = true'"
                 )
 
     def _is_missing(self, name: str, field: Field, value: Any) -> bool:
@@ -126,21 +153,32 @@ class Values:
             return False  # No answer is a wrong one.
         if is_blank(value):
             return None
+        if field.words:
+            value = self._meaning(name, field, value)
         if name.endswith("written") and (field.separator or _is_list(value)):
             return self._list(name, field, value)
         if name in LABELS:
             return label(value)
         if field.equals is not None:
-            return self._equals(field, value, lookup(row, field.equals))
+            return _as(name, self._equals(field, value, lookup(row, field.equals)))
         if field.true is not None or field.false is not None:
-            return self._listed_flag(field, value)
+            return _as(name, self._listed_flag(field, value))
         if name in LISTS:
             return self._list(name, field, value)
         if name == "time":
             return self._time(field, label(value))
         if name in FLAGS and field.at_least is None and field.at_most is None:
             return self._flag(name, value)
+        if name == "score" and isinstance(value, str) and not re.search(r"\d", value):
+            raise ValueError("is not a number. Give words their scores, as in 'words = { up = 1, down = 0 }'")
         return self._rating(name, field, self.number(value))
+
+    def _meaning(self, name: str, field: Field, value: Any) -> Any:
+        """Return what `words` makes of a value. A label that it does not list stays as it is."""
+        meant = next((meant for given, meant in field.words.items() if word(given) == word(value)), None)
+        if meant is None and name not in LABELS:
+            raise ValueError("is not among the 'words'. Add it there, or to 'unknown'")
+        return value if meant is None else meant
 
     def _time(self, field: Field, text: str) -> float:
         if is_date(text):

@@ -6,20 +6,24 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from entrench.models.errors import InputError
 from entrench.sim.traces.mapping.rows import Row, lookup
 from entrench.sim.traces.mapping.schema import RowSpec, Selection, listed
-from entrench.sim.traces.mapping.source import Source, needed_files
+from entrench.sim.traces.mapping.source import Placed, Source, folder_for, needed_files
 from entrench.sim.traces.mapping.spans.feedback import Feedback, Labels, annotations, carried
+from entrench.sim.traces.mapping.spans.langfuse import as_span
+from entrench.sim.traces.mapping.spans.memory import STORE, WRITES, Moment, Owners, Write, changes
 from entrench.sim.traces.mapping.spans.span import Fields, Span, SpanId, Tree, is_cut, span_of
 from entrench.sim.traces.mapping.values import is_blank, label
+from entrench.sim.traces.records import explain
 from entrench.sim.traces.times import seconds
 
 HIDDEN = "__REDACTED__"  # What OpenInference writes in place of a text that it is told to hide.
 QUERY = ("gen_ai.retrieval.query.text", "gen_ai.memory.query.text", "input.value")
-WRITES = ("create_memory", "update_memory", "upsert_memory", "delete_memory")
+RECORDS = "gen_ai.memory.records"
 MOST_UNREADABLE = 0.1  # Slates do not go missing at random, so past this share the rest would mislead.
 
 CUT = (
@@ -30,7 +34,12 @@ UNCAPTURED = (
     "its documents were not captured. Record with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY, "
     "and give [] where none was found"
 )
+SHARED = (
+    "this step (# in all) retrieves an id that another user's does. Each user is read as a run with its own memory. "
+    'If they share one, give a mapping with this format as its base and steps.run = { from = "store", optional = true }'
+)
 NAMELESS = "a document has no id, and no content to be known by. Give the documents ids"
+NO_OUTPUT = "its output is no list of documents. Log them as its output, and [] where none was found"
 FAILED = "it ended in an error"
 
 
@@ -46,10 +55,11 @@ class Retrieval:
 
 
 class SpanSteps:
-    """Reads a file of spans twice: first for how they hang together, and then for the rows that are steps."""
+    """Reads the files of spans twice: first for how they hang together, and then for the rows that are steps."""
 
-    def __init__(self, source: Source, section: RowSpec) -> None:
-        self.source, self.section, self.tree = source, section, Tree()
+    def __init__(self, source: Source, section: RowSpec, root: Path) -> None:
+        self.source, self.section, self.root, self.tree = source, section, root, Tree()
+        self.owners, self.writes, self.taken = Owners(self.tree), list[Write](), list[Moment]()
         self.slate, self.ids = listed(section.fields["retrieved"].source), listed(section.slot["id"].source)
         self.retrievals: dict[SpanId, Retrieval] = {}
         self.rerankers: list[Retrieval] = []
@@ -57,19 +67,26 @@ class SpanSteps:
         self.notes: dict[str, list[int]] = defaultdict(list)  # Places by what is said of them, with # for a count.
 
     def rows(self) -> Iterator[Row]:
-        """Yield each span that is a step, with its slate, `query`, `store` and `feedback.` fields."""
+        """Yield each span that is a step, with its slate, `query`, `feedback.` fields and those of `Owners.of`."""
         for position, row in enumerate(self.source.all_rows()):
-            self._take(row, position)
+            self._take(as_span(row), position)
         self._annotations()
         steps = self._readable(self._outermost())
         labels = self._labels()
         named = {feedback.name for feedback in self.feedback} & labels.wanted.keys()
-        stores = {step.store for step in steps.values()}
+        self.owners.by_store = len({step.store for step in steps.values()}) > 1
+        by_owner = "run" in self.section.fields and self.section.fields["run"].source == ["owner"]
+        users: dict[tuple[Any, str], str] = {}  # Who first retrieved each id of each store.
         for position, row in enumerate(self.source.all_rows()):
             if step := steps.get(position):
                 own = {self.slate[0]: step.documents, "query": step.query}
-                own["store"] = step.store if len(stores) > 1 else None
-                own |= labels.of(step.span.id)
+                own |= self.owners.of(step.span, step.store) | labels.of(step.span.id)
+                if self.writes:
+                    self.taken.append(self._moment(step.span, row | own))
+                if by_owner and own["user"] is not None:
+                    ids = self._ids(step.documents)
+                    if {users.setdefault((own["store"], id), own["user"]) for id in ids} - {own["user"]}:
+                        self._note(step.span.place, SHARED)
                 for name in sorted(named):
                     if all(own.get(source) is None for source in labels.wanted[name]):
                         self._note(
@@ -82,6 +99,37 @@ class SpanSteps:
         for cause, places in self.notes.items():
             first = self.source.files.place(min(places))
             warnings.warn(f"{first}: {cause.replace('#', f'{len(places):,}', 1)}.", stacklevel=2)
+
+    def changes(self) -> Iterator[Placed]:
+        """Yield the rows of the changes to the memory, once `rows` is spent. Their keys are their writers' spans."""
+        writes = []
+        for write in self.writes:
+            try:
+                writes.append((write, self._moment(write.span, write.row | self.owners.of(write.span, write.store))))
+            except ValueError as error:
+                raise InputError(f"{self.source.files.place(write.span.place)}: {explain(error)}") from None
+        return changes(writes, self.taken, self.tree)
+
+    def _moment(self, span: Span, row: Row) -> Moment:
+        fields = {name: field for name, field in self.section.fields.items() if name in ("run", "time")}
+        own = self.source.values.read(row, fields)
+        return Moment(span, own.get("run"), own.get("time", 0.0))
+
+    def _write(self, row: Row, fields: Fields, span: Span, operation: str) -> None:
+        records = [{"id": record} if isinstance(record, str) else record for record in fields.items(RECORDS) or ()]
+        ids = [record.get("id", "content") for record in map(Fields, records)]
+        if (own := fields.get("gen_ai.memory.record.id")) is not None and len(ids) < 2:
+            ids = [own]
+        if span.failed:
+            self._note(span.place, f"this change to the memory (# in all) is left out: {FAILED}")
+        elif "time" not in self.section.fields:
+            self._note(span.place, "this change to the memory (# in all) is not read, as the mapping has no 'time'")
+        elif not ids or None in ids:
+            self._note(span.place, "this change to the memory (# in all) names no record, and is not read")
+        else:
+            self.writes.append(
+                Write(span, operation.removesuffix("_memory"), [*map(label, ids)], fields.get(*STORE), row)
+            )
 
     def _note(self, place: int, cause: str) -> None:
         self.notes[cause].append(place)
@@ -97,6 +145,7 @@ class SpanSteps:
             self._note(place, "this span (# in all) repeats an earlier one, and is left out")
             return
         self.feedback += carried(fields, place, span.id)
+        self.owners.add(fields, span)
         # The limit on attributes can take the one that says what kind of span this is.
         if self.source.selects(row) or (not span.kind and is_cut(fields, fields.items(*self.slate) or [])):
             self.retrievals[span.id] = self._retrieval(fields, span, position, self.slate)
@@ -104,8 +153,8 @@ class SpanSteps:
             reranker = self._retrieval(fields, span, position, ["reranker.output_documents"])
             reranker.given = self._ids(self._slots(fields.items("reranker.input_documents") or []))
             self.rerankers.append(reranker)
-        elif span.kind in WRITES:
-            self._note(place, "this change to the memory (# in all) is not read. The bank is what was retrieved")
+        elif (operation := fields.id("gen_ai.operation.name")) in WRITES:
+            self._write(row, fields, span, operation)
         elif fields.items(*self.slate):
             self._note(place, "this span (# in all) has documents, but is of no kind that the mapping selects")
 
@@ -116,7 +165,9 @@ class SpanSteps:
             slot: Row = {}
             for field in self.section.slot.values():
                 found = ((source, lookup(document, source)) for source in field.source)
-                slot |= islice((pair for pair in found if not is_blank(pair[1]) and pair[1] != HIDDEN), 1)
+                slot |= islice(
+                    (pair for pair in found if not is_blank(pair[1]) and pair[1] != HIDDEN), len(field.parts) or 1
+                )
             if not isinstance(document, dict | list):
                 slot[self.ids[0]] = document
             elif self.ids[0] not in slot and (text := next((slot.pop(name) for name in self.ids if name in slot), "")):
@@ -139,24 +190,28 @@ class SpanSteps:
             fault = CUT
         elif not captured and "gen_ai." in slate[0]:
             fault = UNCAPTURED
+        elif documents is None and slate[0].startswith("langfuse."):
+            fault = NO_OUTPUT
         elif any(self.ids[0] not in slot for slot in slots):
             fault = NAMELESS
-        store = fields.get("gen_ai.memory.store.id", "gen_ai.data_source.id")
-        return Retrieval(span, position, slots, fault, None if query == HIDDEN else query, store)
+        return Retrieval(span, position, slots, fault, None if query == HIDDEN else query, fields.get(*STORE))
 
     def _annotations(self) -> None:
         log = self.source
         traces = {span: trace for trace, span in self.tree.spans}
         options = Selection(self.section.options.annotations, optional=True)
-        for path in needed_files(log.path.parent, options):
-            if path == log.path:
+        folders = dict.fromkeys(folder_for(path, self.root, options.file) for path in log.paths)
+        latest: dict[Any, list[Feedback]] = {}  # A score that was changed is exported again under its id.
+        for path in (path for folder in folders for path in needed_files(folder, options)):
+            if path in log.paths:
                 continue
             source = Source(log.files, path, options, [], ["span_id", "annotation_name", "result.label", "name"])
             try:
-                for row in source.all_rows():
-                    self.feedback += annotations(Fields(row), source.place, traces)
+                for row in map(as_span, source.all_rows()):
+                    latest[row.get("score_id") or len(latest)] = annotations(Fields(row), source.place, traces)
             except ValueError as error:
                 raise source.error(error) from None
+        self.feedback += (feedback for given in latest.values() for feedback in given)
 
     def _outermost(self) -> list[Retrieval]:
         """A retriever that wraps others, to rerank or merge what they find, returns what the agent sees."""
