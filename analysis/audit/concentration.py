@@ -66,6 +66,8 @@ def uniform_null(trace: Trace, sizes: Integers, k: int) -> UniformNull:
     # The number of trials that matches the variance too, though the chance falls as the bank grows.
     trials = np.ceil(np.divide(mean**2, square, out=np.zeros_like(mean), where=square > 0) - 1e-6).astype(np.int64)
     each, rng = (mean / np.maximum(trials, 1)).clip(0, 1), np.random.default_rng(0)
+    if len(sizes) == 1 and trace.slots["entry"].duplicated().any():  # A table of counts: each use is a draw.
+        trials, each = np.full(len(start), sizes[0]), np.full(len(start), 1 / len(start))
     numbers = trace.entry_numbers()
     draws = np.array([_measures(by_id(numbers, rng.binomial(trials, each)), k) for _ in range(DRAWS)])
     half = stdtrit(DRAWS - 1, 1 - ALPHA / 2) * np.sqrt(1 + 1 / DRAWS) * draws.std(0, ddof=1)

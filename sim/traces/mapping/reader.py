@@ -136,7 +136,7 @@ class LogReader:
         steps = self.mapping.sections["steps"]
         if (run := self.mapping.sections.get(name, steps).fields.get("run")) and not run.match_case:
             rows = one_spelling(rows, self.names, self.files)
-        if name == "steps" and any(own.fields.keys() & OF_RUN for own in (steps, *steps.joins)):
+        if name == "steps" and {*steps.fields, *(own for join in steps.joins for own in join.fields)} & {*OF_RUN}:
             self.conditions = Conditions(listing := list(rows), self.files)
             rows = iter(listing)
         return self.conditions.named(rows, name in ("steps", "probes")) if self.conditions else rows

@@ -156,7 +156,7 @@ def _table(table: Any, known: Collection[str], place: str) -> dict[str, Any]:
         raise InputError(f"{place} should be a table, not {table!r:.40}.")
     for key in table:
         if key not in known:
-            hint = suggestion(SYNONYMS.get(key, key), known) or " Use: " + ", ".join(known)
+            hint = suggestion(SYNONYMS.get(key) or key, known) or " Use: " + ", ".join(known)
             raise InputError(f"{place}: unknown key {key!r}.{hint}")
     return table
 
