@@ -94,7 +94,7 @@ def _read(paths: list[Path], mapping: LogMapping | None) -> list[Trace]:
         if mapping and not isinstance(error, NoFit | NoHeader):
             raise
         told = mapping.needs if mapping else ""
-        if not told and reading and reading[0].is_file():
+        if not told and reading and str(error).startswith(str(reading[0])):  # And not with a joined file.
             told = advice(reading[0], unless_native=not (mapping or is_table(reading[0])))
         if not told:
             raise

@@ -78,9 +78,15 @@ def test_counts_are_slots_in_no_order(read_log, rest):
     (trace,) = read_log("item,times\na,6\nb,3\nc,1\nd,0\n", mapping)
     assert (len(trace.steps), len(trace.slots), audit(trace).groups[0].by_run[0].gini) == (1, 10, 0.5)
     assert (
-        audit(trace).groups[0].by_run[0].uniform_null.gini.high > 0.5
+        audit(trace).groups[0].by_run[0].retrievals.uniform_null.gini.high > 0.5
     )  # Ten uses of four entries are often as uneven.
-    for count, cause in ("1.5", "whole number"), ("", "whole number"), ("1e12", "limit"):
+    for count, cause in (
+        ("1.5", "whole number"),
+        ("", "whole number"),
+        ("1e12", "limit"),
+        ("1.000", "thousands"),
+        ("2\nTotal,2", "sum of"),
+    ):
         with pytest.raises(InputError, match=cause):
             read_log(f"item,times\na,{count}\n", mapping)
 

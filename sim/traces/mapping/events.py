@@ -90,7 +90,7 @@ class Timeline:
         """Return a run's step numbers, after one that precedes them all, and the time by which each had begun."""
         steps = sorted(self.steps[run], key=lambda step: step[0])
         if untimed := [place for _, time, place in steps if time is None]:
-            cause = "the step has no time, by which changes to the bank are placed. Give [steps] its 'time'."
+            cause = "the step has no time, by which changes to the bank are placed. Give each its 'time'."
             raise InputError(f"{self.files.place(untimed[0])}: {cause}")
         return [-1, *(step[0] for step in steps)], list(accumulate((step[1] or 0.0 for step in steps), max))
 

@@ -78,8 +78,9 @@ class LogReader:
 
     def _section(self, name: str, section: RowSpec) -> Iterator[tuple[int, Record]]:
         own = section.options.file and name != "steps"
+        folder = self.root if self.path.is_dir() else folder_for(self.path, self.root, section.options.file)
         rows = self._in_runs(
-            name, self._rows(name, section, needed_files(self.root, section.options) if own else self.main)
+            name, self._rows(name, section, needed_files(folder, section.options) if own else self.main)
         )
         if name == "entries":
             # Among the steps' rows, one with no id stands for an empty slate.

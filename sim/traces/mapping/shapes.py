@@ -12,6 +12,7 @@ from entrench.sim.traces.mapping.source import Placed, Source, first_of
 from entrench.sim.traces.mapping.values import is_blank
 
 MOST_USES = 10**7
+TOTALS = ("total", "totals", "grand total", "sum", "all")
 SAMPLED = 1000
 
 
@@ -22,10 +23,12 @@ def counted(rows: Iterable[Placed], files: Files, described: bool) -> Iterator[P
     for place, fields in rows:
         count, ids = fields.get("count", -1), fields.get("retrieved", [])
         if len(ids) != 1 or count < 0 or count % 1:
-            raise InputError(f"{files.place(place)}: a row of counts needs one id, and a whole number from 0.")
+            raise InputError(f"{files.place(place)}: a row of counts needs one id, and a count that is a whole number.")
         if (total := total + count) > MOST_USES:
             raise InputError(f"{files.place(place)}: the counts add up to over the limit of {MOST_USES:,} uses.")
         uses = slates.setdefault(fields.get("run"), (place, {}))[1]
+        if str(ids[0]).lower().rstrip(":") in TOTALS and count in (sum(uses.values()), total - count):
+            raise InputError(f"{files.place(place)}: {ids[0]!r} is the sum of the rows above it. Remove this row.")
         uses[str(ids[0])] = uses.get(str(ids[0]), 0) + int(count)
     for run, (place, uses) in slates.items():
         yield from ((place, {"run": run, "entry": entry}) for entry in uses if not described)

@@ -169,6 +169,8 @@ class Values:
             return self._time(field, label(value))
         if name in FLAGS and field.at_least is None and field.at_most is None:
             return self._flag(name, value)
+        if name == "count" and isinstance(value, str) and GROUPED.fullmatch(value.strip()):
+            raise ValueError("could have a decimal mark or a thousands separator. Write counts as plain digits")
         if name == "score" and isinstance(value, str) and not re.search(r"\d", value):
             raise ValueError("is not a number. Give words their scores, as in 'words = { up = 1, down = 0 }'")
         return self._rating(name, field, self.number(value))
