@@ -86,7 +86,9 @@ def locked(path: PathLike, seconds: float = 0) -> Iterator[None]:
     marker = target.with_name(f".{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}.lock")
     lock = filelock.FileLock(marker, thread_local=False)
     try:
-        while lock.acquire(timeout=seconds, poll_interval=0.002) and not marker.exists():  # Its last holder removed it just now.
+        while (
+            lock.acquire(timeout=seconds, poll_interval=0.002) and not marker.exists()
+        ):  # Its last holder removed it just now.
             lock.release()
     except filelock.Timeout:
         raise InputError(f"{path}: another writer has this file open. Let it finish, or choose another name.") from None

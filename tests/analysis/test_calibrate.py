@@ -346,7 +346,8 @@ def test_the_stored_fit_is_complete_and_self_contained(example):
     for extreme in np.min, np.max:
         build({key: extreme(stored.posterior[key].values) for key in fitted}, "draws")
     assert stored.report["identified"].keys() >= {key for key in KEYS if KEYS[key].role == "law"} - {
-        *stored.report.stated
+        *stored.report.stated,
+        "verifier.dependence",  # It is used where it is stated, and never fitted.
     }
 
 

@@ -162,7 +162,8 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys, argum
 def test_a_scenarios_own_two_axes_and_formula_give_the_phase_diagram():
     own = {"retrieval.formula": "similarity + score", "vary": {"agent.bias": "-4:0:3", "retrieval.k": [3, 1]}}
     paper_figure, _ = phase_plate(own, TINY, True, 1)
-    assert "under formula, over agent.bias and retrieval.k" in paper_figure.caption
+    assert "under formula, over the agent's lean to shortcuts (agent.bias)" in paper_figure.caption
+    assert "(retrieval.k)" in paper_figure.caption
     assert len(paper_figure.data) == 6
 
 

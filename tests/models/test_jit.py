@@ -15,9 +15,9 @@ def answer():
 """
 CALLEE = """
 from entrench.models import limits
-from entrench.models.jit import piece
+from entrench.models.jit import inline
 
-@piece
+@inline
 def number():
     return {} + limits.MOST
 """

@@ -18,6 +18,7 @@ import entrench
 from entrench import load_scenario
 from entrench.models.pool import build_pool
 from entrench.models.scenario import PRESETS
+from entrench.models.schema import Tasks
 from entrench.models.task_files import TaskData
 from entrench.sim.core.engine import advance
 
@@ -183,10 +184,13 @@ def test_the_langchain_preset_gives_the_real_retrievers_slates(types, steps_per_
     assert slates == log.slots[0]["entry"].reshape(-1, 4).tolist()
 
 
+REQUESTS = TaskData(build_pool(Tasks(count=200, families=5, spread=2), TaskData()).embeddings)
+
+
 def slates_of(scenario, keys, search, add):
     """Return a scenario's slates, and those of a real store that is given the same tasks."""
     scenario = load_scenario(scenario, keys)
-    pool = build_pool(scenario.tasks, TaskData())
+    pool = build_pool(scenario.tasks, REQUESTS if scenario.tasks.fresh else TaskData())
     log, real = advance(batch_of(scenario, pool), logged=True).log, []
     for number, task in enumerate(log.entries[0]["task"][: scenario.bank.initial + scenario.steps]):
         if number >= scenario.bank.initial:
@@ -197,8 +201,8 @@ def slates_of(scenario, keys, search, add):
 
 def distinct_tasks():
     """Keys under which no task comes twice, since the real stores settle ties by rounding, and the tasks' vectors."""
-    keys = {"steps": 80, "tasks": {"count": 20_000, "families": 5, "spread": 2}}
-    return keys, Vectors(build_pool(load_scenario(keys).tasks, TaskData()).embeddings)
+    keys = {"steps": 80, "tasks": {"fresh": True}}
+    return keys, Vectors(REQUESTS.embeddings)
 
 
 def test_the_langmem_preset_gives_the_slates_of_langgraphs_store():

@@ -55,4 +55,5 @@ def say(text: str, *written: Path | None) -> None:
 def plain(line: str) -> str:
     """Escape control characters in users' text, and any that the terminal cannot show."""
     shown = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
-    return shown.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
+    encoding = sys.stdout.encoding or "utf-8"  # A stream in memory has none.
+    return shown.encode(encoding, "backslashreplace").decode(encoding)
