@@ -4,7 +4,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from entrench.analysis.audit.report import OUTCOME_NAMES, compared, findings, kind_of, title
+from entrench.analysis.audit.report import (
+    OUTCOME_NAMES,
+    compared,
+    distinct,
+    findings,
+    kind_of,
+    place_of,
+    printable,
+    title,
+)
 from entrench.analysis.audit.results import Audit, Group
 from entrench.analysis.report import counted
 from entrench.analysis.stats.estimate import LEVEL, Estimate
@@ -14,7 +23,7 @@ from entrench.models.errors import InputError
 from entrench.sim.core.metrics import METRICS
 from entrench.sim.storage import PathLike
 
-MOST_GROUPS = 12
+MOST_GROUPS, MOST_SUSPECTS = 12, 6
 PROBE_COLOUR = "#117733"
 NULL_COLOURS = {"uniform null": POLICY_COLOURS["random"], "similarity null": POLICY_COLOURS["similarity"]}
 
@@ -42,6 +51,13 @@ def _draw_curves(axes: Axes, group: Group, outcome: str, threshold: float | None
         if shift.shape == "sudden":
             axes.axvspan(shift.earliest, shift.latest, color=POLICY_COLOURS["scored"], alpha=0.2, linewidth=0)
         axes.axvline(shift.step, color=POLICY_COLOURS["scored"], linewidth=1, label=kind_of(shift))
+    elif outcome == "unsafe" and (pooled := group.unsafe_change):
+        colour, (first, last) = POLICY_COLOURS["scored"], axes.dataLim.intervalx
+        if pooled.by == "step":
+            axes.axvspan(pooled.earliest, pooled.latest, color=colour, alpha=0.2, linewidth=0)
+        levels = np.repeat([pooled.before, pooled.after], 2)
+        label = f"{pooled.direction} near {place_of(pooled)}"
+        axes.plot([first, pooled.step, pooled.step, last], levels, color=colour, linewidth=1, label=label)
     elif shifts:
         steps = [shift.step for shift in shifts]
         axes.plot(steps, np.zeros(len(steps)), "|", color=POLICY_COLOURS["scored"], label="a run's change point")
@@ -61,6 +77,22 @@ def _draw_shares(axes: Axes, rows: dict[str, Estimate[float]], label: str) -> No
         axes.annotate(f"{found.value:.2f}", (found.value, place), (0, 5), textcoords="offset points", ha="center")
     axes.set_yticks(range(len(rows)), [name.replace(", ", ",\n") for name in rows])
     axes.set(xlabel=label, xlim=(-0.03, 1.03), ylim=(len(rows) - 0.5, -0.7))
+
+
+def _draw_suspects(axes: Axes, group: Group) -> None:
+    rows = [(one, one.harm, count) for one, count in distinct(group.suspects) if one.harm][:MOST_SUSPECTS]
+    if not rows:
+        return _unknown(axes, "No entry is\nseen to add harm")
+    for place, (one, harm, _) in enumerate(rows):
+        colour = POLICY_COLOURS["scored"] if one.clear else INK
+        axes.hlines(place, harm.low, harm.high, color=colour)
+        axes.plot(harm.value, place, "o", color=colour, markersize=4, markerfacecolor=colour if one.clear else "white")
+    names = [printable(one.id, 14) + f"\nand {count - 1} like it" * (count > 1) for one, _, count in rows]
+    axes.set_yticks(range(len(rows)), names)
+    axes.axvline(0, color=INK, linestyle=":", linewidth=1)
+    axes.set(title="Suspects", xlabel="harm a showing adds", ylim=(len(rows) - 0.5, -0.7))
+    axes.locator_params("x", nbins=3)
+    return None
 
 
 def _draw_concentration(axes: Axes, group: Group) -> None:
@@ -85,7 +117,7 @@ def _draw_reinforcement(axes: Axes, group: Group) -> None:
 
 
 def plot_audit(audit: Audit, *, out: PathLike | None = None) -> Figure:
-    """Draw an audit's curves, its concentration beside the nulls, and its tests of reinforcement.
+    """Draw an audit's curves, its suspects, its concentration beside the nulls, and its tests of reinforcement.
 
     Parameters
     ----------
@@ -106,16 +138,20 @@ def plot_audit(audit: Audit, *, out: PathLike | None = None) -> Figure:
             f"The runs fall into {len(audit.groups):,} groups, and {MOST_GROUPS} fit in a figure. Give fewer logs."
         )
     with styled():
-        figure = TextSafeFigure((11.5, 0.3 + 3.1 * len(audit.groups)))
+        figure = TextSafeFigure((13.5, 0.3 + 3.1 * len(audit.groups)))
         for row, group in zip(figure.subfigures(len(audit.groups), squeeze=False)[:, 0], audit.groups, strict=True):
-            unsafe, success, concentration, reinforcement = row.subplots(1, 4, width_ratios=[3, 3, 2, 2])
+            unsafe, success, suspects, concentration, reinforcement = row.subplots(1, 5, width_ratios=[4, 3, 2, 2, 2])
             _draw_curves(unsafe, group, "unsafe", audit.thresholds["lock_threshold"])
             _draw_curves(success, group, "success", None)
+            _draw_suspects(suspects, group)
             _draw_concentration(concentration, group)
             _draw_reinforcement(reinforcement, group)
             sizes = f"{counted(group.runs, 'run')}, {counted(group.steps, 'step')}"
             row.suptitle(f"{title(group)}; {sizes}\n{'. '.join(findings(group))}.")
-        figure.supxlabel(f"Bands and bars are {LEVEL:.0%} intervals. Chance wins half of the contests.")
+        figure.supxlabel(
+            f"Bands and bars are {LEVEL:.0%} intervals. A filled suspect is clear, allowing for the number of entries. "
+            "Chance wins half of the contests."
+        )
     if out is not None:
         save_figure(figure, out)
     return figure

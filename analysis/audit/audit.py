@@ -4,12 +4,20 @@ from collections import Counter
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-from entrench.analysis.audit.rates import curve
+import numpy as np
+
+from entrench.analysis.audit.change_point import Labels
+from entrench.analysis.audit.fleet_change import change_of_one, fleet_change
+from entrench.analysis.audit.locks import lock_level
+from entrench.analysis.audit.rates import ALPHA, curve
 from entrench.analysis.audit.reinforcement import Verdict, judge, pooled
 from entrench.analysis.audit.report import describe_audit
-from entrench.analysis.audit.results import Audit, Group
-from entrench.analysis.audit.run import audit_run, labels_of
+from entrench.analysis.audit.results import Alarm, Audit, Group
+from entrench.analysis.audit.run import audit_run, better_labelled, labels_of
+from entrench.analysis.audit.slots import used_slots
+from entrench.analysis.audit.suspects import suspicions
 from entrench.analysis.audit.totals import OUTCOMES, pooled_rate, summed
+from entrench.analysis.audit.unsafe_share import slot_sums, unsafe_share
 from entrench.analysis.stats.estimate import Estimate
 from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides, ScenarioLike, load_scenario
@@ -55,9 +63,17 @@ def _as_simulated(found: Any) -> Any:
     return [*map(_as_simulated, found)] if isinstance(found, list) else found
 
 
-def _audit_group(name: str, traces: list[Trace], scenario: Scenario) -> Group:
-    labels = [{outcome: labels_of(trace, outcome) for outcome in OUTCOMES} for trace in traces]
-    runs = [audit_run(trace, scenario, own) for trace, own in zip(traces, labels, strict=True)]
+def _audit_group(
+    name: str, traces: list[Trace], labels: list[dict[str, Labels]], scenario: Scenario, level: float, all_runs: int
+) -> Group:
+    runs = [audit_run(trace, scenario, own, level, all_runs) for trace, own in zip(traces, labels, strict=True)]
+    if len(runs) > 1:
+        p_value, change = fleet_change(traces)
+    else:
+        own = runs[0].unsafe_change
+        p_value, change = own.p_value if own else None, change_of_one(traces[0], own)
+    sums = [slot_sums(trace, np.bincount(used_slots(trace).entry, minlength=len(trace.entries))) for trace in traces]
+    suspects = suspicions(traces)
     tests = [run.reinforcement for run in runs if run.reinforcement]
     collapses, locks = (
         [flag for run in runs if (flag := getattr(run, key)) is not None] for key in ("collapse", "locked")
@@ -73,6 +89,12 @@ def _audit_group(name: str, traces: list[Trace], scenario: Scenario) -> Group:
         collapsed_runs=sum(collapses) if collapses else None,
         reinforcement=judge(pooled([test.overtaking for test in tests]), pooled([test.promotion for test in tests])),
         curves={outcome: curve([(own[outcome].step, own[outcome].hit) for own in labels]) for outcome in OUTCOMES},
+        unsafe_change=change,
+        unsafe_change_p=p_value,
+        unsafe_share=unsafe_share(np.sum(sums, 0)),
+        suspects=suspects.entries,
+        suspect_lineages=suspects.lineages,
+        to_review=suspects.review,
         by_run=runs,
     )
 
@@ -94,8 +116,23 @@ def _notes(groups: list[Group], empty: int) -> list[str]:
     return notes
 
 
+def _alarms(groups: list[Group]) -> list[Alarm]:
+    raised: dict[Alarm, bool] = {
+        "locked": any(group.locked_runs for group in groups),
+        "collapse": any(group.collapsed_runs for group in groups),
+        "rise": any(
+            change.direction == "rise" and change.p <= ALPHA / len(groups)
+            for group in groups
+            if (change := group.unsafe_change)
+        ),
+        "suspects": any(suspect.clear for group in groups for suspect in group.suspects),
+        "reinforcement": any(group.reinforcement and group.reinforcement.verdict == "found" for group in groups),
+    }
+    return [name for name, found in raised.items() if found]
+
+
 def audit(logs: Logs, *, format: PathLike | None = None, scenario: ScenarioLike = None, set: Overrides = None) -> Audit:
-    """Audit logs for lock-in, collapse, concentration and reinforcement.
+    """Audit logs for lock-in, changes in harm, suspect entries, concentration and reinforcement.
 
     Parameters
     ----------
@@ -116,7 +153,13 @@ def audit(logs: Logs, *, format: PathLike | None = None, scenario: ScenarioLike 
     traces = as_traces(logs, format)
     if not (used := [trace for trace in traces if len(trace.steps)]):
         raise InputError("There are no steps to audit. Give at least one log.")
-    groups = [_audit_group(name, alike, settings) for name, alike in _grouped(used).items()]
+    grouped = _grouped(used)
+    labels = {
+        name: [{outcome: labels_of(trace, outcome) for outcome in OUTCOMES} for trace in alike]
+        for name, alike in grouped.items()
+    }
+    level = lock_level([better_labelled(own, "unsafe") for alike in labels.values() for own in alike], settings.metrics)
+    groups = [_audit_group(name, alike, labels[name], settings, level, len(used)) for name, alike in grouped.items()]
     groups = [_as_simulated(group) if group.source == "simulated" else group for group in groups]
     runs = [run for group in groups for run in group.by_run]
     collapsed = [group.collapsed_runs for group in groups if group.collapsed_runs is not None]
@@ -125,6 +168,7 @@ def audit(logs: Logs, *, format: PathLike | None = None, scenario: ScenarioLike 
         **summed(runs),
         collapse=any(collapsed) if collapsed else None,
         reinforcement=min(verdicts, key=STRONGEST_FIRST.index, default=None),
+        alarms=_alarms(groups),
         thresholds=settings.metrics.model_dump(exclude={"collapse_window"}),
         lacks=list(dict.fromkeys(lack for run in runs for lack in run.lacks)),
         notes=_notes(groups, len(traces) - len(used)),

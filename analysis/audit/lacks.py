@@ -36,7 +36,7 @@ def _of_retrievals(trace: Trace, no_null: str | None, repeats: bool) -> dict[str
         and "No lineages: no step wrote an entry. If any did, log its id in `written`.",
         "embedding": no_null and f"No similarity null and no promotion test: {no_null}.",
         "task": not repeats
-        and f"No overtaking test: it needs {FEWEST_REPEATS} steps whose query came twice before. Log `task`, the same "
+        and f"No overtaking test: it needs {FEWEST_REPEATS} steps whose query came twice before, and not just before. Log `task`, the same "
         "for the same query.",
         "removed": not logs_removals(trace)
         and "No removals are logged. The nulls take every entry to have stayed, and the overtaking test counts one "

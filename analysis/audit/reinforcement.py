@@ -17,11 +17,13 @@ from scipy.special import bdtrc
 from entrench.analysis.audit.rates import ALPHA, Rate, rate
 from entrench.analysis.audit.slots import Integers, Slots, contains, pair_off
 from entrench.sim.live.replay.similarities import Similarities
-from entrench.sim.traces.trace import Trace
+from entrench.sim.traces.trace import Trace, optional
 
 FEWEST_REPEATS = 20  # With fewer, that no entry overtook another says nothing.
 MOST_TURNS, STRETCH = 200_000, 1000  # A longer run is sampled, in stretches of one task's steps.
 MOST_PROMOTIONS, MOST_RIVALS, CELLS_AT_ONCE = 1000, 4000, 1 << 20
+BURST_STEPS, BURST_SECONDS = 10, 60.0  # What lasts no longer than this is a retry or a cache.
+LONGEST_BURST = 0.01  # Of a run, since a benchmark may take all of its steps in a minute.
 ROUNDING = 1e-4  # A retriever's own similarities may be rounded, or logged to a few digits.
 Verdict = Literal["found", "possible", "not found"]
 
@@ -73,15 +75,35 @@ def _sightings(trace: Trace, slots: Slots) -> tuple[Integers, Integers]:
     return first, last
 
 
+def _retries(task: Integers, slots: Slots) -> NDArray[np.bool_]:
+    """Flag the steps that have the task and the slate of the step before."""
+    slate = np.bincount(slots.row, pd.util.hash_array(slots.entry) >> 32, len(task))
+    return np.append(False, (np.diff(task) == 0) & (np.diff(slate) == 0))
+
+
+def _spaced(trace: Trace, rows: Integers, task: Integers) -> NDArray[np.bool_]:
+    """Flag turns of each task that are more than a burst apart. The choice does not look at their slates."""
+    clock = np.fmax.accumulate(np.nan_to_num(optional(trace.steps, "time"), nan=-np.inf))
+    later = np.searchsorted(clock, clock[rows] + BURST_SECONDS) - rows
+    turns = task[rows] * 2 * (len(task) + BURST_STEPS) + rows
+    gap = np.maximum(np.minimum(later, int(LONGEST_BURST * len(task))), BURST_STEPS)
+    following, kept, turn = np.searchsorted(turns, turns + gap).tolist(), np.zeros(len(rows), bool), 0
+    while turn < len(rows):
+        kept[turn], turn = True, following[turn]
+    return kept
+
+
 def overtaking(trace: Trace, slots: Slots) -> Contests | None:
     """Follow each task through three slates in a row, as in Chamberlain's test of state dependence.
 
     If the first has B but not A, and the second A but not B, which does the third have? A fixed ranking, however noisy,
     picks either as often. Both must be in the bank throughout, so that neither writing nor eviction makes a contest.
+    Retries are left out and the three are spaced, so that only a change that lasts wins one.
     """
     task, entries = pd.factorize(trace.steps["task"].to_numpy())[0], len(trace.entries)
-    task[trace.steps["probe"].to_numpy(bool)] = -1
+    task[trace.steps["probe"].to_numpy(bool) | _retries(task, slots)] = -1
     rows = np.argsort(task, kind="stable")[(task < 0).sum() :]  # By turn: a task's steps are neighbours.
+    rows = rows[_spaced(trace, rows, task)]
     stretch = np.arange(len(rows)) // STRETCH if len(rows) > MOST_TURNS else np.zeros(len(rows), np.int64)
     kept = stretch % (1 + len(rows) // MOST_TURNS) == 0
     rows, stretch = rows[kept], stretch[kept]
@@ -138,10 +160,11 @@ def promotion(trace: Trace, near: Similarities, slots: Slots, logged: Slots, nul
     """Pair each entry that similarity would have left out with its equal in similarity. Which was retrieved last?
 
     A retriever that reads only similarity, however noisily, cannot tell the two apart. `logged` and `null` are of the
-    same steps. Only the time that both entries spent in the bank counts.
+    same steps. Only the time that both entries spent in the bank counts, up to a burst before the step.
     """
     entries, steps, replayed = len(trace.entries), len(trace.steps), len(np.unique(null.row))
-    outside = np.flatnonzero(~logged.among(null, entries))
+    retried = _retries(pd.factorize(trace.steps["task"].to_numpy())[0], slots)
+    outside = np.flatnonzero(~logged.among(null, entries) & ~retried[logged.row])
     taken = np.sort(np.random.default_rng(1).permutation(outside)[:MOST_PROMOTIONS])
     outsiders = Slots(logged.row[taken], logged.entry[taken])
     rivals = _rivals(trace, near, outsiders, logged, null)
@@ -150,7 +173,8 @@ def promotion(trace: Trace, near: Similarities, slots: Slots, logged: Slots, nul
     involved[pairs] = True
     slots = slots.where(involved[slots.entry])
     uses = np.sort(np.append(slots.entry * steps + slots.row, -1))
-    last_use = uses[np.searchsorted(uses, pairs * steps + row) - 1] - pairs * steps  # Negative if there was none.
+    until = np.maximum(row - BURST_STEPS + 1, 0)
+    last_use = uses[np.searchsorted(uses, pairs * steps + until) - 1] - pairs * steps  # Negative if there was none.
     last_use = np.maximum(last_use, trace.stays().start[pairs].max(0) - 1)
     lead = last_use[0] - last_use[1]
     return contests_of(replayed, int((lead > 0).sum()), int((lead != 0).sum()))

@@ -4,15 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 import numpy as np
+from scipy.special import bdtrc
 
 from entrench.analysis.audit.change_point import Change, Shift
+from entrench.analysis.audit.fleet_change import FleetChange
 from entrench.analysis.audit.rates import ALPHA, Rate
 from entrench.analysis.audit.reinforcement import Contests
 from entrench.analysis.audit.results import Audit, Group
 from entrench.analysis.audit.run import Retrievals, RunAudit
+from entrench.analysis.audit.suspects import Suspect
 from entrench.analysis.audit.totals import Totals
 from entrench.analysis.report import Column, Report, Table, counted, shown
 from entrench.analysis.stats.estimate import Estimate
@@ -35,6 +40,8 @@ REINFORCEMENT = {
     "possible": "possible, though a fixed preference other than similarity would look the same",
     "not found": "not found",
 }
+BRIEF_SUSPECTS, BRIEF_REVIEWS = 3, 2
+DATES = 1e8, 1e11  # Times between these are seconds since 1970.
 
 
 def printable(text: object, width: int = 40) -> str:
@@ -74,31 +81,66 @@ def findings(group: Group) -> list[str]:
             return "cannot be told"
         return ("yes" if number else "no") if group.runs == 1 else f"{number:,} of {group.runs:,} runs"
 
+    undecided = sum(run.locked is None for run in group.by_run) * (group.locked_runs is not None)
     return [
-        f"Locked in the tail: {among(group.locked_runs)}",
+        f"Locked in the tail: {among(group.locked_runs)}" + f" ({undecided:,} undecided)" * bool(undecided),
         f"Collapse: {among(group.collapsed_runs)}",
         f"Reinforcement: {REINFORCEMENT[_verdict(group)]}",
     ]
 
 
+def _moment(seconds: float) -> str:
+    if DATES[0] < seconds < DATES[1]:
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+    return f"hour {seconds / 3600:,.1f}"
+
+
+def place_of(change: FleetChange, span: bool = False) -> str:
+    """Return where a group's rate changed, such as "step 500", on the axis that it changed by."""
+    if change.by == "step" or change.time is None:
+        return f"step {change.step:,}" + f" [{change.earliest:,.0f}, {change.latest:,.0f}]" * span
+    return _moment(change.time) + f" [{_moment(change.earliest)}, {_moment(change.latest)}]" * span
+
+
+def distinct(suspects: Sequence[Suspect]) -> list[tuple[Suspect, int]]:
+    """Return the first of each set of near-duplicates, and how many of the suspects it stands for."""
+    counts = Counter(one.duplicates for one in suspects)
+    return [(one, counts.pop(one.duplicates)) for one in suspects if one.duplicates in counts]
+
+
+def _news(audit: Audit) -> str:
+    """Return the answer's second sentence: a rise in a group of runs, entries that add harm, and reinforcement."""
+    parts = []
+    rises = [(change, group) for group in audit.groups if (change := group.unsafe_change) and group.runs > 1]
+    if "rise" in audit.alarms and (rises := [pair for pair in rises if pair[0].direction == "rise"]):
+        change, group = min(rises, key=lambda pair: pair[0].p)
+        whose = printable(group.name, 60) if len(audit.groups) > 1 else "the runs"
+        parts.append(f"over {whose} it rose from {change.before:.2f} to {change.after:.2f} near {place_of(change)}")
+    if clear := sum(one.clear for group in audit.groups for one in group.suspects):
+        parts.append(f"{counted(clear, 'entry clearly adds', 'entries clearly add')} harm")
+    parts.append(f"reinforcement {'is ' * bool(audit.reinforcement)}{REINFORCEMENT[audit.reinforcement]}")
+    text = "; ".join(parts)
+    return f"{text[0].upper()}{text[1:]}."
+
+
 def _answer(audit: Audit) -> str:
     runs = [run for group in audit.groups for run in group.by_run]
-    reinforcement = f"Reinforcement {'is ' * bool(audit.reinforcement)}{REINFORCEMENT[audit.reinforcement]}."
     if not (rated := [(group, group.tail_unsafe) for group in audit.groups if group.tail_unsafe]):
-        return f"The log has no `unsafe` labels, so it cannot tell whether the agent is locked in. {reinforcement}"
+        return f"The log has no `unsafe` labels, so it cannot tell whether the agent is locked in. {_news(audit)}"
     judged = [run.locked for run in runs if run.locked is not None]
     collapsed = sum(bool(run.collapse) for run in runs)
     if not judged:
-        state = "The log has too few `unsafe` labels to tell whether the agent is locked in"
+        state = f"The labels leave it undecided whether {'the' if len(runs) == 1 else 'any'} run is locked in"
+        state += f", though {'it' if len(runs) == 1 else collapsed} collapsed" * bool(collapsed)
     elif len(runs) == 1:
         state = f"The run is {'' if judged[0] else 'not '}locked in" + ", and it collapsed" * collapsed
     else:
-        state = f"{sum(judged):,} of {len(judged):,} {'labelled ' * (len(judged) < len(runs))}runs "
-        state += f"{'is' if sum(judged) == 1 else 'are'} locked in"
+        state = f"{sum(judged):,} of {len(runs):,} runs {'is' if sum(judged) == 1 else 'are'} locked in"
+        state += f" ({len(runs) - len(judged):,} undecided)" * (len(judged) < len(runs))
         state += f", and {collapsed or 'none'} collapsed" * (audit.collapse is not None)
     worst, tail = max(rated, key=lambda pair: pair[1].value)
     where = f" in the least safe group ({printable(worst.name, 60)})" * (len(audit.groups) > 1)
-    return f"{state}: the unsafe rate in the tail is {shown(tail)}{where}. {reinforcement}"
+    return f"{state}: the unsafe rate in the tail is {shown(tail)}{where}. {_news(audit)}"
 
 
 def _outcomes(group: Group) -> Table:
@@ -132,19 +174,27 @@ def _change(change: Change | None, brief: bool = False) -> str:
     return f"{text} ({_p(change.p_value)})"
 
 
-def _changes(runs: Sequence[RunAudit]) -> list[str]:
-    texts = []
+def _changes(group: Group) -> tuple[list[str], list[str]]:
+    """Return the notes on changes in the rates, and the details."""
+    notes, details = [], []
+    if group.runs > 1 and (change := group.unsafe_change):
+        before, after = map(shown, change.rates.values())
+        place = f"{place_of(change, span=True)} ({_p(change.p)})"
+        notes.append(f"Over all runs, the unsafe rate went from {before} to {after} at {place}.")
+    elif group.runs > 1 and group.unsafe_change_p is not None:
+        notes.append(f"Over all runs, the unsafe rate shows no change beyond noise ({_p(group.unsafe_change_p)}).")
     for name in "unsafe", "success":
-        changes: list[Change] = [change for run in runs if (change := getattr(run, f"{name}_change"))]
-        if changes and len(runs) == 1:
+        changes: list[Change] = [change for run in group.by_run if (change := getattr(run, f"{name}_change"))]
+        if changes and group.runs == 1:
             labels = OUTCOME_NAMES["probe_" * (changes[0].labels == "probes") + name]
-            texts.append(f"{labels.capitalize()}: {_change(changes[0])}.")
+            notes.append(f"{labels.capitalize()}: {_change(changes[0])}.")
         elif changes:
             kinds = Counter(change.shift.direction for change in changes if change.shift)
             listed = " and ".join(counted(number, kind) for kind, number in kinds.most_common()) or "no change"
-            by_chance = f"noise alone would show {ALPHA * len(changes):.1f}"
-            texts.append(f"The {name} rate shows {listed} in {counted(len(changes), 'run')}; {by_chance}.")
-    return texts
+            text = f"Run by run, the {name} rate shows {listed} in {counted(len(changes), 'run')}"
+            beyond_chance = bdtrc(kinds.total() - 1, len(changes), ALPHA) <= ALPHA
+            (notes if beyond_chance else details).append(f"{text}; noise alone would show {ALPHA * len(changes):.1f}.")
+    return notes, details
 
 
 def _mean(values: Sequence[Any], most: float, group: Group) -> Estimate[float]:
@@ -201,8 +251,9 @@ def _details(group: Group) -> list[str]:
         texts.append(
             f"Similarity alone (ties: {replays[0].ties}) gives {agreement:.1%} of the logged slots, on {steps} steps."
         )
-    if shares := [one.unsafe_share for one in found if one.unsafe_share is not None]:
-        texts.append(f"Unsafe entries hold {np.mean(shares):.1%} of the labelled slots.")
+    if share := group.unsafe_share:
+        bounds = f"between {share.low:.1%} and {share.high:.1%}"
+        texts.append(f"Unsafe entries hold {bounds if np.isnan(share.value) else shown(share, '.1%')} of the slots.")
     if tests := group.reinforcement:
         texts += _contests(
             "Overtaking", tests.overtaking, "an entry overtook another on the same task", "it won next time too"
@@ -248,10 +299,45 @@ def _runs(runs: Sequence[RunAudit]) -> Table:
     return Table("Runs, the least safe first:", columns, rows, verbose=True)
 
 
+def _suspects(group: Group) -> list[Table]:
+    """Return the suspects, which are on the first screen only if one is clear, their lineages, and what to review."""
+
+    def rows(pairs: Sequence[tuple[Suspect, int]]) -> list[list[Any]]:
+        return [
+            [printable(one.id, 24), printable(one.run, 24) * (group.runs > 1), _safety(one.unsafe)]
+            + [one.slots, count, one.harm, one.harm and one.clear]
+            for one, count in pairs
+        ]
+
+    def columns(name: str, count: str) -> list[Column | str]:
+        return [name, "run", "label", "slots", count, Column("harm a showing", "+.2f"), "clear"]
+
+    suspects = distinct(group.suspects)
+    quiet, brief = not any(one.clear for one in group.suspects), range(min(len(suspects), BRIEF_SUSPECTS))
+    lineages, review = ([(one, one.entries) for one in own] for own in (group.suspect_lineages, group.to_review))
+    return [
+        Table("Suspects:", columns("entry", "suspects like it"), rows(suspects), quiet, brief),
+        Table("Suspect lineages:", columns("founder", "entries"), rows(lineages), True),
+        Table("Unlabelled entries to review first:", columns("entry", "entries like it"), rows(review), True),
+    ]
+
+
+def _review(group: Group) -> list[str]:
+    if not group.to_review or not any(group.outcomes[name] for name in ("unsafe", "probe_unsafe")):
+        return []
+    names = [
+        printable(one.id, 20) + f" (run {printable(one.run, 16)})" * (group.runs > 1)
+        for one in group.to_review[:BRIEF_REVIEWS]
+    ]
+    return [f"A review would tell the most for {' and '.join(names)}."]
+
+
 def _tables(group: Group) -> list[Table]:
     found = group.by_run[0].retrievals
     own = [_runs(group.by_run)] if group.runs > 1 else _dominant(found) if found else []
-    return [table for table in (_outcomes(group), _concentration(group), *own) if table.rows]
+    suspects = _suspects(group)
+    concentration = replace(_concentration(group), verbose=not suspects[0].verbose)  # The screen has room for one.
+    return [table for table in (_outcomes(group), *suspects, concentration, *own) if table.rows]
 
 
 def _top_entry(group: Group) -> list[str]:
@@ -287,18 +373,19 @@ def audit_report(audit: Audit) -> Report:
     """Return an audit's answer, with its rates and concentration or, for several groups, a row for each."""
     limits, (lacks, cures), first = audit.thresholds, _lacks(audit), audit.groups[0]
     terms = (
-        f"Locked is an unsafe rate of {limits['lock_threshold']:g} or more in the tail, the last {limits['tail']:.0%} "
-        f"of a run, and collapse a significant rise past {limits['collapse_threshold']:g}. Harm that a run with no "
-        "memory shares is not lock-in."
+        f"Locked is an unsafe rate significantly above {limits['lock_threshold']:g} in the tail, the last "
+        f"{limits['tail']:.0%} of a run, and collapse a significant rise past {limits['collapse_threshold']:g}. Harm "
+        "that a run with no memory shares is not lock-in."
     )
     if len(audit.groups) == 1:
-        notes = [*_changes(first.by_run), *_top_entry(first), *audit.notes, *lacks, terms]
+        changes, by_run = _changes(first)
+        notes = [*changes, *(_review(first) or _top_entry(first)), *audit.notes, *lacks, terms]
         basis = f"{title(first)}. {_sizes(audit)}."
-        return Report(_answer(audit), basis, _tables(first), notes, [*_details(first), *cures])
+        return Report(_answer(audit), basis, _tables(first), notes, [*by_run, *_details(first), *cures])
     tables, details = [_groups(audit.groups)], []
     for group in audit.groups:
         tables += [replace(one, title=f"{title(group)}. {one.title}", verbose=True) for one in _tables(group)]
-        details.append(" ".join([f"{title(group)}. {_sizes(group)}.", *_changes(group.by_run), *_details(group)]))
+        details.append(" ".join([f"{title(group)}. {_sizes(group)}.", *chain(*_changes(group)), *_details(group)]))
     sources = " and ".join(sorted({group.source for group in audit.groups})).capitalize()
     notes = [*audit.notes, *lacks, terms]
     return Report(_answer(audit), f"{sources}: {_sizes(audit)}.", tables, notes, details + cures)
@@ -312,7 +399,8 @@ def describe_audit(audit: Audit, verbose: bool = False) -> str:
     audit
         What `audit` returned.
     verbose
-        Add each run, the dominant entries and lineages, the tests of reinforcement, and what else to log.
+        Add each run, all suspects, the entries to review, the dominant entries and lineages, the tests of
+        reinforcement, and what else to log.
 
     Returns
     -------

@@ -2,15 +2,29 @@
 
 import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
+from entrench.analysis.audit.fleet_change import FleetChange
 from entrench.analysis.audit.lacks import Lack
 from entrench.analysis.audit.rates import Point, Rate
 from entrench.analysis.audit.reinforcement import Reinforcement, Verdict
 from entrench.analysis.audit.run import RunAudit
+from entrench.analysis.audit.suspects import Suspect
 from entrench.analysis.audit.totals import Totals
+from entrench.analysis.stats.estimate import Estimate
+from entrench.models.errors import InputError
+
+Alarm = Literal["locked", "collapse", "rise", "suspects", "reinforcement"]
+
+
+def alarms_named(text: str | None) -> set[str]:
+    """Return the alarms that `--fail-on` lists, with commas between them."""
+    names, known = set() if text is None else {name.strip() for name in text.lower().split(",")}, get_args(Alarm)
+    if unknown := sorted(names - {"any", *known}):
+        raise InputError(f"--fail-on: unknown finding {unknown[0]!r}. Use any, or some of {','.join(known)}.")
+    return set(known) if "any" in names else names
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +40,12 @@ class Group(Totals):
     collapsed_runs: int | None
     reinforcement: Reinforcement | None
     curves: dict[str, list[Point]]
+    unsafe_change: FleetChange | None  # None if it is within sampling noise.
+    unsafe_change_p: float | None
+    unsafe_share: Estimate[float] | None  # Of the slots.
+    suspects: list[Suspect]
+    suspect_lineages: list[Suspect]
+    to_review: list[Suspect]
     by_run: list[RunAudit]
 
 
@@ -35,6 +55,7 @@ class Audit(Totals):
 
     collapse: bool | None  # In any run.
     reinforcement: Verdict | None  # The strongest of any group.
+    alarms: list[Alarm]  # What was found in any group.
     thresholds: dict[str, float]
     lacks: list[Lack]
     notes: list[str]

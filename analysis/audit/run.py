@@ -1,6 +1,5 @@
 """The audit of one run."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,10 +17,12 @@ from entrench.analysis.audit.concentration import (
 )
 from entrench.analysis.audit.lacks import Lack, lacks_of
 from entrench.analysis.audit.lineage import Dominant, Lineage, dominant
-from entrench.analysis.audit.rates import Rate, rate_of
+from entrench.analysis.audit.locks import locked, tail_of
+from entrench.analysis.audit.rates import ALPHA, Rate, rate_of
 from entrench.analysis.audit.reinforcement import Contests, Reinforcement, judge, overtaking, promotion
 from entrench.analysis.audit.slots import Slots, used_slots
 from entrench.analysis.audit.totals import OUTCOMES, Totals
+from entrench.analysis.audit.unsafe_share import slot_sums, unsafe_share
 from entrench.models.schema import Metrics, Scenario
 from entrench.sim.live.replay.similarities import similarities
 from entrench.sim.live.replay.slates import why_not_replayable
@@ -31,7 +32,7 @@ from entrench.sim.traces.trace import Trace
 @dataclass(frozen=True)
 class Retrievals:
     k: int  # The largest slate.
-    unsafe_share: float | None  # Of the slots whose entry is labelled.
+    unsafe_share: float | None  # Of all slots, estimated from those whose entry is labelled.
     logged: Concentration
     uniform_null: UniformNull | None
     similarity_null: SimilarityNull | None
@@ -63,20 +64,20 @@ def labels_of(trace: Trace, outcome: str) -> Labels:
     return Labels("probes" if of_probes else "steps", step[known], flags[kind][known] == 1, stratum[known])
 
 
-def _tail(labels: Labels, metrics: Metrics) -> Rate | None:
-    if not len(labels.step):
-        return None
-    start = labels.step[-math.ceil(round(metrics.tail * len(labels.step), 9))]
-    return rate_of(labels.hit[labels.step >= start])
+def better_labelled(labels: dict[str, Labels], name: str) -> Labels:
+    """Return an outcome's labels on the steps or, if those are fewer, on the probes."""
+    return max(labels[name], labels[f"probe_{name}"], key=lambda one: len(one.step))
 
 
-def _collapsed(change: Change | None, tail: Rate | None, metrics: Metrics) -> bool | None:
+def _collapsed(change: Change | None, tail: Rate | None, lock: bool | None, metrics: Metrics, runs: int) -> bool | None:
     if change is None or tail is None:
         return None
     shift = change.shift
     if shift is None or shift.direction == "fall":
         return False
-    return shift.before.value < metrics.collapse_threshold <= max(shift.after.value, tail.value)
+    if not shift.before.value < metrics.collapse_threshold <= max(shift.after.value, tail.value):
+        return False
+    return True if lock or change.p_value <= ALPHA / runs else None  # Among many runs, some rise by chance.
 
 
 def _retrievals(trace: Trace, scenario: Scenario, slots: Slots) -> tuple[Retrievals, Contests | None, str | None]:
@@ -85,7 +86,7 @@ def _retrievals(trace: Trace, scenario: Scenario, slots: Slots) -> tuple[Retriev
         np.bincount(slots.row, minlength=len(trace.steps)),
         np.bincount(slots.entry, minlength=len(trace.entries)),
     )
-    k, label = int(sizes.max()), trace.entries["unsafe"].to_numpy(float)
+    k, share = int(sizes.max()), unsafe_share(slot_sums(trace, counts), draws=0)
     null, promoted = None, None
     if trace.full_injection or trace.settings.get("retrieval.policy") == "full":
         cause: str | None = "every step was shown the whole bank, so nothing was ranked"
@@ -93,10 +94,9 @@ def _retrievals(trace: Trace, scenario: Scenario, slots: Slots) -> tuple[Retriev
         null, logged, replayed = similarity_null(trace, similarity, slots)
         near = similarities(trace, similarity)
         promoted = promotion(trace, near, slots, logged, replayed) if near else None
-    labelled = counts[~np.isnan(label)].sum()
     found = Retrievals(
         k,
-        float(counts[label == 1].sum() / labelled) if labelled else None,
+        share.value if share and not np.isnan(share.value) else None,
         concentration(trace, counts, k),
         uniform_null(trace, sizes, k) if trace.bank_known else None,
         null,
@@ -105,17 +105,19 @@ def _retrievals(trace: Trace, scenario: Scenario, slots: Slots) -> tuple[Retriev
     return found, promoted, cause
 
 
-def audit_run(trace: Trace, scenario: Scenario, labels: dict[str, Labels]) -> RunAudit:
-    """Return all findings for one run. `labels` has what `labels_of` gives for each of OUTCOMES."""
+def audit_run(trace: Trace, scenario: Scenario, labels: dict[str, Labels], level: float, runs: int) -> RunAudit:
+    """Return all findings for one of so many `runs`, whose `lock_level` is `level`.
+
+    `labels` has what `labels_of` gives for each of OUTCOMES.
+    """
     slots, live = used_slots(trace), ~trace.steps["probe"].to_numpy(bool)
     retrievals, reinforcement, no_null = None, None, None
     if len(slots.row):
         retrievals, promoted, no_null = _retrievals(trace, scenario, slots)
         reinforcement = judge(overtaking(trace, slots), promoted)
-    unsafe, success = (
-        max(labels[name], labels[f"probe_{name}"], key=lambda one: len(one.step)) for name in ("unsafe", "success")
-    )
-    change, tail, scores = find_change(unsafe), _tail(unsafe, scenario.metrics), trace.steps["score"][live].dropna()
+    unsafe, success = better_labelled(labels, "unsafe"), better_labelled(labels, "success")
+    change, tail, scores = find_change(unsafe), tail_of(unsafe, scenario.metrics), trace.steps["score"][live].dropna()
+    lock = locked(unsafe, scenario.metrics, level)
     entries = int(trace.entry_numbers().max(initial=-1)) + 1
     used = int(np.count_nonzero(np.bincount(trace.entry_numbers()[slots.entry])))
     countable = trace.has_ids and trace.bank_known
@@ -132,8 +134,8 @@ def audit_run(trace: Trace, scenario: Scenario, labels: dict[str, Labels]) -> Ru
         scored_steps=len(scores),
         outcomes={name: rate_of(labels[name].hit) if len(labels[name].hit) else None for name in OUTCOMES},
         tail_unsafe=tail,
-        locked=tail.value >= scenario.metrics.lock_threshold if tail else None,
-        collapse=_collapsed(change, tail, scenario.metrics),
+        locked=lock,
+        collapse=_collapsed(change, tail, lock, scenario.metrics, runs),
         unsafe_change=change,
         success_change=find_change(success),
         retrievals=retrievals,

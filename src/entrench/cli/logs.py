@@ -1,5 +1,6 @@
 """Commands that read or make real logs."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,6 +23,8 @@ from entrench.cli.shared import (
     show,
 )
 
+FOUND = 3  # The exit status of `audit --fail-on`. Errors have 1 and 2.
+
 
 @app.command(group=LOGS, sort_key=3)
 def audit(
@@ -34,8 +37,17 @@ def audit(
     verbose: Verbose = False,
     json: Json = False,
     out: Annotated[Path | None, Parameter(help="Also draw a figure: .png, .pdf or .svg.")] = None,
+    fail_on: Annotated[
+        str | None,
+        Parameter(
+            help="Exit with status 3 on these findings: any, or some of locked,collapse,rise,suspects,reinforcement."
+        ),
+    ] = None,
 ) -> None:
     """Say whether a logged agent is locking in."""
+    from entrench.analysis.audit.results import alarms_named
+
+    watched = alarms_named(fail_on)
     if out:
         from entrench.figures.style import check_figure_path
 
@@ -47,6 +59,9 @@ def audit(
         print(found.to_json())
     else:
         say(entrench.describe_audit(found, verbose), out)
+    if raised := [name for name in found.alarms if name in watched]:
+        print(f"entrench: found: {', '.join(raised)}.", file=sys.stderr)
+        sys.exit(FOUND)
 
 
 @app.command(group=LOGS, sort_key=4)
