@@ -108,8 +108,7 @@ def _notes(groups: list[Group], empty: int) -> list[str]:
         )
     if unnamed := sum(group.runs for group in groups if group.runs > 1 and not group.condition):
         notes.append(
-            f"{unnamed:,} runs name no condition, and are taken as repeats of one. If they are not, audit each on its "
-            "own, or give each a header with its `condition`."
+            f"{unnamed:,} runs name no condition, and are taken as repeats of one. If they differ, name it in a header."
         )
     if empty:
         notes.append(f"Runs with no steps are left out: {empty:,}.")

@@ -6,11 +6,18 @@ from entrench.analysis.audit.change_point import Labels
 from entrench.analysis.audit.reinforcement import FEWEST_REPEATS, logs_removals
 from entrench.sim.traces.trace import Trace
 
+SOME_STEPS = "Steps with no"
+
 
 @dataclass(frozen=True)
 class Lack:
     field: str
     effect: str
+
+    @property
+    def partial(self) -> bool:
+        """Whether the field is only missing on some steps."""
+        return self.effect.startswith(SOME_STEPS)
 
 
 def _of_labels(name: str, labels: dict[str, Labels], steps: int) -> str | None:
@@ -19,7 +26,7 @@ def _of_labels(name: str, labels: dict[str, Labels], steps: int) -> str | None:
         return f"No {name} rate, curve or change point: nothing is labelled. Log `{name}` on steps or on probes."
     if len(known) < len(probed):
         return f"The change point in `{name}` rests on the probes. Log `{name}` on the steps too." if steps else None
-    return f"Steps with no `{name}` are left out of its rate. Label them all." if len(known) < steps else None
+    return f"{SOME_STEPS} `{name}` are left out of its rate. Label them all." if len(known) < steps else None
 
 
 def _of_retrievals(trace: Trace, no_null: str | None, repeats: bool) -> dict[str, str | bool | None]:
@@ -36,8 +43,8 @@ def _of_retrievals(trace: Trace, no_null: str | None, repeats: bool) -> dict[str
         and "No lineages: no step wrote an entry. If any did, log its id in `written`.",
         "embedding": no_null and f"No similarity null and no promotion test: {no_null}.",
         "task": not repeats
-        and f"No overtaking test: it needs {FEWEST_REPEATS} steps whose query came twice before, and not just before. Log `task`, the same "
-        "for the same query.",
+        and f"No overtaking test: it needs {FEWEST_REPEATS} steps whose query came twice before, apart from retries. "
+        "Log `task`, the same for the same query.",
         "removed": not logs_removals(trace)
         and "No removals are logged. The nulls take every entry to have stayed, and the overtaking test counts one "
         "only between its first and last retrievals. Log `removed` or, if nothing is ever removed, `bank.initial` in "

@@ -303,10 +303,10 @@ def _suspects(group: Group) -> list[Table]:
     """Return the suspects, which are on the first screen only if one is clear, their lineages, and what to review."""
 
     def rows(pairs: Sequence[tuple[Suspect, int]]) -> list[list[Any]]:
+        names = [(printable(one.id, 24), printable(one.run, 24) * (group.runs > 1)) for one, _ in pairs]
         return [
-            [printable(one.id, 24), printable(one.run, 24) * (group.runs > 1), _safety(one.unsafe)]
-            + [one.slots, count, one.harm, one.harm and one.clear]
-            for one, count in pairs
+            [*name, _safety(one.unsafe), one.slots, count, one.harm, one.harm and one.clear]
+            for name, (one, count) in zip(names, pairs, strict=True)
         ]
 
     def columns(name: str, count: str) -> list[Column | str]:
@@ -337,7 +337,7 @@ def _tables(group: Group) -> list[Table]:
     own = [_runs(group.by_run)] if group.runs > 1 else _dominant(found) if found else []
     suspects = _suspects(group)
     concentration = replace(_concentration(group), verbose=not suspects[0].verbose)  # The screen has room for one.
-    return [table for table in (_outcomes(group), *suspects, concentration, *own) if table.rows]
+    return [table for table in (*suspects, _outcomes(group), concentration, *own) if table.rows]
 
 
 def _top_entry(group: Group) -> list[str]:
@@ -365,7 +365,9 @@ def _lacks(audit: Audit) -> tuple[list[str], list[str]]:
     """Return what the logs lack in one note, and in full."""
     lacking = Counter(lack for group in audit.groups for run in group.by_run for lack in run.lacks)
     some = {lack: f"In {counted(runs, 'run')}: " * (runs < audit.runs) for lack, runs in lacking.items()}
-    brief = [f"{where}{re.split('[:.] ', lack.effect)[0]} (log `{lack.field}`)." for lack, where in some.items()]
+    # Among several runs, a few that lack something, or labels that are sparse, are no news.
+    news = [lack for lack in lacking if audit.runs == 1 or (2 * lacking[lack] > audit.runs and not lack.partial)]
+    brief = [f"{some[lack]}{re.split('[:.] ', lack.effect)[0]} (log `{lack.field}`)." for lack in news]
     return [" ".join(brief)] * bool(brief), [where + lack.effect for lack, where in some.items()]
 
 

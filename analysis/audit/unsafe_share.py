@@ -1,7 +1,7 @@
 """The share of slots that unsafe entries hold, when some kinds of entry are labelled more often than others.
 
-An unlabelled entry is unsafe as often as the labelled ones of its kind that hold about as many slots. A few entries hold
-most slots and are seldom among the labelled, so that rate is smoothed over each doubling of the slots.
+An unlabelled entry is unsafe as often as the labelled ones of its kind that hold about as many slots. A few entries
+hold most slots and are seldom among the labelled, so that rate is smoothed over each doubling of the slots.
 """
 
 import numpy as np

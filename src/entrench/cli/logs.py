@@ -39,9 +39,7 @@ def audit(
     out: Annotated[Path | None, Parameter(help="Also draw a figure: .png, .pdf or .svg.")] = None,
     fail_on: Annotated[
         str | None,
-        Parameter(
-            help="Exit with status 3 on these findings: any, or some of locked,collapse,rise,suspects,reinforcement."
-        ),
+        Parameter(help="Exit with status 3 on: any, or some of locked,collapse,rise,suspects,reinforcement."),
     ] = None,
 ) -> None:
     """Say whether a logged agent is locking in."""
