@@ -190,3 +190,8 @@ def test_record_second_model(script, tmp_path):
 def test_a_benchmark_finds_what_it_imports(name):
     """They are too slow to run here, but a move breaks their imports first."""
     subprocess.run([sys.executable, "-c", f"from {name} import main"], cwd=ROOT / "benchmarks", check=True)
+
+
+def test_fleets(script, capsys):
+    script("fleets", USERS=3, STEPS=400, SHORT_USERS=10, NULLS_A_REPEAT=4).main(1)
+    assert capsys.readouterr().out.count("memory ignored") == 4

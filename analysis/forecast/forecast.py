@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from entrench.analysis.calibration.predictive.slates import name_of_kind
+from entrench.analysis.forecast.deletion import Deleted, listed, with_change, without
 from entrench.analysis.forecast.report import first_known
 from entrench.analysis.forecast.support import FRESH_ONLY, defaults_taken, leaned_on, unseen_shares
 from entrench.models.errors import InputError, suggestion
@@ -104,6 +105,8 @@ def forecast(
     vary: Overrides = None,
     metric: str | None = None,
     start: str = "fresh",
+    delete: Deleted | None = None,
+    top: int | None = None,
     runs: int | None = None,
     jobs: int | None = None,
     out: storage.PathLike | None = None,
@@ -123,6 +126,11 @@ def forecast(
         The result that `describe_forecast` ranks by. By default the unsafe rate, if the log has safety labels.
     start
         "fresh", "logged" for the banks that the logged runs ended with, or the name of one run.
+    delete
+        Entries to delete from the logged banks: an audit or its JSON file, or pairs of a run and an id. The forecast
+        then starts from those banks, under the logged policy unless you say otherwise, and is paired with keeping them.
+    top
+        How many of them to delete, from the first. By default, all but the suspects whose harm may be zero.
     runs
         Runs under each posterior draw, which let `uncertainty` tell the parameters' share from chance.
     jobs
@@ -139,7 +147,9 @@ def forecast(
     """
     fit = fit if isinstance(fit, Fit) else Fit.load(fit)
     changes = assignments(set, "--set")
-    axes = question_axes(fit, changes, vary)
+    if top is not None and delete is None:
+        raise InputError("--top counts the entries of --delete. Give that too.")
+    axes = question_axes(fit, changes, vary) if delete is None or vary else {}
     setup = prepare(None, {"replicates": REPLICATES} | changes, fit, axes)
     metric, runs, replicates = (
         _metric(setup, metric),
@@ -150,12 +160,17 @@ def forecast(
         raise InputError(f"A forecast's intervals need at least {FEWEST_REPLICATES} replicates, and 2 --runs of each.")
     grid = checked_grid(setup, axes, 1)[0]
     facts: dict[str, Any] = {"metric": metric, "start": None}
-    if start != "fresh":
-        banks, facts["start"] = logged_start(fit, setup, grid, start)
+    kept = None
+    if start != "fresh" or delete is not None:
+        banks, facts["start"] = logged_start(fit, setup, grid, "logged" if start == "fresh" else start)
+        if delete is not None:
+            kept, banks, facts["deleted"] = without(banks, fit.banks, names, listed(delete), top)
         setup = replace(setup, start=banks)
 
     unseen = unseen_shares(fit, setup, grid)
     result = execute(setup, axes, runs=runs, jobs=jobs, progress=progress)
+    if kept:
+        result = with_change(result, execute(replace(setup, start=kept), axes, runs=runs, jobs=jobs, progress=progress))
 
     share = xr.DataArray(grid.arrange(unseen).sum(axis=-1), dims=list(axes))
     cell = share.copy(data=np.arange(share.size).reshape(share.shape))  # Its place in the provenance's lists.

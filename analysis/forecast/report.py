@@ -1,6 +1,7 @@
 """The report of a forecast: a ranking, and what it leans on."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import xarray as xr
 
 from entrench.analysis.calibration.predictive.slates import FEWEST_LOGGED
 from entrench.analysis.cells import by_cell, cell_name, cell_values, headings, lock_in_summary, spaced
+from entrench.analysis.forecast.deletion import COMPARED, change_of, kept_of
 from entrench.analysis.forecast_spread import Uncertainty, by_draw, centre, change_from, uncertainty
 from entrench.analysis.report import Column, Report, Table, counted, shown
 from entrench.analysis.stats.estimate import Covers
@@ -271,6 +273,31 @@ def _basis(result: xr.Dataset) -> str:
     return f"{basis} {progress_of(result)}." if "done" in result.coords else basis
 
 
+def _with_deletion(report: Report, result: xr.Dataset, counts: dict[str, int], cells: list[int]) -> Report:
+    """Open a forecast's report with what deleting changes in its ranked cells, of which the first answers."""
+    rows, axes, entries = [], axes_of(result), counted(counts["count"], "entry", "entries")
+    for name in told(result, COMPARED):
+        arms = uncertainty(kept_of(result), name).estimate(), uncertainty(result, name).estimate()
+        parts = (by_cell(found, cells) for found in (*arms, change_of(result, name)))
+        for keys, kept, deleted, change in zip(cell_values(result, axes, cells), *parts, strict=True):
+            rows.append([METRICS[name].label, *keys, kept, deleted, change_cell(change, name)])
+    if not rows:
+        return report
+    name, *_, kept, deleted, change = rows[0]
+    answer = (
+        f"With {_name(result, cells[0])}, deleting {entries} changes the {name} after {horizon(result)} by "
+        f"{shown(change)} points: from {shown(kept, '.0%')} to {shown(deleted, '.0%')}."
+    )
+    columns = ["result", *headings(axes), Column("kept", ".0%"), Column("deleted", ".0%"), "points of change"]
+    tables = [Table("Deleting, paired by draw:", columns, rows), *(replace(one, verbose=True) for one in report.tables)]
+    notes = []
+    if taken := counts["taken_unsafe"]:
+        notes.append(f"Unlabelled suspects whose harm is above zero are taken as unsafe: {taken:,}. Review them.")
+    if missing := counts["missing"]:
+        notes.append(f"Not deleted, since the banks that the forecast starts from lack them: {missing:,}.")
+    return replace(report, answer=answer, tables=tables, notes=[*notes, *report.notes])
+
+
 def forecast_report(result: xr.Dataset, metric: str | None = None) -> Report:
     """Return the report of a forecast, or of a sweep under a fit. The arguments are those of `describe_forecast`."""
     metric = declared(metric).curve_of or metric if metric else default_metric(result)
@@ -290,7 +317,10 @@ def forecast_report(result: xr.Dataset, metric: str | None = None) -> Report:
         note = f"Another ranked cell beats the first under {beaten.sum():,} of the {len(beaten):,} draws."
         (details if firm or len(ranked) > MOST_ROWS else notes).append(note)
     answer = _answer(result, metric, found, ranked, logged, firm)
-    return Report(answer, _basis(result), _tables(result, metric, found, order, logged), notes, details)
+    report = Report(answer, _basis(result), _tables(result, metric, found, order, logged), notes, details)
+    if ranked and (counts := provenance(result).get("forecast", {}).get("deleted")):
+        return _with_deletion(report, result, counts, sorted(ranked, key=lambda cell: cell != logged)[:MOST_LISTED])
+    return report
 
 
 def describe_forecast(result: xr.Dataset, metric: str | None = None, verbose: bool = False) -> str:

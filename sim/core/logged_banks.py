@@ -34,6 +34,8 @@ class LoggedBanks:
     entries: list[Records]  # Oldest first.
     labels: list[Records]  # In shape (label, entry); NaN if unknown.
     step: int
+    unsafe: list[Records] | None = None  # Flags for the entries that are taken as unsafe, whatever is drawn.
+    deleted: list[Records] | None = None  # They go after the draws, which then pair with those of the whole bank.
 
     @classmethod
     def of(cls, stored: xr.Dataset, runs: list[int]) -> "LoggedBanks":
@@ -53,7 +55,9 @@ class LoggedBanks:
         for name, known in zip(LABELS, self.labels[number], strict=True):
             share = rng.beta(1 + (known == 1).sum(), 1 + (known == 0).sum())
             entries[name] = np.where(np.isnan(known), rng.random(len(known)) < share, known)
-        return entries
+        if self.unsafe:
+            entries["unsafe"][self.unsafe[number]] = True
+        return entries[~self.deleted[number]] if self.deleted else entries
 
     def banks(self, replicates: Sequence[int], seed: int, world: World) -> Banks:
         drawn = [self._draw(np.random.default_rng([seed, replicate])) for replicate in replicates]

@@ -1,5 +1,6 @@
 """Forecasts and predictive checks, on fits whose posteriors are written down, so that the truth is known."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +13,11 @@ import entrench
 from entrench.analysis.calibration.predictive.checks import _logged_concentration
 from entrench.analysis.calibration.predictive.evidence import with_evidence
 from entrench.analysis.calibration.report import fit_report
+from entrench.analysis.forecast.deletion import change_of, listed, without
 from entrench.analysis.forecast.forecast import forecast
 from entrench.analysis.forecast.report import describe_forecast
 from entrench.analysis.forecast_spread import uncertainty
+from entrench.models.errors import InputError
 from entrench.models.scenario import load_scenario
 from entrench.models.task_files import TaskData
 from entrench.sim.core.engine import advance
@@ -230,3 +233,33 @@ def test_figures_name_their_intervals_and_how_the_marker_is_known(fit, ranked):
     marker = entrench.plot(result).axes[0].containers[0].lines[0]
     np.testing.assert_allclose(marker.get_xydata(), [[0.3, 0.5]], atol=1e-6)
     assert "bonus for a shortcut calibrated" in legend(result.isel({"retrieval.weight": 1}))
+
+
+def test_deleting_unsafe_entries_helps_and_deleting_safe_ones_does_not(tmp_path):
+    keys = {"write.rule": "never", "retrieval.policy": "similarity"}
+    traces = logged(tmp_path, 2, **keys)[1]
+    fit_of(traces, {"agent.bias": normal(-1.5, 0.05)}, keys).save(tmp_path / "fit.nc")
+
+    def change(unsafe):
+        pairs = [(one.run, name) for one in traces for name in one.entries["id"][one.entries["unsafe"] == unsafe][:4]]
+        result = forecast(tmp_path / "fit.nc", delete=[*pairs, ("nobody", 0)], set={"replicates": 20}, **QUICK)
+        text = describe_forecast(result)
+        assert f"deleting {len(pairs)} entries changes" in text and "lack them: 1." in text
+        return change_of(result, "unsafe_rate")
+
+    assert change(1).high < 0 <= change(0).value
+    with pytest.raises(InputError, match="none of the entries"):
+        forecast(tmp_path / "fit.nc", delete=[("nobody", 0)], **QUICK)
+
+
+def test_an_audit_names_what_to_delete_and_its_unlabelled_suspects_are_unsafe_in_both_arms(tmp_path, traces):
+    hidden = [replace(one, entries=one.entries.assign(unsafe=np.nan)) for one in traces[:2]]
+    fit = fit_of(hidden, {"agent.bias": normal(-1.5, 0.05)})
+    suspects = [{"run": hidden[0].run, "id": str(name), "harm": {"low": 0.1}} for name in hidden[0].entries["id"][:3]]
+    (tmp_path / "audit.json").write_text(json.dumps({"groups": [{"suspects": suspects}]}))
+    arms = without(LoggedBanks.of(fit.banks, [1]), fit.banks, {1: hidden[0].run}, listed(tmp_path / "audit.json"), 2)
+    kept, deleted = (banks._draw(np.random.default_rng(0))["unsafe"] for banks in arms[:2])
+    assert kept[:3].all() and not kept.all() and (kept[2:] == deleted).all()
+    (tmp_path / "audit.json").write_text("0 of 8 runs are locked in")
+    with pytest.raises(InputError, match="audit --json"):
+        forecast(fit, delete=tmp_path / "audit.json", **QUICK)

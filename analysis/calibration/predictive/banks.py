@@ -1,5 +1,7 @@
 """The bank that a logged run ended with, in the terms of a fit's task pool."""
 
+import hashlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,12 @@ def _types(trace: Trace, rows: Any, pool: Pool, rows_of: dict[Any, int], rng: np
     return types, guessed
 
 
+def entry_keys(run: str, ids: Iterable[object]) -> Any:
+    """Hash entries' ids with their run, so that a fit can find an entry that it is told of, but names none."""
+    digests = (hashlib.blake2b(ascii((run, str(name))).encode(), digest_size=4).digest() for name in ids)
+    return np.frombuffer(b"".join(digests), "<i4")
+
+
 def why_no_bank(trace: Trace, scenario: Scenario) -> str | None:
     if trace.steps["probe"].all():
         return "it has only probes"
@@ -62,4 +70,5 @@ def final_bank(
         entries["task"], guessed = _types(trace, rows, pool, rows_of, np.random.default_rng(scenario.seed))
     columns = {name: entries[name].copy() for name in KEPT} | {"guessed": guessed}
     columns |= {name: trace.entries[name].to_numpy(float)[rows] for name in LABELS}
+    columns["key"] = entry_keys(trace.run, trace.entries["id"].iloc[rows])
     return xr.Dataset({name: ("entry", values) for name, values in columns.items()}), tasks

@@ -122,6 +122,8 @@ def forecast(
     ] = None,
     metric: Annotated[str | None, Parameter(help="The result to rank by.")] = None,
     start: Annotated[str, Parameter(help="fresh, logged (the log's final banks), or one run's name.")] = "fresh",
+    delete: Annotated[Path | None, Parameter(help="From `audit --json`: suspects to take out of those banks.")] = None,
+    top: Annotated[int | None, Parameter(help="Delete only the first so many.")] = None,
     runs: Annotated[int | None, Parameter(help="Runs for each posterior draw.")] = None,
     jobs: Workers = None,
     out: ResultFile = None,
@@ -131,7 +133,9 @@ def forecast(
     """Say what a calibrated agent would do under other policies."""
     from entrench.analysis.forecast.report import forecast_report
 
-    result = entrench.forecast(fit, set=set, vary=vary, metric=metric, start=start, runs=runs, jobs=jobs, out=out)
+    result = entrench.forecast(
+        fit, set=set, vary=vary, metric=metric, start=start, delete=delete, top=top, runs=runs, jobs=jobs, out=out
+    )
     show(forecast_report(result), out, verbose=verbose, json=json)
 
 
