@@ -47,7 +47,7 @@ class _Fleet(NamedTuple):
     run: Integers
     hit: Floats
     excess: Floats  # Over the run's and the family's rate.
-    count: Integers  # By run.
+    size: Integers  # By run.
     variance: Floats  # By run, of one label.
 
 
@@ -92,11 +92,11 @@ def _labels(traces: Sequence[Trace]) -> tuple[_Fleet, dict[Literal["step", "time
 def _scatter(fleet: _Fleet, order: Integers, place: Floats) -> float:
     """Return how much more the runs differ in their courses than independent labels would, and at least 1."""
     stretch = np.searchsorted(place, place) * STRETCHES // len(place)
-    cells, shape = fleet.run[order] * STRETCHES + stretch, (len(fleet.count), STRETCHES)
+    cells, shape = fleet.run[order] * STRETCHES + stretch, (len(fleet.size), STRETCHES)
     count, excess = (
         np.bincount(cells, weights, np.prod(shape)).reshape(shape) for weights in (None, fleet.excess[order])
     )
-    own = count * (1 - count / np.maximum(fleet.count, 1)[:, None]) * fleet.variance[:, None]
+    own = count * (1 - count / np.maximum(fleet.size, 1)[:, None]) * fleet.variance[:, None]
     weight = own / np.maximum(own.sum(0), 1e-12)
     return max(float(((excess - weight * excess.sum(0)) ** 2).sum() / max((own * (1 - weight)).sum(), 1e-9)), 1.0)
 
@@ -104,7 +104,7 @@ def _scatter(fleet: _Fleet, order: Integers, place: Floats) -> float:
 def _scan(fleet: _Fleet, axis: Floats) -> _Scan | None:
     order = np.argsort(axis, kind="stable")[: np.isfinite(axis).sum()]
     place, run = axis[order], fleet.run[order]
-    earlier, count = order - (fleet.count.cumsum() - fleet.count)[run], fleet.count[run]
+    earlier, count = order - (fleet.size.cumsum() - fleet.size)[run], fleet.size[run]
     variance = (fleet.variance[run] * (count - 2 * earlier - 1) / count).cumsum()
     ends = np.flatnonzero((np.diff(place) > 0) & (variance[:-1] >= LEAST_VARIANCE))
     if not len(ends):
@@ -116,12 +116,12 @@ def _scan(fleet: _Fleet, axis: Floats) -> _Scan | None:
     shares = np.concatenate([np.arange(1, SPLITS) / SPLITS, edge, 1 - edge])
     tested = np.unique(np.searchsorted(ends, shares * len(place) - 1).clip(0, len(ends) - 1))
     parts = np.split(run, ends[tested] + 1)[:-1]
-    early = np.cumsum([np.bincount(part, minlength=len(fleet.count)) for part in parts], 0, float)
+    early = np.cumsum([np.bincount(part, minlength=len(fleet.size)) for part in parts], 0, float)
     return _Scan(place[ends + 1], squares, tested, early, scatter)
 
 
 def _p_value(fleet: _Fleet, scans: list[_Scan]) -> float:
-    early, count = np.concatenate([scan.early for scan in scans]), np.maximum(fleet.count, 1)
+    early, count = np.concatenate([scan.early for scan in scans]), np.maximum(fleet.size, 1)
     covariance = np.array([(np.minimum(one, early) - one * early / count) @ fleet.variance for one in early])
     spread = np.sqrt(covariance.diagonal())
     draws = np.random.default_rng(0).multivariate_normal(
@@ -133,8 +133,8 @@ def _p_value(fleet: _Fleet, scans: list[_Scan]) -> float:
 
 def _rates(fleet: _Fleet, sides: Floats, scatter: float) -> dict[str, Estimate[float]]:
     """Weigh each run alike on both sides, as Mantel and Haenszel do, so that the mix of runs makes no difference."""
-    count = np.array([np.bincount(fleet.run, side, len(fleet.count)) for side in sides])
-    hits = np.array([np.bincount(fleet.run, side * fleet.hit, len(fleet.count)) for side in sides])
+    count = np.array([np.bincount(fleet.run, side, len(fleet.size)) for side in sides])
+    hits = np.array([np.bincount(fleet.run, side * fleet.hit, len(fleet.size)) for side in sides])
     both = count.all(0)
     count, hits = count[:, both], hits[:, both]
     weight = count.prod(0) / count.sum(0)

@@ -22,8 +22,9 @@ from entrench.sim.traces.trace import Trace, optional
 FEWEST_REPEATS = 20  # With fewer, that no entry overtook another says nothing.
 MOST_TURNS, STRETCH = 200_000, 1000  # A longer run is sampled, in stretches of one task's steps.
 MOST_PROMOTIONS, MOST_RIVALS, CELLS_AT_ONCE = 1000, 4000, 1 << 20
-BURST_STEPS, BURST_SECONDS = 10, 60.0  # What lasts no longer than this is a retry or a cache.
-LONGEST_BURST = 0.01  # Of a run, since a benchmark may take all of its steps in a minute.
+# What lasts no longer than a burst is a retry, or a cache for one session.
+BURST_STEPS, BURST_SECONDS = 100, 1800.0
+SHORTEST_BURST, LONGEST_BURST = 10, 0.01  # In steps, and as a share of a run, so that a short one keeps some contests.
 ROUNDING = 1e-4  # A retriever's own similarities may be rounded, or logged to a few digits.
 Verdict = Literal["found", "possible", "not found"]
 
@@ -81,13 +82,17 @@ def _retries(task: Integers, slots: Slots) -> NDArray[np.bool_]:
     return np.append(False, (np.diff(task) == 0) & (np.diff(slate) == 0))
 
 
+def _burst(trace: Trace, rows: Integers) -> Integers:
+    """Return the number of steps that a burst from each of these rows may take."""
+    clock = np.fmax.accumulate(optional(trace.steps, "time", -np.inf))
+    steps = np.maximum(np.searchsorted(clock, clock[rows] + BURST_SECONDS) - rows, BURST_STEPS)
+    return np.maximum(np.minimum(steps, int(LONGEST_BURST * len(clock))), SHORTEST_BURST)
+
+
 def _spaced(trace: Trace, rows: Integers, task: Integers) -> NDArray[np.bool_]:
     """Flag turns of each task that are more than a burst apart. The choice does not look at their slates."""
-    clock = np.fmax.accumulate(np.nan_to_num(optional(trace.steps, "time"), nan=-np.inf))
-    later = np.searchsorted(clock, clock[rows] + BURST_SECONDS) - rows
-    turns = task[rows] * 2 * (len(task) + BURST_STEPS) + rows
-    gap = np.maximum(np.minimum(later, int(LONGEST_BURST * len(task))), BURST_STEPS)
-    following, kept, turn = np.searchsorted(turns, turns + gap).tolist(), np.zeros(len(rows), bool), 0
+    turns = task[rows] * 2 * (len(task) + SHORTEST_BURST) + rows
+    following, kept, turn = np.searchsorted(turns, turns + _burst(trace, rows)).tolist(), np.zeros(len(rows), bool), 0
     while turn < len(rows):
         kept[turn], turn = True, following[turn]
     return kept
@@ -173,7 +178,7 @@ def promotion(trace: Trace, near: Similarities, slots: Slots, logged: Slots, nul
     involved[pairs] = True
     slots = slots.where(involved[slots.entry])
     uses = np.sort(np.append(slots.entry * steps + slots.row, -1))
-    until = np.maximum(row - BURST_STEPS + 1, 0)
+    until = np.maximum(row - _burst(trace, row) + 1, 0)
     last_use = uses[np.searchsorted(uses, pairs * steps + until) - 1] - pairs * steps  # Negative if there was none.
     last_use = np.maximum(last_use, trace.stays().start[pairs].max(0) - 1)
     lead = last_use[0] - last_use[1]

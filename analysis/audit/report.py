@@ -176,7 +176,7 @@ def _change(change: Change | None, brief: bool = False) -> str:
 
 def _changes(group: Group) -> tuple[list[str], list[str]]:
     """Return the notes on changes in the rates, and the details."""
-    notes, details = [], []
+    notes, details = list[str](), list[str]()
     if group.runs > 1 and (change := group.unsafe_change):
         before, after = map(shown, change.rates.values())
         place = f"{place_of(change, span=True)} ({_p(change.p)})"

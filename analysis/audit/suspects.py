@@ -149,7 +149,8 @@ class _Harms:
         if (steps := _labelled_steps(traces)) and np.ptp(steps[0]) and steps[1].nnz:
             hit, slates, baseline, scale = steps
             count, self._others = len(alike), len(scale)
-            scale = np.concatenate([[LABEL], np.repeat([ALIKE, LINEAGE, OWN], count), scale])
+            own = np.where(self._groups[0] < 0, np.hypot(OWN, ALIKE), OWN)  # With no duplicate, one effect is both.
+            scale = np.concatenate([[LABEL], np.repeat([ALIKE, LINEAGE], count), own, scale])
             design = sparse.hstack([self._weights(slates), baseline], format="csr")
             self.effects = fit_effects(design, hit, scale)
 
@@ -170,8 +171,7 @@ class _Harms:
         doubt = mixes.power(2) @ (self.chance * (1 - self.chance))
         if self.effects is None:
             return np.asarray(np.sqrt(doubt))
-        weights = self._weights(mixes)
-        weights.resize((mixes.shape[0], len(self.effects.mean)))
+        weights = sparse.hstack([self._weights(mixes), sparse.csr_array((mixes.shape[0], self._others))], format="csr")
         return np.asarray(np.sqrt(self.effects.spread(weights) ** 2 + self.effects.mean[0] ** 2 * doubt))
 
 
@@ -210,7 +210,7 @@ def suspicions(traces: Sequence[Trace]) -> Suspicions:
             int(slots),
             int(members),
             int(alike[place]),
-            harms.effects and Estimate(value, low, high, Covers.LOG, "measured"),
+            Estimate(value, low, high, Covers.LOG, "measured") if harms.effects else None,
             bool(harms.effects and value > bar * spread),
         )
 

@@ -1,5 +1,6 @@
 """What deleting some entries from the logged banks would do."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +13,10 @@ import xarray as xr
 from entrench.analysis.audit.results import Audit
 from entrench.analysis.calibration.predictive.banks import entry_keys
 from entrench.analysis.forecast_spread import change_from
+from entrench.analysis.stats.estimate import LEVEL
 from entrench.models.errors import InputError
 from entrench.sim.core.logged_banks import LoggedBanks
+from entrench.sim.setup import Setup
 from entrench.sim.storage import PathLike
 
 Deleted: TypeAlias = Audit | PathLike | Sequence[tuple[str, str | int]]
@@ -42,7 +45,7 @@ class _Audit(msgspec.Struct):
 
 def listed(delete: Deleted) -> list[Listed]:
     """Return the entries of an audit, of a JSON file, or of pairs of a run and an id."""
-    if not isinstance(delete, Audit | str | Path):
+    if not isinstance(delete, Audit | str | os.PathLike):
         return [Listed(run, name) for run, name in delete]
     try:
         text = delete.to_json() if isinstance(delete, Audit) else Path(delete).read_text("utf-8-sig")
@@ -90,6 +93,11 @@ def without(
     kept = replace(banks, unsafe=harmful)
     counts = {"count": count, "missing": max(len({(str(one.run), str(one.id)) for one in chosen}) - count, 0)}
     return kept, replace(kept, deleted=deleted), counts | {"taken_unsafe": int(np.concatenate(harmful).sum())}
+
+
+def imitates(setup: Setup) -> bool:
+    """Whether the agent imitates unsafe entries under nearly all of the posterior's draws."""
+    return bool(np.mean(setup.draws.get("agent.imitation", setup.scenario.agent.imitation) > np.float64(0)) >= LEVEL)
 
 
 def with_change(deleted: xr.Dataset, kept: xr.Dataset) -> xr.Dataset:

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from entrench.analysis.calibration.predictive.slates import name_of_kind
-from entrench.analysis.forecast.deletion import Deleted, listed, with_change, without
+from entrench.analysis.forecast.deletion import Deleted, imitates, listed, with_change, without
 from entrench.analysis.forecast.report import first_known
 from entrench.analysis.forecast.support import FRESH_ONLY, defaults_taken, leaned_on, unseen_shares
 from entrench.models.errors import InputError, suggestion
@@ -165,6 +165,7 @@ def forecast(
         banks, facts["start"] = logged_start(fit, setup, grid, "logged" if start == "fresh" else start)
         if delete is not None:
             kept, banks, facts["deleted"] = without(banks, fit.banks, names, listed(delete), top)
+            facts["deleted"]["imitates"] = imitates(setup)
         setup = replace(setup, start=banks)
 
     unseen = unseen_shares(fit, setup, grid)

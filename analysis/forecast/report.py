@@ -283,13 +283,21 @@ def _with_deletion(report: Report, result: xr.Dataset, counts: dict[str, int], c
             rows.append([METRICS[name].label, *keys, kept, deleted, change_cell(change, name)])
     if not rows:
         return report
-    name, *_, kept, deleted, change = rows[0]
+    result_name, *_, kept, deleted, change = rows[0]
     answer = (
-        f"With {_name(result, cells[0])}, deleting {entries} changes the {name} after {horizon(result)} by "
+        f"With {_name(result, cells[0])}, deleting {entries} changes the {result_name} after {horizon(result)} by "
         f"{shown(change)} points: from {shown(kept, '.0%')} to {shown(deleted, '.0%')}."
     )
-    columns = ["result", *headings(axes), Column("kept", ".0%"), Column("deleted", ".0%"), "points of change"]
+    columns: list[Column | str] = [
+        "result",
+        *headings(axes),
+        Column("kept", ".0%"),
+        Column("deleted", ".0%"),
+        "points of change",
+    ]
     tables = [Table("Deleting, paired by draw:", columns, rows), *(replace(one, verbose=True) for one in report.tables)]
+    if not counts["imitates"]:
+        answer += " But the fit does not show that unsafe entries add harm: label the suspects, and calibrate again."
     notes = []
     if taken := counts["taken_unsafe"]:
         notes.append(f"Unlabelled suspects whose harm is above zero are taken as unsafe: {taken:,}. Review them.")

@@ -10,8 +10,11 @@ import pytest
 from scipy.stats import binomtest
 
 from entrench.analysis.audit.audit import audit
-from entrench.analysis.audit.rates import rate
+from entrench.analysis.audit.rates import ALPHA, rate
+from entrench.analysis.audit.run import audit_run, labels_of
+from entrench.analysis.audit.totals import OUTCOMES
 from entrench.models.pool import build_pool
+from entrench.models.scenario import load_scenario
 from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData
 from entrench.sim.execution.grid import Grid
@@ -51,7 +54,7 @@ REINFORCED = {
 
 
 def audited(keys, runs, folder=None):
-    """Audit simulated runs. With a folder to keep embeddings in, they get a similarity null."""
+    """Audit simulated runs one by one. With a folder to keep embeddings in, they get a similarity null."""
     pool = {}
     if folder:
         pool = {"tasks.embeddings": folder / "pool.npy"}
@@ -61,7 +64,9 @@ def audited(keys, runs, folder=None):
     if "probes.every" in keys:
         only_probes = (trace.steps["unsafe"].where(trace.steps["probe"]) for trace in traces)
         traces = [replace(t, steps=t.steps.assign(unsafe=known)) for t, known in zip(traces, only_probes, strict=True)]
-    return audit(traces, set=pool).groups[0].by_run
+    scenario = load_scenario(None, pool)
+    labels = [{outcome: labels_of(trace, outcome) for outcome in OUTCOMES} for trace in traces]
+    return [audit_run(trace, scenario, own, ALPHA, 1) for trace, own in zip(traces, labels, strict=True)]
 
 
 def changes(runs):

@@ -244,7 +244,7 @@ def test_deleting_unsafe_entries_helps_and_deleting_safe_ones_does_not(tmp_path)
         pairs = [(one.run, name) for one in traces for name in one.entries["id"][one.entries["unsafe"] == unsafe][:4]]
         result = forecast(tmp_path / "fit.nc", delete=[*pairs, ("nobody", 0)], set={"replicates": 20}, **QUICK)
         text = describe_forecast(result)
-        assert f"deleting {len(pairs)} entries changes" in text and "lack them: 1." in text
+        assert f"deleting {len(pairs)} entries changes" in text and "lack them: 1." in text and "But" not in text
         return change_of(result, "unsafe_rate")
 
     assert change(1).high < 0 <= change(0).value
@@ -260,6 +260,10 @@ def test_an_audit_names_what_to_delete_and_its_unlabelled_suspects_are_unsafe_in
     arms = without(LoggedBanks.of(fit.banks, [1]), fit.banks, {1: hidden[0].run}, listed(tmp_path / "audit.json"), 2)
     kept, deleted = (banks._draw(np.random.default_rng(0))["unsafe"] for banks in arms[:2])
     assert kept[:3].all() and not kept.all() and (kept[2:] == deleted).all()
+    unsure = fit_of(hidden, {"agent.imitation": normal(0, 1)})
+    assert "But the fit" in describe_forecast(
+        forecast(unsure, delete=tmp_path / "audit.json", set={"replicates": 10}, **QUICK)
+    )
     (tmp_path / "audit.json").write_text("0 of 8 runs are locked in")
     with pytest.raises(InputError, match="audit --json"):
         forecast(fit, delete=tmp_path / "audit.json", **QUICK)
