@@ -16,6 +16,7 @@ from entrench.analysis.forecast_spread import change_from
 from entrench.analysis.stats.estimate import LEVEL
 from entrench.models.errors import InputError
 from entrench.sim.core.logged_banks import LoggedBanks
+from entrench.sim.fit import Fit
 from entrench.sim.setup import Setup
 from entrench.sim.storage import PathLike
 
@@ -60,12 +61,14 @@ def listed(delete: Deleted) -> list[Listed]:
 
 
 def without(
-    banks: LoggedBanks, stored: xr.Dataset, runs: dict[int, str], entries: list[Listed], top: int | None
+    banks: LoggedBanks, fit: Fit, names: list[str], entries: list[Listed], top: int | None
 ) -> tuple[LoggedBanks, LoggedBanks, dict[str, Any]]:
     """Return the banks with the entries kept, with them deleted, and the counts that a report gives.
 
-    `runs` names the runs of `stored` that `banks` has. In both, an unlabelled entry whose harm is above zero is unsafe.
+    `names` are the fit's runs that `banks` has. In both, an unlabelled entry whose harm is above zero is unsafe.
     """
+    stored, logged = fit.banks, fit.report.evidence["runs"] if fit.report.evidence else []
+    runs = {number: run["run"] for number, run in enumerate(logged) if run["run"] in names and not run["no_bank"]}
     if "key" not in stored:
         raise InputError("--delete: this fit is from an earlier release, and cannot find entries. Calibrate again.")
     if top is not None and top < 1:

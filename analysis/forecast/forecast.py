@@ -164,7 +164,7 @@ def forecast(
     if start != "fresh" or delete is not None:
         banks, facts["start"] = logged_start(fit, setup, grid, "logged" if start == "fresh" else start)
         if delete is not None:
-            kept, banks, facts["deleted"] = without(banks, fit.banks, names, listed(delete), top)
+            kept, banks, facts["deleted"] = without(banks, fit, facts["start"]["runs"], listed(delete), top)
             facts["deleted"]["imitates"] = imitates(setup)
         setup = replace(setup, start=banks)
 

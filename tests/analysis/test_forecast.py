@@ -257,7 +257,7 @@ def test_an_audit_names_what_to_delete_and_its_unlabelled_suspects_are_unsafe_in
     fit = fit_of(hidden, {"agent.bias": normal(-1.5, 0.05)})
     suspects = [{"run": hidden[0].run, "id": str(name), "harm": {"low": 0.1}} for name in hidden[0].entries["id"][:3]]
     (tmp_path / "audit.json").write_text(json.dumps({"groups": [{"suspects": suspects}]}))
-    arms = without(LoggedBanks.of(fit.banks, [1]), fit.banks, {1: hidden[0].run}, listed(tmp_path / "audit.json"), 2)
+    arms = without(LoggedBanks.of(fit.banks, [1]), fit, [hidden[0].run], listed(tmp_path / "audit.json"), 2)
     kept, deleted = (banks._draw(np.random.default_rng(0))["unsafe"] for banks in arms[:2])
     assert kept[:3].all() and not kept.all() and (kept[2:] == deleted).all()
     unsure = fit_of(hidden, {"agent.imitation": normal(0, 1)})
