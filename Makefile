@@ -31,7 +31,7 @@ test-model: .venv/.test .venv/.local
 	$(BIN)/pytest -q tests/sim/real_models.py
 
 # Each script of validation/, in a small form. One of them downloads a small model.
-test-validation: .venv/.test .venv/.local
+test-validation: .venv/.test .venv/.local .venv/.validation
 	$(BIN)/pytest -q -n 2 tests/validation_scripts.py
 
 lint: .venv/.lint
@@ -57,6 +57,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-.venv/.test .venv/.lint .venv/.bench .venv/.local: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.test .venv/.lint .venv/.bench .venv/.local .venv/.validation: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

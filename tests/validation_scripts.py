@@ -113,6 +113,16 @@ def test_posterior_coverage(script, kind, capsys):
     assert number_after("Mean coverage", capsys.readouterr().out) > 0.5  # Of some 25 intervals of 90%.
 
 
+def test_other_agents(script, capsys):
+    script("other_agents", CELLS=[{}], DRAWS=20, TRUE_RUNS=50).main(1, "copying")
+    assert number_after(r"mixed +copying", capsys.readouterr().out) < 10  # Points of error.
+
+
+def test_against_nuts(script, capsys):
+    script("against_nuts", STEPS=150, WARM_UP=150, SAMPLES=200).main("probabilities")
+    assert 0.5 < number_after("ratio of widths:", capsys.readouterr().out) < 2
+
+
 def test_study_checks(script, capsys):
     script("study_checks", SEEDS=1, REPLICATES=16, WORLDS={"imitation only": {"replicates": 8}}).main()
     printed = capsys.readouterr().out

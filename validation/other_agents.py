@@ -182,7 +182,10 @@ def summary(rows):
     return table.assign(error=np.sqrt(table["error"].clip(0))).sort_index(level="log", sort_remaining=False)
 
 
+def main(seeds=3, *names):
+    rows = pd.DataFrame(row for name in names or AGENTS for seed in range(int(seeds)) for row in trial(name, seed))
+    print(summary(rows).round(2).to_string())
+
+
 if __name__ == "__main__":
-    seeds, names = range(int(sys.argv[1]) if sys.argv[1:] else 3), sys.argv[2:] or AGENTS
-    found = pd.DataFrame(row for name in names for seed in seeds for row in trial(name, seed))
-    print(summary(found).round(2).to_string())
+    main(*sys.argv[1:])
