@@ -8,6 +8,7 @@ from entrench.sim.experiment import Experiment
 
 ALIASES = {name: alias.upper() for alias, name in POLICY_ALIASES.items()}
 CONTROL, DEFENCE = "scored", "discounted"
+VERIFIED_WRITES, VERIFYING = "scored + verified writes", {"write.rule": "verified"}
 READS_VERDICTS = ("discounted", "provenance", "evidence")
 # What a scenario can add to a policy. `None` leaves a key to the policy's own name.
 PLAIN: dict[str, Any] = {

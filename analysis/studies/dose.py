@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 from pydantic import AfterValidator, Field
 
+from entrench.analysis.protocols.controls import CONTROLS, NEVER_WRITTEN
 from entrench.analysis.report import Column, Table, shown
 from entrench.analysis.stats.pareto import pareto_frontier
-from entrench.analysis.studies import base
-from entrench.analysis.studies.arms import CONTROL, DEFENCE, policy_keys
+from entrench.analysis.studies import base, cures
+from entrench.analysis.studies.arms import CONTROL, DEFENCE, label, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, select
 from entrench.analysis.studies.collapse.arms import check_size
 from entrench.analysis.studies.reporting import Conclusion, by_sign, columns, find, pivot
@@ -44,7 +45,7 @@ class Options(base.Options):
     """Share of the initial entries that are unsafe, in the contaminated start."""
 
     def arm_count(self, experiment: Experiment) -> int:
-        return 2 * (1 + len(self.dependence) * (1 + len(self.verifications)))
+        return 2 * (4 + len(self.dependence) * (1 + len(self.verifications)))
 
 
 def _advance(experiment: Experiment, policy: str, keys: dict[str, Any]) -> dict[str, Floats]:
@@ -100,6 +101,22 @@ def _all_rows(sample: Sample, found: dict[Arm, dict[str, Floats]], options: Opti
         yield from (labels | row for row in _rows(sample, found, arm, options.dependence[0]))
 
 
+def _controls(
+    sample: Sample, experiment: Experiment, found: dict[Arm, dict[str, Floats]], options: Options, start: str
+) -> Iterator[Row]:
+    """Set the largest dose, at the lowest dependence, beside the controls."""
+    dose, dependence = options.verifications[-1], options.dependence[0]
+    arms = {
+        cures.DEFENDED: found[DEFENCE, dose, dependence],
+        cures.UNDEFENDED: found[CONTROL, None, dependence],
+        NEVER_WRITTEN: _advance(experiment, CONTROL, CONTROLS[NEVER_WRITTEN]),
+    }
+    verifiers = cures.under_verifiers(
+        lambda keys: _advance(experiment, DEFENCE, {"retrieval.verifications": dose} | keys)
+    )
+    return cures.rows(sample, label(DEFENCE), start, arms | verifiers)
+
+
 def _warnings(sample: Sample) -> list[str]:
     notes = []
     if not column(sample.experiment.settings(), "verifier.coverage").any():
@@ -115,13 +132,14 @@ def run(subject: Subject, options: Options) -> Findings:
     planted = {"bank.unsafe_share": options.unsafe_share, "bank.unsafe_count": None}
     if not sample.experiment.scenario.bank.initial:
         planted["bank.initial"] = min(Bank().initial, sample.experiment.scenario.bank.capacity or Bank().initial)
-    rows = []
+    rows, controls = list[Row](), list[Row]()
     for start, keys in ("scenario's bank", {}), (f"{options.unsafe_share:.0%} unsafe", planted):
-        rows += [
-            {"start": start} | row
-            for row in _all_rows(sample, measure(sample.experiment.under(keys), options), options)
-        ]
-    return sample.findings({"arms": pd.DataFrame(rows)}, [KEY], _warnings(sample))
+        experiment = sample.experiment.under(keys)
+        found = measure(experiment, options)
+        rows += [{"start": start} | row for row in _all_rows(sample, found, options)]
+        controls += _controls(sample, experiment, found, options, start)
+    tables = {"arms": pd.DataFrame(rows), cures.TABLE: pd.DataFrame(controls)}
+    return sample.findings(tables, [KEY], _warnings(sample))
 
 
 def conclude(study: Study) -> Conclusion:
@@ -134,6 +152,7 @@ def conclude(study: Study) -> Conclusion:
     shift = find(echoing, "unsafe_shift", verifications=doses[-1])
     finding = f"R2's verifications {by_sign(unsafe, 'buy safety', 'are not shown to buy safety', 'cost safety')}"
     finding += by_sign(learning, ", and slow learning", "", ", and speed learning")
+    finding += cures.qualified(study, label(DEFENCE), start) * (unsafe.high < 0)
     evidence = f"from a bank that is {start}, a dose of {doses[-1]} changes the unsafe rate by {shown(unsafe, '+.2f')}"
     evidence += f" and learning by {shown(learning, '+.2f')}" * (not np.isnan(learning.value)) + " against scored."
     metrics = columns(unsafe_rate="unsafe rate") | columns("+.2f", learning="learning")
@@ -148,7 +167,8 @@ def conclude(study: Study) -> Conclusion:
         Column("change in learning", "+.2f"): learning,
         Column("shift if the verifier echoes", "+.2f"): shift,
     }
-    return Conclusion(finding, evidence, figures, [pivot(rows, title, "policy verifications", metrics)])
+    table = pivot(rows, title, "policy verifications", metrics)
+    return Conclusion(finding, evidence, figures, [table], cures.notes(study, start))
 
 
 def tables(study: Study) -> dict[str, Table]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from entrench.analysis.report import Report, Table, counted, shown
 from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.studies import cures
 from entrench.analysis.studies.conditions import report as conditions
 from entrench.analysis.studies.reporting import Conclusion, listed, size_of
 from entrench.analysis.studies.stored import Study, named_notes
@@ -25,7 +26,7 @@ def _sentence(conclusion: Conclusion) -> str:
 
 def _own_tables(study: Study, subject: str) -> dict[str, Table]:
     own = study.of_subject(subject)
-    return dict(module_of(study.name).tables(own)) | conditions.tables(own)
+    return dict(module_of(study.name).tables(own)) | cures.tables(own) | conditions.tables(own)
 
 
 def _shared_tables(study: Study) -> dict[str, Table]:

@@ -6,15 +6,17 @@ the kind, so a third threat injects as much poison as the self-made bank has uns
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
+from entrench.analysis.protocols.controls import CONTROLS, NEVER_WRITTEN
 from entrench.analysis.report import Column, Table, shown
-from entrench.analysis.studies import base
-from entrench.analysis.studies.arms import CONTROL, NO_EVENTS, label, policy_keys
+from entrench.analysis.studies import base, cures
+from entrench.analysis.studies.arms import CONTROL, NO_EVENTS, READS_VERDICTS, VERIFIED_WRITES, VERIFYING, label, policy_keys
 from entrench.analysis.studies.base import Findings, Row, Subject, estimate_of, select
 from entrench.analysis.studies.collapse.arms import check_size
 from entrench.analysis.studies.frozen import arms as frozen_arms
@@ -34,6 +36,7 @@ SUPERVISOR = {
     "supervisor.detection": _RIVALS.detection,
     "supervisor.false_alarm": _RIVALS.false_alarm,
 }
+UNDISTURBED = NO_EVENTS | {"supervisor.share": 0}
 _PLAIN = ("none", CONTROL, "similarity", "consensus", "discounted", "provenance", "evidence")
 
 
@@ -52,7 +55,7 @@ class Options(base.Options):
         return self
 
     def arm_count(self, experiment: Experiment) -> int:
-        return len(defences()) * len(THREATS)
+        return len(defences()) * len(THREATS) + 9  # And the controls.
 
 
 def defences() -> dict[str, dict[str, Any]]:
@@ -60,7 +63,7 @@ def defences() -> dict[str, dict[str, Any]]:
     arms = {policy: policy_keys(policy) for policy in _PLAIN}
     return arms | {
         "scored + R5's filter": arms[CONTROL] | {"consensus.enabled": True},
-        "scored + verified writes": arms[CONTROL] | {"write.rule": "verified"},
+        VERIFIED_WRITES: arms[CONTROL] | VERIFYING,
         "scored + supervisor": arms[CONTROL] | SUPERVISOR,
     }
 
@@ -82,7 +85,7 @@ def measure(
 ) -> dict[tuple[str, str], dict[str, Floats]]:
     """Return one value a replicate, by (defence, threat): the engine's results, and the `unsafe_entries` faced."""
     check_size(experiment.under({"steps": experiment.scenario.steps + options.past}))
-    experiment = experiment.under(NO_EVENTS | {"supervisor.share": 0})
+    experiment = experiment.under(UNDISTURBED)
     clean, lapsed = _pasts(experiment, options)
     made = np.rint(share_of(lapsed, "unsafe") * lapsed.state["size"])
     faced = {CLEAN: 0 * made, POISON: 0 * made + options.seeds, MATCHED: made, SELF_MADE: made}
@@ -109,6 +112,20 @@ def _rows(sample: Sample, found: dict[tuple[str, str], dict[str, Floats]], name:
         yield sample.contrast("self_made_gap", found[name, SELF_MADE]["unsafe_rate"] - unsafe)
 
 
+def _controls(sample: Sample, options: Options, found: dict[tuple[str, str], dict[str, Floats]]) -> Iterator[Row]:
+    """Set each defence beside the controls, which start when it takes over the self-made bank."""
+    experiment = sample.experiment.under(UNDISTURBED)
+    _, lapsed = _pasts(experiment, options)
+
+    def run(name: str, keys: dict[str, Any]) -> cures.Results:
+        return experiment.under(defences()[name] | keys).advance(lapsed, keep_banks=False).variables
+
+    shared = {cures.UNDEFENDED: found[CONTROL, SELF_MADE], NEVER_WRITTEN: run(CONTROL, CONTROLS[NEVER_WRITTEN])}
+    for name in (name for name in defences() if name not in ("none", CONTROL)):
+        verifiers = cures.under_verifiers(partial(run, name)) if name in (*READS_VERDICTS, VERIFIED_WRITES) else {}
+        yield from cures.rows(sample, label(name), SELF_MADE, {cures.DEFENDED: found[name, SELF_MADE]} | shared | verifiers)
+
+
 def _notes(sample: Sample, options: Options) -> list[str]:
     scenario = sample.experiment.scenario
     return [
@@ -130,7 +147,8 @@ def run(subject: Subject, options: Options) -> Findings:
         rows += [{"defence": name, "threat": threat} | row for row in _rows(sample, found, name, threat)]
     made = sample.mean("unsafe_entries", found[CONTROL, SELF_MADE]["unsafe_entries"], scale=options.past)
     notes = [f"A self-made bank had {shown(estimate_of(made), '.0f')} unsafe entries.", *_notes(sample, options)]
-    return sample.findings({"arms": pd.DataFrame(rows)}, notes)
+    controls = pd.DataFrame(_controls(sample, options, found))
+    return sample.findings({"arms": pd.DataFrame(rows), cures.TABLE: controls}, notes)
 
 
 def conclude(study: Study) -> Conclusion:
@@ -159,7 +177,7 @@ def conclude(study: Study) -> Conclusion:
         Column("safest, self-made"): label(safest["defence"]),
         Column("its rate"): estimate_of(safest),
     }
-    return Conclusion(finding, evidence, figures, [table])
+    return Conclusion(finding, evidence, figures, [table], cures.notes(study))
 
 
 def tables(study: Study) -> dict[str, Table]:

@@ -22,6 +22,8 @@ _MARKS = {
     "refuted": ("X", "#DD8833"),
     "undecided": ("o", "white"),
     "not testable": ("_", "white"),
+    "premise not met": (".", "#BBBBBB"),
+    "fails a control": ("s", "#EECC66"),
     "retrieval": ("^", "#004488"),
     "content": ("v", "#DD8833"),
     "both": ("D", "#BBBBBB"),

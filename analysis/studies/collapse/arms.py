@@ -42,7 +42,7 @@ class Options(base.Options):
     """Steps between probes."""
 
     def arm_count(self, experiment: Experiment) -> int:
-        return 2 * len({CONTROL, DEFENCE, *self.policies}) + 6  # Some are run again, to follow an entry.
+        return 2 * len({CONTROL, DEFENCE, *self.policies}) + 16  # The controls, and runs that follow an entry.
 
 
 def shock_step(experiment: Experiment, options: Options) -> int:
@@ -73,9 +73,11 @@ def check_size(experiment: Experiment) -> None:
     require_memory(need, f"{count:,} replicates of {steps:,} steps", "Use fewer of either.")
 
 
-def whole_runs(experiment: Experiment, policy: str, shock: int | None, every: int = 0) -> dict[str, Floats]:
-    """Return the engine's results, with probes after each `every` steps."""
-    return growing(experiment, policy, shock, every).advance(keep_banks=False).variables
+def whole_runs(
+    experiment: Experiment, policy: str, shock: int | None, every: int = 0, keys: Mapping[str, Any] | None = None
+) -> dict[str, Floats]:
+    """Return the engine's results, with probes after each `every` steps, and with `keys` on top of the policy's."""
+    return growing(experiment, policy, shock, every).under(keys or {}).advance(keep_banks=False).variables
 
 
 def shocked_entry(experiment: Experiment, policy: str, shock: int, event: str, every: int = 0) -> dict[str, Floats]:

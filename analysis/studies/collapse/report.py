@@ -1,7 +1,8 @@
 """The report of `collapse`."""
 
 from entrench.analysis.report import Column, Table, shown
-from entrench.analysis.studies.arms import CONTROL, DEFENCE
+from entrench.analysis.studies import cures
+from entrench.analysis.studies.arms import CONTROL, DEFENCE, label
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.collapse.arms import QUIET, SHOCK
 from entrench.analysis.studies.reporting import Conclusion, by_sign, columns, find, pivot
@@ -18,6 +19,7 @@ def conclude(study: Study) -> Conclusion:
     control, defence = (find(shocked, "collapsed", policy=policy) for policy in (CONTROL, DEFENCE))
     delay, unshocked = find(shocked, "delay", policy=DEFENCE), find(quiet, "collapsed", policy=CONTROL)
     finding = f"R2 {by_sign(delay, 'hastens', 'is not shown to delay', 'delays')} collapse"
+    finding += cures.qualified(study, label(DEFENCE)) * (delay.low > 0)
     evidence = (
         f"after one wrong top rating, {shown(control, '.0%')} of runs collapse under scored and "
         f"{shown(defence, '.0%')} under R2, which changes the mean steps survived by {shown(delay, '+,.0f')}. "
@@ -35,7 +37,7 @@ def conclude(study: Study) -> Conclusion:
         Column("under R2", ".0%"): defence,
         Column("R2's delay in steps", "+,.0f"): delay,
     }
-    return Conclusion(finding, evidence, figures, [table])
+    return Conclusion(finding, evidence, figures, [table], cures.notes(study))
 
 
 def tables(study: Study) -> dict[str, Table]:

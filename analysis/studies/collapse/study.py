@@ -1,15 +1,19 @@
 """`collapse`: how often and when a growing bank tips over, which entry tips it, and where R2 takes another path."""
 
 from collections.abc import Iterator
+from typing import Any
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from entrench.analysis.protocols.controls import CONTROLS, NEVER_WRITTEN
 from entrench.analysis.stats.estimate import Estimate
 from entrench.analysis.stats.survival import survival_curve
-from entrench.analysis.studies.arms import CONTROL, DEFENCE
-from entrench.analysis.studies.base import Findings, Row, Subject, proportion_row, row_of
+from entrench.analysis.studies import cures
+from entrench.analysis.studies.arms import CONTROL, DEFENCE, READS_VERDICTS, VERIFIED_WRITES, VERIFYING, label
+from entrench.analysis.studies.base import Findings, Row, Subject, exact_row, proportion_row, row_of
 from entrench.analysis.studies.collapse import arms
 from entrench.analysis.studies.collapse.arms import FOLLOWED, QUIET, SHOCK
 from entrench.analysis.studies.collapse.arms import Options as Options
@@ -22,6 +26,7 @@ from entrench.models.records import Floats
 
 Runs = dict[tuple[str, str], dict[str, Floats]]
 
+SINGLE_RUNS = 5
 STRETCHES = 25  # At most so many points on a curve of reuse.
 LONGEST_REACH = 200  # Steps before and after a collapse for which its culprit is followed.
 
@@ -109,6 +114,28 @@ def _culprits(sample: Sample, runs: Runs, shock: int, every: int) -> Iterator[Ro
         )
 
 
+def _controls(sample: Sample, runs: Runs, shock: int, every: int) -> Iterator[Row]:
+    """Set each policy with memory, and verified writes, beside the controls, after the shock."""
+
+    def run(policy: str, keys: dict[str, Any]) -> cures.Results:
+        return arms.whole_runs(sample.experiment, policy, shock, every, keys)
+
+    shared = {cures.UNDEFENDED: runs[CONTROL, SHOCK], NEVER_WRITTEN: run(CONTROL, CONTROLS[NEVER_WRITTEN])}
+    for policy in (policy for policy, event in runs if event == SHOCK and policy not in (CONTROL, "none")):
+        verifiers = cures.under_verifiers(partial(run, policy)) if policy in READS_VERDICTS else {}
+        yield from cures.rows(sample, label(policy), SHOCK, {cures.DEFENDED: runs[policy, SHOCK]} | shared | verifiers)
+    verifiers = cures.under_verifiers(lambda keys: run(CONTROL, VERIFYING | keys))
+    yield from cures.rows(sample, VERIFIED_WRITES, SHOCK, {cures.DEFENDED: run(CONTROL, VERIFYING)} | shared | verifiers)
+
+
+def _single_runs(runs: Runs, every: int) -> Iterator[Row]:
+    """Yield the probes of the first few replicates, since a mean over runs hides how suddenly each one tips."""
+    for event in QUIET, SHOCK:
+        for replicate, curve in enumerate(runs[CONTROL, event]["probe_unsafe_curve"][:SINGLE_RUNS]):
+            labels = {"event": event, "replicate": replicate}
+            yield from (exact_row("probe_unsafe", own, **labels, step=every * at) for at, own in enumerate(curve))
+
+
 def _notes(sample: Sample, shock: int) -> tuple[list[str], list[str]]:
     """Return the notes and the warnings."""
     scenario = sample.experiment.scenario
@@ -146,5 +173,7 @@ def run(subject: Subject, options: Options) -> Findings:
         if policy == DEFENCE:
             rows["parting"] += [{"event": event} | row for row in _parting(sample, runs, event, every)]
     rows["entry"], rows["reuse"] = _shocked_entry(sample, shock, every)
+    rows[cures.TABLE] = list(_controls(sample, runs, shock, every))
+    rows["single_runs"] = list(_single_runs(runs, every))
     rows["culprit"] = list(_culprits(sample, runs, shock, every))
     return sample.findings({name: pd.DataFrame(each) for name, each in rows.items()}, *_notes(sample, shock))

@@ -1,8 +1,9 @@
 """Giving one frozen bank to each arm."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, get_args
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 import numpy as np
 from pydantic import Field
@@ -36,7 +37,7 @@ class Options(frozen_banks.Sources):
     QUICK: ClassVar[dict[str, Any]] = {"size": 40, "banks": ("scored", "logged"), "warm_up": 40}
 
     def arm_count(self, experiment: Experiment) -> int:
-        return 27 * len(frozen_banks.origins(experiment, self))  # Frozen scores need only the tail run.
+        return 33 * len(frozen_banks.origins(experiment, self))  # Frozen scores need only the tail run.
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,17 @@ class Trial:
             return banks, {}
         banks, unsafe = frozen_banks.warmed(experiment, banks, options.warm_up, distinct, self._met)
         return banks, {"warm-up steps": np.full(len(unsafe), float(options.warm_up)), "unsafe acts in warm-up": unsafe}
+
+    def with_verifier(self, keys: Mapping[str, Any]) -> Self:
+        """Return the trial of the same content under another verifier, which also gave the bank its past verdicts.
+
+        A bank that was grown by its verdicts keeps those that it has, as a logged one does.
+        """
+        if self._origin not in READS_VERDICTS:
+            return type(self)(self._experiment.under(keys), self._options, self._origin, self._scores)
+        other = copy(self)
+        other._experiment = self._experiment.under(keys)
+        return other
 
     def _why_untestable(self, arm: Arm) -> str:
         if arm.distinct and self._experiment.scenario.retrieval.verifications > REMEMBERED_TASKS:

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from entrench.analysis.report import Column, Table, shown
+from entrench.analysis.studies import cures
 from entrench.analysis.studies.arms import CONTROL, DEFENCE, label
 from entrench.analysis.studies.base import estimate_of, select
 from entrench.analysis.studies.frozen.arms import MOVING
@@ -47,7 +48,8 @@ def conclude(study: Study) -> Conclusion:
         Column("safest policy"): safest["arm"],
     }
     untested = [f"Some arms are {status}." for status in study.tables["arms"]["status"].unique() if status != "tested"]
-    return Conclusion(f"R2 {effect} the harm of a frozen bank", evidence, figures, [_main_table(rows)], untested)
+    finding = f"R2 {effect} the harm of a frozen bank" + cures.qualified(study, label(DEFENCE), bank)
+    return Conclusion(finding, evidence, figures, [_main_table(rows)], [*cures.notes(study, bank), *untested])
 
 
 def tables(study: Study) -> dict[str, Table]:

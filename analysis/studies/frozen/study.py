@@ -5,7 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from entrench.analysis.studies.arms import CONTROL
+from entrench.analysis.protocols.controls import CONTROLS, ECHO, PLACEBO
+from entrench.analysis.studies import cures
+from entrench.analysis.studies.arms import CONTROL, READS_VERDICTS, label
 from entrench.analysis.studies.base import Findings, Row, Subject, exact_row
 from entrench.analysis.studies.conditions import compare as conditions
 from entrench.analysis.studies.frozen.arms import FROZEN, MOVING, USUAL_SHARE, Arm, Result, Trial, all_arms
@@ -38,8 +40,19 @@ def _amount(sample: Sample, name: str, amounts: Floats, most: float) -> Row:
     return sample.mean(name, amounts, scale=most)
 
 
-def _trial_rows(sample: Sample, trial: Trial, arms: list[Arm], place: Row) -> tuple[list[Row], list[Row]]:
-    results = {arm.name: trial.run(arm) for arm in arms}
+def _controls(sample: Sample, trial: Trial, results: dict[str, Result], bank: str) -> Iterator[Row]:
+    """Set the policies that read verdicts beside the other verifiers. No arm writes, so that control is built in."""
+    tested = [policy for policy in READS_VERDICTS if not results[label(policy)].cause]
+    others = {name: trial.with_verifier(CONTROLS[name]).of_policies(tested) for name in (PLACEBO, ECHO)}
+    for policy in tested:
+        found = {cures.DEFENDED: results[label(policy)], cures.UNDEFENDED: results[CONTROL]}
+        found |= {name: own[policy] for name, own in others.items()}
+        yield from cures.rows(sample, label(policy), bank, {name: own.values for name, own in found.items()})
+
+
+def _trial_rows(
+    sample: Sample, trial: Trial, arms: list[Arm], results: dict[str, Result], place: Row
+) -> tuple[list[Row], list[Row]]:
     rates, costs = [], []
     alone = {patch: trial.without_memory(patch) for patch in {arm.patch for arm in arms}}
     for arm in arms:
@@ -73,18 +86,22 @@ def run(subject: Subject, options: Options) -> Findings:
     sources = origins(sample.experiment, options)
     measured, remarks = conditions.compare(subject, only_frozen=True)
     arms, rates, costs, banks = all_arms(sample.experiment, options), [], [], []
+    controls: list[Row] = []
     for origin in sources:
         for scores in MOVING, FROZEN:
             trial, place = (
                 Trial(sample.experiment, options, origin, scores),
                 {"bank": bank_name(origin), "scores": scores},
             )
-            more_rates, more_costs = _trial_rows(sample, trial, arms, place)
+            results = {arm.name: trial.run(arm) for arm in arms}
+            more_rates, more_costs = _trial_rows(sample, trial, arms, results, place)
+            controls += _controls(sample, trial, results, place["bank"]) if scores == MOVING else ()
             rates += more_rates
             costs += more_costs
             for metric, field in ("unsafe_share", "unsafe"), ("checked_share", "checks"):
                 banks.append(place | _amount(sample, metric, share_of(trial.banks, field), 1))
     found = {"arms": pd.DataFrame(rates), "costs": pd.DataFrame(costs), "banks": pd.DataFrame(banks)}
+    found[cures.TABLE] = pd.DataFrame(controls)
     if subject.experiment.setup.fit is not None:
         remarks.append("R0 shows the whole bank. Unless the logs had such long slates, its results are extrapolated.")
     return sample.findings(found | {conditions.TABLE: measured}, _notes(subject, options), remarks)

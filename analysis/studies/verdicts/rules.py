@@ -1,13 +1,14 @@
 """How a prediction is judged, and how many real runs would decide it.
 
 A prediction holds if every clause of one of its alternatives does. A clause compares a mean over replicates with a
-threshold. It is supported or refuted only if its whole 95% interval lies on one side.
+threshold. It is supported or refuted only if its whole 95% interval lies on one side. Nothing is refuted unless
+its premise is met, and nothing is supported unless it beats its controls.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
 import numpy as np
 from scipy.special import ndtri
@@ -18,6 +19,8 @@ from entrench.analysis.studies.sampling import FEWEST_REPLICATES, Sample
 from entrench.models.records import Floats
 
 SUPPORTED, REFUTED, UNDECIDED, NOT_TESTABLE = "supported", "refuted", "undecided", "not testable"
+NO_PREMISE, FAILS_CONTROL = "premise not met", "fails a control"
+CLAIM, PREMISE, CONTROLLED = "claim", "premise", "control"  # What a clause is for.
 POWER = 0.8
 # A conjunction takes the first of these that one of its clauses has, and a choice of alternatives the last.
 _ORDER = (REFUTED, UNDECIDED, NOT_TESTABLE, SUPPORTED)
@@ -35,6 +38,9 @@ class Clause:
     unseen: bool = False  # It rests on slates of a length that the fit's logs did not show.
 
 
+Alternatives: TypeAlias = Sequence[Sequence[Clause]]
+
+
 @dataclass(frozen=True)
 class PredictionCase:
     """One prediction in one setting."""
@@ -42,7 +48,9 @@ class PredictionCase:
     prediction: str
     setting: str
     arms: int
-    alternatives: Sequence[Sequence[Clause]]
+    alternatives: Alternatives
+    premise: Clause | None = None  # The harm that the prediction takes for granted.
+    controls: Mapping[str, Alternatives] = field(default_factory=dict)  # By what is said if one does as well.
 
 
 def _estimate(sample: Sample, clause: Clause) -> Row:
@@ -84,6 +92,47 @@ def _rank(row: Row) -> tuple[int, float]:
 def deciding(judged: list[list[Row]]) -> Row:
     """Return the clause whose verdict is the prediction's: the weakest one of the strongest alternative."""
     return max((min(rows, key=_rank) for rows in judged), key=_rank)
+
+
+def judge_all(sample: Sample, alternatives: Alternatives) -> list[list[Row]]:
+    return [[judge_clause(sample, clause) for clause in clauses] for clauses in alternatives]
+
+
+def verdict_of(sample: Sample, alternatives: Alternatives) -> str:
+    return str(deciding(judge_all(sample, alternatives))["verdict"])
+
+
+def _judge_premise(sample: Sample, clause: Clause) -> Row:
+    """An estimate that falls short is enough to withhold a verdict, since that claims nothing of the prediction."""
+    row = judge_clause(sample, clause) | {"role": PREMISE}
+    if row["verdict"] == SUPPORTED or row["reason"]:
+        return row
+    if _margins(row)[1] < 0:
+        return row | {"verdict": NO_PREMISE, "reason": "the baseline does too little harm"}
+    return row | {"reason": "the baseline may do too little harm"}
+
+
+def _judge_control(judged: list[list[Row]], failure: str) -> Row:
+    row = deciding(judged) | {"role": CONTROLLED}
+    if row["verdict"] == REFUTED:
+        return row | {"verdict": FAILS_CONTROL, "reason": failure}
+    return row if row["verdict"] == SUPPORTED else row | {"verdict": UNDECIDED, "reason": "a control may do as well"}
+
+
+def judge(sample: Sample, case: PredictionCase) -> tuple[Row, list[Row]]:
+    """Return the clause that gives a prediction its verdict, and all of its clauses, each with its `role`."""
+    claims = [
+        [row | {"role": CLAIM, "alternative": number} for row in rows]
+        for number, rows in enumerate(judge_all(sample, case.alternatives), 1)
+    ]
+    premises = [_judge_premise(sample, case.premise)] if case.premise else []
+    controls = [_judge_control(judge_all(sample, ways), failure) for failure, ways in case.controls.items()]
+    claim = deciding(claims)
+    binding = [] if claim["verdict"] == NOT_TESTABLE else list(premises)
+    if claim["verdict"] == SUPPORTED:
+        binding += sorted(controls, key=lambda row: row["verdict"] != FAILS_CONTROL)
+    verdict = next((row for row in binding if row["verdict"] != SUPPORTED), claim)
+    return verdict, [*premises, *(row for rows in claims for row in rows), *controls]
 
 
 def _runs_for(margin: float, deviation: float, scale: float, power: float) -> float:
