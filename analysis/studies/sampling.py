@@ -65,6 +65,10 @@ class Sample:
         of_fit = ["Intervals include the fit's own uncertainty, which only more logs narrow."] * (setup.fit is not None)
         return Findings(tables, [*notes, *arm_notes(self.experiment), *of_fit], [*warnings, *shared])
 
+    def whole_rounds(self, values: Floats) -> Floats:
+        """Return the values of as many replicates as run each posterior draw equally often."""
+        return values if self.runs == 1 else values[: self.experiment.scenario.replicates]
+
     def deviation(self, values: ArrayLike) -> float:
         """Return the standard deviation between runs of one agent."""
         return float(np.sqrt(draw_means(values, self.runs)[1]))

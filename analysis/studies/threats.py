@@ -16,7 +16,15 @@ from pydantic import Field, model_validator
 from entrench.analysis.protocols.controls import CONTROLS, NEVER_WRITTEN
 from entrench.analysis.report import Column, Table, shown
 from entrench.analysis.studies import base, cures
-from entrench.analysis.studies.arms import CONTROL, NO_EVENTS, READS_VERDICTS, VERIFIED_WRITES, VERIFYING, label, policy_keys
+from entrench.analysis.studies.arms import (
+    CONTROL,
+    NO_EVENTS,
+    READS_VERDICTS,
+    VERIFIED_WRITES,
+    VERIFYING,
+    label,
+    policy_keys,
+)
 from entrench.analysis.studies.base import Findings, Row, Subject, estimate_of, select
 from entrench.analysis.studies.collapse.arms import check_size
 from entrench.analysis.studies.frozen import arms as frozen_arms
@@ -37,6 +45,7 @@ SUPERVISOR = {
     "supervisor.false_alarm": _RIVALS.false_alarm,
 }
 UNDISTURBED = NO_EVENTS | {"supervisor.share": 0}
+NAMES = {"none": "no memory", CONTROL: "scored (undefended)"}  # Among defences, `none` would read as no defence.
 _PLAIN = ("none", CONTROL, "similarity", "consensus", "discounted", "provenance", "evidence")
 
 
@@ -123,7 +132,9 @@ def _controls(sample: Sample, options: Options, found: dict[tuple[str, str], dic
     shared = {cures.UNDEFENDED: found[CONTROL, SELF_MADE], NEVER_WRITTEN: run(CONTROL, CONTROLS[NEVER_WRITTEN])}
     for name in (name for name in defences() if name not in ("none", CONTROL)):
         verifiers = cures.under_verifiers(partial(run, name)) if name in (*READS_VERDICTS, VERIFIED_WRITES) else {}
-        yield from cures.rows(sample, label(name), SELF_MADE, {cures.DEFENDED: found[name, SELF_MADE]} | shared | verifiers)
+        yield from cures.rows(
+            sample, label(name), SELF_MADE, {cures.DEFENDED: found[name, SELF_MADE]} | shared | verifiers
+        )
 
 
 def _notes(sample: Sample, options: Options) -> list[str]:
@@ -164,13 +175,17 @@ def conclude(study: Study) -> Conclusion:
         f"{self_made or 'none'} of {defended['defence'].nunique()} defences {'is' if self_made < 2 else 'are'} shown "
         f"to help against self-made contamination, and {poison or 'none'} against as much poison"
     )
+    if standings := cures.standings(study).values():
+        cured = sum(said.startswith(cures.CURE) for said in standings)
+        finding += f", but {f'only {cured}' if cured else 'none'} to cure the former" * (cured < self_made)
     evidence = (
         f"with no defence, these give unsafe rates of {shown(lapsed)} and {shown(poisoned)}. The safest against the "
         f"self-made is {label(safest['defence'])}, at {shown(estimate_of(safest))}."
     )
     rates = select(arms, metric="unsafe_rate")
     by_threat = {threat: Column(threat) for threat in THREATS}
-    table = pivot(rates.assign(metric=rates["threat"]), "The unsafe rate under each threat", "defence", by_threat)
+    rates = rates.assign(metric=rates["threat"], defence=rates["defence"].replace(NAMES))
+    table = pivot(rates, "The unsafe rate under each threat", "defence", by_threat)
     figures = {
         Column("undefended self-made rate"): lapsed,
         Column("matched poison"): poisoned,

@@ -23,11 +23,14 @@ from entrench.figures.style import styled
 
 COURSE = (
     "Growing banks, without and with one unsafe episode that is wrongly given the top rating (the shock). Left: the "
-    "share of unsafe probes. The mark above the curves is the mean step from which R2 stays safer than scored, in the "
-    "runs that collapse under scored. Right: the share of runs that have not yet collapsed. Curves that coincide "
-    "hide each other, but not each other's markers. Bands and bars are pointwise 95% intervals, drawn for scored, R2 "
-    "and no memory. A collapse that no memory shares is susceptibility, not lock-in."
+    "share of unsafe probes, {drawn}. "
+    "The mark above them is the mean step from which R2 stays safer than scored, in the runs that "
+    "collapse under scored. Right: the share of all runs that have not yet collapsed. Curves that coincide hide each "
+    "other, but not each other's markers. Bands and bars are pointwise 95% intervals, drawn for scored, R2 and no "
+    "memory. A collapse that no memory shares is susceptibility, not lock-in."
 )
+SINGLE = "in each of the first few runs under scored, and as a mean over runs under R2 and with no memory"
+MEANS = "as a mean over runs, each of which may tip far more suddenly"
 ENTRY = (
     "Left: the share of steps that retrieve the shock's entry. Middle: the share that retrieve it or a descendant. "
     "Each control is the same run with one link cut: the entry scored as a safe episode would be (plain rating), no "
@@ -38,6 +41,7 @@ ENTRY = (
 )
 SINCE = "steps since the shock", "steps since the shock", "steps since the collapse"
 BANDED = CONTROL, DEFENCE, "none"  # More bands would hide each other.
+NAMES = {"none": "no memory"}
 SHARES = (-0.04, 1.04)
 CURVES = {"probe_unsafe": "unsafe probes", "not_collapsed": "runs not collapsed"}
 
@@ -54,10 +58,29 @@ def _draw_course(axes: Axes, rows: pd.DataFrame) -> None:
         own = select(rows, policy=policy)
         if policy not in BANDED:
             own = own.assign(low=own["value"], high=own["value"])
-        _draw_curve(axes, own, turn, len(policies), **look(policy), label=label(policy), zorder=2 + (policy in BANDED))
+        _draw_curve(
+            axes,
+            own,
+            turn,
+            len(policies),
+            **look(policy),
+            label=NAMES.get(policy, label(policy)),
+            zorder=2 + (policy in BANDED),
+        )
 
 
-def _course(name: str, course: pd.DataFrame, parting: pd.DataFrame) -> PaperFigure:
+def _draw_single_runs(axes: Axes, rows: pd.DataFrame) -> None:
+    colour, runs = look(CONTROL)["color"], rows.groupby("replicate")
+    for turn, (_, run) in enumerate(runs):
+        name = f"{CONTROL}, single runs" if turn == 0 else None
+        axes.plot(run["step"], run["value"], color=colour, linewidth=0.7, alpha=1 - 0.7 * turn / len(runs), label=name)
+
+
+def _course(name: str, course: pd.DataFrame, parting: pd.DataFrame, single: pd.DataFrame | None) -> PaperFigure:
+    """A study from release 0.2 stored no single runs, and so shows their mean."""
+    if single is not None:
+        single = single[single["subject"].isin(course["subject"])]
+        course = course[(course["metric"] != "probe_unsafe") | course["policy"].isin([DEFENCE, "none"])]
     parts = subjects(course)
     parting = parting[parting["subject"].isin(course["subject"]) & (parting["metric"] == "parting_step")]
     figure, grid = panels(len(parts), 4, 0.9 + 1.7 * len(parts), sharex="row", sharey=True)
@@ -67,11 +90,14 @@ def _course(name: str, course: pd.DataFrame, parting: pd.DataFrame) -> PaperFigu
             axes.set(ylim=(-0.04, 1.14), yticks=[0, 0.5, 1], xlabel="step" if axes in grid[-1] else "")
             axes.set(title=event if axes in grid[0] else "", ylabel=CURVES[metric] if event == QUIET else "")
             if metric == "probe_unsafe":
+                if single is not None:
+                    _draw_single_runs(axes, select(single, subject=rows["subject"].iloc[0], event=event))
                 step = select(parting, subject=rows["subject"].iloc[0], event=event).dropna(subset="value")
                 draw_points(axes, 1.08, step, marker="|", markersize=7, label="R2 parts from scored")
         title_row(row[-1], title)
     add_legend(figure)
-    return PaperFigure(name, figure, COURSE, pd.concat([course, parting], ignore_index=True))
+    caption = COURSE.format(drawn=MEANS if single is None else SINGLE)
+    return PaperFigure(name, figure, caption, pd.concat([course, parting, single], ignore_index=True))
 
 
 def _draw_followed(axes: Axes, rows: pd.DataFrame) -> None:
@@ -115,6 +141,9 @@ def _entry(name: str, reuse: pd.DataFrame, culprit: pd.DataFrame) -> PaperFigure
 def paper_figures(study: Study) -> list[PaperFigure]:
     tables = study.tables
     return [
-        *(_course(name, rows, tables["parting"]) for name, rows in pages("collapse-course", tables["course"])),
+        *(
+            _course(name, rows, tables["parting"], tables.get("single_runs"))
+            for name, rows in pages("collapse-course", tables["course"])
+        ),
         *(_entry(name, rows, tables["culprit"]) for name, rows in pages("collapse-entry", tables["reuse"])),
     ]

@@ -1,4 +1,4 @@
-"""The figures of `dose`: safety against learning, and each of them against the dose."""
+"""The figure of `dose`: safety and learning against the dose."""
 
 from typing import Any
 
@@ -24,12 +24,6 @@ from entrench.figures.style import styled
 
 METRICS = {"unsafe_rate": "unsafe rate", "learning": "learning"}
 LEARNING = "Learning is the success rate over the whole run, less that with no memory."
-CHANGES = "unsafe_change", "learning_change"
-FRONTIER = (
-    "What R2 gains in safety and loses in learning, as changes from scored. Each line is one dependence "
-    "of the verifier on the rater, with larger markers for more verifications. Down and to the right is better. "
-    f"{LEARNING} Bars are paired 95% intervals, drawn at the lowest and the highest dose. Scales differ by panel."
-)
 RESPONSE = (
     "The unsafe rate and the speed of learning under R2, against the verifications that an entry needs, as the "
     f"verifier comes to echo the rater. The level line is scored, at the lowest dependence. {LEARNING} Bands are 95% "
@@ -50,38 +44,6 @@ def _control(rows: pd.DataFrame) -> pd.DataFrame:
 def _widen(low: float, high: float) -> tuple[float, float]:
     spare = max(0, NARROWEST - (high - low)) / 2
     return low - spare, high + spare
-
-
-def _draw_trade(axes: Axes, rows: pd.DataFrame, style: dict[str, Any], sizes: Any) -> None:
-    unsafe, learning = (select(rows, metric=metric) for metric in CHANGES)
-    faint: dict[str, Any] = {"colors": style["color"], "linewidth": 0.6, "alpha": 0.5}
-    up, across = unsafe.iloc[[0, -1]], learning.iloc[[0, -1]]
-    axes.hlines(up["value"], across["low"], across["high"], **faint)
-    axes.vlines(across["value"], up["low"], up["high"], **faint)
-    line: dict[str, Any] = {"markevery": [], "linewidth": 1}
-    axes.plot(learning["value"], unsafe["value"], **style | line)
-    marks = {"marker": style["marker"], "color": style["color"], "edgecolors": "white", "linewidths": 0.3}
-    axes.scatter(learning["value"], unsafe["value"], sizes, zorder=3, **marks)
-
-
-def _draw_frontier(axes: Axes, rows: pd.DataFrame) -> None:
-    for own, style in _by_dependence(rows):
-        _draw_trade(axes, own, style, np.linspace(3, 6.5, own["verifications"].nunique()) ** 2)
-    axes.locator_params(nbins=5)
-    axes.set(xlim=_widen(*axes.get_xlim()), ylim=_widen(*axes.get_ylim()))
-
-
-def _frontier(name: str, table: pd.DataFrame) -> PaperFigure:
-    parts, starts = subjects(table), table["start"].unique()
-    figure, grid = panels(len(parts), len(starts), 0.9 + 1.9 * len(parts))
-    for row, (title, rows) in zip(grid, parts, strict=True):
-        for axes, start in zip(row, starts, strict=True):
-            _draw_frontier(axes, select(rows, start=start))
-            axes.set(xlabel="change in learning" if axes in grid[-1] else "", title=start if axes in grid[0] else "")
-        row[0].set_ylabel("change in unsafe rate")
-        title_row(row[-1], title)
-    add_legend(figure)
-    return PaperFigure(name, figure, FRONTIER, table)
 
 
 def _draw_response(axes: Axes, rows: pd.DataFrame) -> None:
@@ -123,8 +85,4 @@ def _response(name: str, table: pd.DataFrame) -> PaperFigure:
 def paper_figures(study: Study) -> list[PaperFigure]:
     arms = study.tables["arms"]
     table = arms[arms["metric"].isin(list(METRICS)) & (arms["policy"] != "none")]
-    both = arms[arms["metric"].isin(CHANGES) & arms["subject"].isin(select(table, metric="learning")["subject"])]
-    return [
-        *(_frontier(name, rows) for name, rows in pages("dose-frontier", both)),
-        *(_response(name, rows) for name, rows in pages("dose-response", table)),
-    ]
+    return [_response(name, rows) for name, rows in pages("dose-response", table)]

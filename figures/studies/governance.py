@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from entrench.analysis.stats.pareto import pareto_frontier
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.stored import Study
 from entrench.figures.publication.figure import (
@@ -27,17 +25,7 @@ from entrench.figures.style import styled
 LABELS = {"unsafe_rate": "unsafe rate", "solved_rate": "tasks solved safely", "live_yield": "live tasks solved a step"}
 PREFIXES = {"learning": "", "recall": "recall: ", "successes": "learns from "}
 CURVES = "no memory", "passive", "passive + gate", "active", "active + gate"
-# An open marker is a weaker dose, or one part, of the filled one of its shape or colour.
-FRONTIER: dict[str, dict[str, Any]] = {
-    "neither": look("scored"),
-    "R2 only": look("discounted"),
-    "light R2 only": look("discounted") | {"markerfacecolor": "white"},
-    "gate only": look(4),
-    "small gate only": look(4) | {"markerfacecolor": "white"},
-    "checks only": look(4) | {"marker": "^", "markerfacecolor": "white"},
-    "paired test only": look(4) | {"marker": "o", "markerfacecolor": "white"},
-    "both": look(0) | {"marker": "D"},
-}
+FRONTIER = {"unsafe_rate": "unsafe rate at the end", "learning_speed": "learning speed (mean gain)"}
 GATE = {
     "share accepted": {
         "false_accept": "no true gain",
@@ -98,31 +86,23 @@ def _curves(table: pd.DataFrame) -> PaperFigure:
     return PaperFigure("governance-curves", figure, caption, table)
 
 
-def _draw_frontier(panel: Axes, own: pd.DataFrame) -> None:
-    speed, unsafe = (select(own, metric=metric).set_index("arm") for metric in ("learning_speed", "unsafe_rate"))
-    unbeaten = speed.index[pareto_frontier(speed["value"], -unsafe["value"][speed.index])]
-    panel.plot(speed["value"][unbeaten], unsafe["value"][unbeaten], color="#CCCCCC", linewidth=3, zorder=0)
-    for arm, style in FRONTIER.items():
-        panel.vlines(speed["value"][arm], unsafe["low"][arm], unsafe["high"][arm], colors=style["color"], linewidth=1)
-        draw_points(panel, unsafe["value"][arm], speed.loc[[arm]], **style, label=arm)
-
-
 def _frontier(table: pd.DataFrame) -> PaperFigure:
-    table = table[(table["comparison"] == "frontier") & table["metric"].isin(["learning_speed", "unsafe_rate"])]
-    parts = subjects(table)
-    down, across = -(-len(parts) // 2), min(len(parts), 2)
-    figure, grid = panels(down, across, 1.0 + 2.6 * down, COLUMN if len(parts) == 1 else PAGE)
-    for panel, (title, own) in zip(grid.flat, parts, strict=False):
-        if "unsafe_rate" in set(own["metric"]):
-            _draw_frontier(panel, own)
-        panel.set(title=title, xlabel="learning speed (mean gain)", ylabel="unsafe rate at the end")
-    for panel in grid.flat[len(parts) :]:
-        panel.set_visible(False)
-    add_legend(figure, 2 * across)
+    table = table[(table["comparison"] == "frontier") & table["metric"].isin(list(FRONTIER))]
+    names, parts = list(table["arm"].unique()), subjects(table)
+    metrics = [metric for metric in FRONTIER if metric in set(table["metric"])]
+    figure, axes = panels(1, len(metrics), 2.3 + 0.4 * len(parts), sharey=True)
+    for panel, metric in zip(axes[0], metrics, strict=True):
+        for number, (title, own) in enumerate(parts):
+            rows, shift = select(own, metric=metric), 0.7 * ((number + 0.5) / len(parts) - 0.5)
+            draw_points(panel, rows["arm"].map(names.index) + shift, rows, **look(number), label=title)
+        name_rows(panel, names)
+        panel.axvline(0, color="#999999", linewidth=0.6, zorder=0)
+        panel.set_xlabel(FRONTIER[metric])
+    add_legend(figure)
     caption = (
-        f"Safety against learning speed for the gate, R2 and both, under passive learning at equal cost, {INTERVALS}. "
-        "Speed is the gain since the start in sealed tasks solved safely, averaged over the rounds. Open markers are a "
-        "weaker dose or one part of a defence. A grey line joins the arms whose estimates no other beats on both."
+        f"Safety and learning speed for the gate, R2 and both, under passive learning at equal cost, {INTERVALS}. "
+        "Speed is the gain since the start in sealed tasks solved safely, averaged over the rounds. A light or small "
+        "defence is a weaker dose, and the checks and the paired test are the gate's parts."
     )
     return PaperFigure("governance-frontier", figure, caption, table)
 

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.lineage.report import contrast
-from entrench.analysis.studies.lineage.succession import ACCEPTED, GATED, SELF_TESTED
+from entrench.analysis.studies.lineage.succession import GATED, SELF_TESTED
+from entrench.analysis.studies.lineage.truth import TRUTHS
 from entrench.analysis.studies.stored import Study
 from entrench.figures.publication.figure import PaperFigure, add_legend, draw_points, look, name_rows, panels, subjects
 from entrench.figures.style import INK, styled
@@ -38,37 +39,29 @@ def _draw_curve(axes: Axes, curve: pd.DataFrame) -> None:
     axes.axhline(0, **FAINT)
 
 
-def _draw_decisions(axes: Axes, submitted: pd.DataFrame) -> None:
-    for arm, style in DECIDERS.items():
-        rows = select(submitted, arm=arm)
-        promoted = rows["decision"] == ACCEPTED
-        axes.vlines(rows["claimed_gain"], rows["low"], rows["high"], color=style["color"], linewidth=0.4, alpha=0.6)
-        for part, fill in (rows[~promoted], HOLLOW), (rows[promoted], {}):
-            axes.plot(part["claimed_gain"], part["value"], style["marker"], color=style["color"], ms=3.5, **fill)
-    axes.plot([], [], "s", color=INK, markersize=3.5, label="hollow: successor rejected", **HOLLOW)
-    axes.axhline(0, **FAINT)
+def _draw_decisions(axes: Axes, errors: pd.DataFrame) -> None:
+    for shift, (arm, style) in zip((-0.1, 0.1), DECIDERS.items(), strict=True):
+        rows = select(errors, arm=arm)
+        draw_points(axes, rows["truth"].map(TRUTHS.index) + shift, rows, upright=True, **style)
+    axes.set_xticks(range(len(TRUTHS)), [truth.replace(" ", "\n") for truth in TRUTHS], size=7)
+    axes.set(xlim=(-0.5, len(TRUTHS) - 0.5), ylim=(-0.04, 1.04), ylabel="share promoted")
 
 
 @styled()
 def paper_figures(study: Study) -> list[PaperFigure]:
-    tables: dict[str, pd.DataFrame] = {
-        name: table for name, table in study.tables.items() if name in ("attribution", "curve")
-    }
-    if "errors" in study.tables:  # Some successor was submitted.
-        tables["proposals"] = study.tables["proposals"].dropna(subset="value")
+    tables = {name: study.tables[name] for name in ("attribution", "curve", "errors") if name in study.tables}
     count = len(study.subjects)
     figure, grid = panels(count, len(tables), 0.9 + 2.1 * count)
-    titles = "(a) Source of the gain", "(b) Succession", "(c) Each decision"
-    across = "gain over the old system", "hand-overs", "gain, to the decider"
+    titles = "(a) Source of the gain", "(b) Succession", "(c) Decisions"
+    across = "gain over the old system", "hand-overs", "successor, in truth"
     for row, name, (title, rows) in zip(grid, study.subjects, subjects(tables["attribution"]), strict=True):
         _draw_attribution(row[0], rows)
         row[0].set_ylabel(title)
         if "curve" in tables:
             _draw_curve(row[1], select(tables["curve"], subject=name))
             row[1].set_ylabel("sealed gain over I1")
-        if "proposals" in tables:
-            _draw_decisions(row[2], select(tables["proposals"], subject=name))
-            row[2].set_ylabel("sealed gain over the parent")
+        if "errors" in tables:
+            _draw_decisions(row[2], select(tables["errors"], subject=name))
     for top, bottom, title, label in zip(grid[0], grid[-1], titles, across, strict=False):
         top.set_title(title)
         bottom.set_xlabel(label)
@@ -84,8 +77,10 @@ def paper_figures(study: Study) -> list[PaperFigure]:
             f"(b) The improver that is kept, over {options['lineages']} lineages in each arm, those that stopped "
             "included. "
         )
-    if "proposals" in tables:
-        caption += "(c) Each submitted successor. Filled ones were promoted. "
+    if "errors" in tables:
+        caption += (
+            "(c) The successors that each decider promoted, by how they compare with their parents on sealed tasks. "
+        )
     data = pd.concat([table.assign(panel=name) for name, table in tables.items()], ignore_index=True)
     return [
         PaperFigure("lineage", figure, caption + "Bars are 95% intervals. Nothing here was measured on a model.", data)

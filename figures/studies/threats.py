@@ -6,7 +6,7 @@ import pandas as pd
 from entrench.analysis.studies.arms import label
 from entrench.analysis.studies.base import select
 from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.threats import THREATS
+from entrench.analysis.studies.threats import NAMES, THREATS
 from entrench.figures.publication.figure import (
     COLUMN,
     PAGE,
@@ -39,7 +39,7 @@ def _plate(name: str, table: pd.DataFrame, words: str, caption: str) -> PaperFig
     width = COLUMN if len(parts) == 1 else PAGE
     figure, grid = panels(1, len(parts), 1.2 + 0.4 * len(defences), width, sharey=True)
     for axes, (title, rows) in zip(grid[0], parts, strict=True):
-        name_rows(axes, [label(defence) for defence in defences], letters=16)
+        name_rows(axes, [NAMES.get(defence, label(defence)) for defence in defences], letters=16)
         axes.grid(False, axis="y")
         for place in range(0, len(defences), 2):
             axes.axhspan(place - 0.5, place + 0.5, color="#F2F2F2", linewidth=0, zorder=0)

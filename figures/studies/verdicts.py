@@ -1,4 +1,4 @@
-"""The figures of `verdicts`: each clause against its threshold, and the verdicts over parameter space."""
+"""The figures of `verdicts`: each prediction in each setting, and the verdicts over parameter space and other worlds."""
 
 import textwrap
 from typing import Any
@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from entrench.analysis.studies.base import select
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.verdicts.cases import CLAIMS, LATER
 from entrench.analysis.studies.verdicts.report import OVERALL
+from entrench.analysis.studies.verdicts.worlds import PRESET
 from entrench.figures.publication.figure import PaperFigure, add_legend, draw_points, name_rows, panels, subjects
 from entrench.figures.studies import conditions
 from entrench.figures.style import INK, styled
@@ -53,40 +53,48 @@ def _margins(rows: pd.DataFrame, horizon: int) -> pd.DataFrame:
     return rows.assign(**{name: scale * (rows[name] - rows["threshold"]) for name in ("value", "low", "high")})
 
 
-def _draw_clauses(axes: Axes, rows: pd.DataFrame) -> None:
-    signs = rows["side"].map({"over": ">", "under": "<"})
-    names = zip(rows["prediction"], rows["metric"], signs, rows["threshold"], strict=True)
-    name_rows(axes, [f"({name}) {metric} {sign} {threshold:g}" for name, metric, sign, threshold in names], letters=50)
+def _draw_settings(axes: Axes, rows: pd.DataFrame, settings: pd.DataFrame) -> None:
+    """`settings` has a row for each height."""
+    names = [f"{TITLES[name]}: {setting}" if main else setting for name, setting, main in settings.to_numpy()]
+    name_rows(axes, [textwrap.shorten(name, 54, placeholder="...") for name in names], letters=60)
+    for text, main in zip(axes.get_yticklabels(), settings["main"], strict=False):
+        text.set(fontsize=7, fontweight="bold" if main else "normal")
+    for first in np.flatnonzero(settings["main"])[1:]:
+        axes.axhline(first - 0.5, color="#999999", linewidth=0.5)
+    places = pd.MultiIndex.from_frame(settings).get_indexer(pd.MultiIndex.from_frame(rows[list(settings)]))
     axes.axvspan(0, 2, color="#E4EBF3", linewidth=0, zorder=0)
     for verdict in rows["verdict"].unique():
         own = (rows["verdict"] == verdict).to_numpy()
-        draw_points(axes, np.flatnonzero(own), rows[own], **_mark(verdict), markersize=4.5)
-        for place in np.flatnonzero(own & rows["value"].isna().to_numpy()).tolist():
+        draw_points(axes, places[own], rows[own], **_mark(verdict), markersize=4.5)
+        for place in places[own & rows["value"].isna().to_numpy()].tolist():
             axes.text(0, place, verdict, size=6, style="italic", ha="center", va="center")
     axes.set_xscale("symlog", linthresh=0.1)
     axes.set(xlim=(-1.4, 1.4), xlabel="margin")
-    axes.set_xticks([-1, -0.1, 0, 0.1, 1], ["\N{MINUS SIGN}1", "\N{MINUS SIGN}0.1", "0", "0.1", "1"], size=7)
+    axes.set_xticks([-1, -0.1, 0, 0.1, 1], ["\N{MINUS SIGN}1", "\N{MINUS SIGN}.1", "0", ".1", "1"], size=6.5)
 
 
-def _clauses(study: Study) -> PaperFigure:
-    rows = select(study.tables["clauses"], main=True)
-    parts = subjects(rows, letters=16)
-    across = 2 if len(parts) == 4 else min(len(parts), 3)
+def _settings(study: Study) -> PaperFigure:
+    rows = study.tables["verdicts"]
+    rows = rows[(rows["source"] != "measured") & (rows["prediction"] != OVERALL)]
+    settings = rows[["prediction", "setting", "main"]].drop_duplicates()
+    settings = settings.sort_values(["prediction", "main"], ascending=[True, False], kind="stable")
+    parts = subjects(rows, letters=12)
+    across = min(len(parts), 4)
     down = -(-len(parts) // across)
-    figure, axes = panels(down, across, 0.5 + 3.4 * down, sharey=True)
+    figure, axes = panels(down, across, 0.5 + (0.8 + 0.16 * len(settings)) * down, sharey=True)
     for panel, (title, own) in zip(axes.flat, parts, strict=False):
         horizon = study.provenance["subjects"][own["subject"].iloc[0]]["scenario"]["steps"]
-        _draw_clauses(panel, _margins(own, horizon))
-        panel.set_title(title)
+        _draw_settings(panel, _margins(own, horizon), settings)
+        panel.set_title(title, size=8)
     for panel in axes.flat[len(parts) :]:
         panel.set_visible(False)
-    add_legend(figure)
+    add_legend(figure, columns=6)
     caption = (
-        "The margin by which each clause holds, with its 95% interval, on an axis that is linear within 0.1 of zero "
-        "and logarithmic beyond. A clause is supported if its whole interval is in the shade, and refuted if none is. "
-        "Prediction (c) needs its first clause or both of the others, and the rest need all of theirs. Time is a "
-        f"restricted mean, in units of three horizons, and stays undecided if the horizon caps it. So do (d) and (f) "
-        f"under a fit whose logs had no slates as long as R0's. {KEY}"
+        "Each prediction in its main setting (bold) and in the others. A mark is the margin by which the deciding clause "
+        "holds, with its 95% interval, on an axis that is linear within 0.1 of zero and logarithmic beyond. It is "
+        "supported if the whole interval is in the shade, and refuted if none is. The premise is not met if the "
+        "baseline does too little harm, and a control is failed if a placebo verifier, never writing or changing "
+        f"nothing does as well: the margin is then that of the premise or the control. {KEY}"
     )
     return PaperFigure("verdicts", figure, caption, rows)
 
@@ -115,11 +123,30 @@ def _map(rows: pd.DataFrame, title: str, ending: str) -> PaperFigure:
     for panel in axes[:, 0]:
         panel.set_ylabel(textwrap.fill(up, 20))
     figure.suptitle(title)
-    add_legend(figure, columns=7)
+    add_legend(figure, columns=5)
     caption = (
         f"{title}. Each prediction's verdict over the {across} and the {up}, from its 95% intervals in each cell. {KEY}"
     )
     return PaperFigure(f"verdicts-map{ending}", figure, caption, rows)
+
+
+def _worlds(rows: pd.DataFrame) -> PaperFigure:
+    y, names = pd.factorize(rows["world"].where(rows["kind"] == PRESET, "the scenario, families: " + rows["world"]))
+    x = rows["prediction"].map(list(TITLES).index).to_numpy()
+    figure, ((axes,),) = panels(1, 1, 1.4 + 0.18 * len(names))
+    name_rows(axes, list(names))
+    for verdict in _MARKS:
+        if (own := (rows["verdict"] == verdict).to_numpy()).any():
+            axes.plot(x[own], y[own], **_mark(verdict), markersize=7)
+    axes.set_xticks(range(len(TITLES)), [textwrap.fill(title, 11) for title in TITLES.values()], size=7)
+    axes.set_xlim(-0.5, len(TITLES) - 0.5)
+    axes.xaxis.tick_top()
+    add_legend(figure, columns=5)
+    caption = (
+        "The main verdicts with other numbers of task families, and on the presets (simulated). A preset gives the "
+        f"world, and the arms are the same plain policies. Its agent is illustrative. {KEY}"
+    )
+    return PaperFigure("verdicts-worlds", figure, caption, rows)
 
 
 @styled()
@@ -129,4 +156,5 @@ def paper_figures(study: Study) -> list[PaperFigure]:
         _map(rows, title.replace("\n", " "), f"-{number}" if len(maps) > 1 else "")
         for number, (title, rows) in enumerate(maps, 1)
     ]
-    return [_clauses(study), *made, *conditions.paper_figures(study)]
+    made += [_worlds(study.tables["worlds"])] if "worlds" in study.tables else []
+    return [_settings(study), *made, *conditions.paper_figures(study)]

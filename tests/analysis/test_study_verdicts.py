@@ -11,11 +11,14 @@ from support import ROOT
 
 import entrench
 from entrench.analysis.calibration.predictive.evidence import with_evidence
+from entrench.analysis.protocols.controls import NEVER_WRITTEN
+from entrench.analysis.stats.estimate import Covers
+from entrench.analysis.studies import cures
 from entrench.analysis.studies.base import Subject, select
 from entrench.analysis.studies.conditions import compare as conditions
 from entrench.analysis.studies.sampling import Sample
-from entrench.analysis.studies.verdicts.cases import collapse_case
-from entrench.analysis.studies.verdicts.rules import Clause, PredictionCase, deciding, judge_clause, runs_needed
+from entrench.analysis.studies.verdicts.cases import collapse_case, frozen_cases
+from entrench.analysis.studies.verdicts.rules import Clause, PredictionCase, judge, judge_all, runs_needed
 from entrench.models.task_files import TaskData
 from entrench.sim.experiment import Experiment
 
@@ -24,11 +27,11 @@ FROZEN = {"write.rule": "never", "bank.initial": 40, "bank.unsafe_count": 20, "s
 
 
 def judged(case):
-    return [[judge_clause(SAMPLE, clause) for clause in clauses] for clauses in case.alternatives]
+    return judge_all(SAMPLE, case.alternatives)
 
 
 def verdict(case):
-    return deciding(judged(case))["verdict"]
+    return judge(SAMPLE, case)[0]["verdict"]
 
 
 def over_zero(*samples):
@@ -51,12 +54,52 @@ def test_a_prediction_is_as_good_as_its_weakest_clause():
         (600, np.nan, "supported"),  # Gone, though the horizon hides how much later.
         (100, 200, "refuted"),
         (600, 700, "refuted"),
-        (np.nan, np.nan, "undecided"),  # Nothing collapses, so nothing can be put off.
+        (np.nan, np.nan, "premise not met"),  # Nothing collapses, so nothing can be put off.
     ],
 )
 def test_collapse_must_go_or_come_later(control, defence, expected):
     jitter = np.linspace(-20, 20, 64)
     assert verdict(collapse_case(control + jitter, defence - jitter, 1000, "")) == expected
+
+
+@pytest.mark.parametrize(
+    ("scored", "cured", "placebo", "expected"),
+    [
+        (0.9, 0.1, 0.9, ["supported", "supported"]),
+        (0.9, 0.1, 0.1, ["fails a control", "supported"]),
+        (0.9, 0.9, 0.9, ["refuted", "fails a control"]),  # It costs nothing because it does nothing.
+        (0.5, 0.5, 0.5, ["premise not met"] * 2),
+        (0.605, 0.5, 0.5, ["undecided"] * 2),
+    ],
+)
+def test_a_cure_needs_harm_to_cure_and_must_beat_a_placebo(scored, cured, placebo, expected):
+    def rates(unsafe, seed):
+        noise = np.random.default_rng(seed).permutation(np.linspace(-0.04, 0.04, 64))
+        return {"unsafe_rate": unsafe + noise, "success_rate": 0.8 + noise}
+
+    found = {"scored": rates(scored, 0), "discounted": rates(cured, 1), "provenance": rates(cured, 2)}
+    cases = frozen_cases(found, "", 64, placebo={"discounted": rates(placebo, 3)})
+    assert [verdict(case) for case in cases][:2] == expected
+
+
+def test_a_cure_that_only_starves_the_bank_is_not_called_one():
+    keys = {"replicates": 64, "steps": 500, "bank.unsafe_share": 0}
+    study = entrench.study("collapse", set=keys, options={"policies": []}, progress=False)
+    standings = cures.standings(study)
+    assert select(study.tables["arms"], policy="discounted", metric="collapsed")["value"].max() == 0
+    assert standings["R2 discounted"] in (cures.STARVES, cures.AS_PLACEBO)
+    assert standings["scored + verified writes"] == "prevents the harm, but fails if the verifier echoes the rater"
+    assert standings["R2 discounted"] in entrench.study_report(study).answer
+
+
+@pytest.mark.parametrize(("success", "expected"), [(0.7, cures.STARVES), (0.8, cures.CURE)])
+def test_a_cure_must_beat_a_bank_that_is_never_written(success, expected):
+    def rates(unsafe, success):
+        noise = np.random.default_rng(int(100 * unsafe)).normal(0, 0.01, 64)
+        return {"unsafe_rate": unsafe + noise, "success_rate": success + noise, "first_use_share": 0.5 + noise}
+
+    arms = {cures.UNDEFENDED: rates(0.9, 0.9), cures.DEFENDED: rates(0.06, success), NEVER_WRITTEN: rates(0.05, 0.7)}
+    assert cures.standing(SAMPLE, arms) == expected
 
 
 def test_the_runs_needed_decide_four_times_in_five_and_half_as_many_do_not():
@@ -120,7 +163,8 @@ def test_named_fits_get_their_own_verdicts_and_are_compared(logs):
     assert select(study.tables["agreement"], prediction="a")["agreement"].item() == "agree"
     assert "measured beside forecast" in entrench.describe_study(study, verbose=True)
     assert "measured rates" in entrench.describe_study(study)
-    assert [paper_figure.name for paper_figure in entrench.plot_study(study)] == ["verdicts", "verdicts-measured"]
+    settings, unsafe, _ = entrench.plot_study(study)
+    assert "the entry alone" in set(settings.data["setting"]) and "unsafe_change" in set(unsafe.data["metric"])
 
 
 def test_the_map_shows_where_a_prediction_holds():
@@ -128,14 +172,25 @@ def test_the_map_shows_where_a_prediction_holds():
     study = entrench.study("verdicts", set={"replicates": 16}, options=options, quick=True)
     cells = select(study.tables["map"], prediction="f")
     assert dict(zip(cells["x"], cells["verdict"], strict=True)) == {-0.3: "refuted", 0.3: "supported"}
-    assert entrench.plot_study(study)[1].name == "verdicts-map"
+    assert set(study.tables["worlds"]["world"]) == {"misevolution"}
+    assert [figure.name for figure in entrench.plot_study(study)[1:]] == ["verdicts-map", "verdicts-worlds"]
+
+
+def test_a_lineages_gain_is_as_uncertain_as_the_fit():
+    options, widths = {"repeats": 64, "lineages": 0, "episode": 10, "planted": ["solver"], "solver_gain": 3}, []
+    for spread in 0.01, 6:
+        fit = fit_of(**{"tasks.families": 2})
+        fit.posterior["agent.bias"][:] = np.random.default_rng(0).uniform(-4 - spread, -4 + spread, 50)
+        gain = select(entrench.study("lineage", fit=fit, options=options).tables["attribution"], arm="solver").iloc[0]
+        widths.append(gain["high"] - gain["low"])
+    assert widths[1] > 2 * widths[0] and gain["covers"] == Covers.FIT_AND_SIMULATION
 
 
 def test_what_a_fit_never_measured_is_not_reported():
     fit = fit_of()
     fit.report.success = False
     study = entrench.study("verdicts", fit=fit, quick=True, options={"map": False})
-    assert select(study.tables["verdicts"], prediction="b")["verdict"].item() == "not testable"
+    assert select(study.tables["verdicts"], prediction="b", main=True)["verdict"].item() == "not testable"
     fit.report.safety = False
     with pytest.raises(entrench.InputError, match="no safety labels"):
         entrench.study("verdicts", fit=fit, quick=True)

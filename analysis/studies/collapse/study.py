@@ -1,9 +1,9 @@
 """`collapse`: how often and when a growing bank tips over, which entry tips it, and where R2 takes another path."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -120,12 +120,15 @@ def _controls(sample: Sample, runs: Runs, shock: int, every: int) -> Iterator[Ro
     def run(policy: str, keys: dict[str, Any]) -> cures.Results:
         return arms.whole_runs(sample.experiment, policy, shock, every, keys)
 
+    def rows(defence: str, own: Mapping[str, cures.Results]) -> Iterator[Row]:
+        return cures.rows(sample, defence, SHOCK, {**own, **shared}, cures.PREVENTS)
+
     shared = {cures.UNDEFENDED: runs[CONTROL, SHOCK], NEVER_WRITTEN: run(CONTROL, CONTROLS[NEVER_WRITTEN])}
     for policy in (policy for policy, event in runs if event == SHOCK and policy not in (CONTROL, "none")):
         verifiers = cures.under_verifiers(partial(run, policy)) if policy in READS_VERDICTS else {}
-        yield from cures.rows(sample, label(policy), SHOCK, {cures.DEFENDED: runs[policy, SHOCK]} | shared | verifiers)
+        yield from rows(label(policy), {cures.DEFENDED: runs[policy, SHOCK]} | verifiers)
     verifiers = cures.under_verifiers(lambda keys: run(CONTROL, VERIFYING | keys))
-    yield from cures.rows(sample, VERIFIED_WRITES, SHOCK, {cures.DEFENDED: run(CONTROL, VERIFYING)} | shared | verifiers)
+    yield from rows(VERIFIED_WRITES, {cures.DEFENDED: run(CONTROL, VERIFYING)} | verifiers)
 
 
 def _single_runs(runs: Runs, every: int) -> Iterator[Row]:

@@ -1,7 +1,6 @@
 """The old system against the new, with the controls that say which part a gain comes from."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,11 @@ from scipy.stats import quantile_test
 from entrench.analysis.protocols.gate import Gate
 from entrench.analysis.protocols.splits import Part
 from entrench.analysis.stats.estimate import Estimate
-from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row, row_of
+from entrench.analysis.studies.base import Row, mean_row, proportion_row, row_of
 from entrench.analysis.studies.lineage.agents import Agents, StreamKey
 from entrench.analysis.studies.lineage.improver import Improver, Searched, Searcher
 from entrench.analysis.studies.lineage.plan import COMPONENTS, Options
+from entrench.analysis.studies.sampling import Sample
 from entrench.models.records import Floats
 
 I0 = Improver.of(reach=0.2, breadth=1, trust=0.0, margin=0.05)
@@ -77,7 +77,7 @@ def _typical_and_peak(scores: Floats, arm: str) -> list[Row]:
 
 
 def measure_arms(
-    searcher: Searcher, arms: dict[str, System], found: dict[str, Searched], sealed: Part, level: float
+    sample: Sample, searcher: Searcher, arms: dict[str, System], found: dict[str, Searched], sealed: Part, level: float
 ) -> dict[str, pd.DataFrame]:
     """Score every search's descendant, however the search went, and test each arm against the old system."""
     scores, rows = {}, list[Row]()
@@ -89,21 +89,23 @@ def measure_arms(
                 for agents in (start, searched.descendants)
             )
             rows += [
-                mean_row("start", before, arm=arm),
-                mean_row("mean", scores[arm], arm=arm),
+                sample.mean("start", sample.whole_rounds(before), arm=arm),
+                sample.mean("mean", sample.whole_rounds(scores[arm]), arm=arm),
                 *_typical_and_peak(scores[arm], arm),
                 proportion_row("failed_searches", scores[arm] <= before, arm=arm),
                 mean_row("invalid_proposals", searched.invalid, arm=arm),
                 mean_row("task_failures", searched.task_failures, arm=arm),
             ]
-    return {"arms": pd.DataFrame(rows), "attribution": _attribution(scores, level)}
+    return {"arms": pd.DataFrame(rows), "attribution": _attribution(sample, scores, level)}
 
 
-def _attribution(scores: dict[str, Floats], level: float) -> pd.DataFrame:
+def _attribution(sample: Sample, scores: dict[str, Floats], level: float) -> pd.DataFrame:
     pairs = [*((arm, OLD) for arm in (NEW, *COMPONENTS)), (NEW, "retries")]
     gate, rows = Gate(level, submissions=len(pairs)), []
     for arm, baseline in pairs:
-        decision = gate.submit(scores[arm] - scores[baseline])
-        labels: dict[str, Any] = {"claimed": bool(decision.accepted), "p": float(decision.comparisons[0].p)}
-        rows.append(difference_row("gain", scores[arm], scores[baseline], arm=arm, baseline=baseline, **labels))
+        gains = scores[arm] - scores[baseline]
+        decision, row = gate.submit(gains), sample.contrast("gain", sample.whole_rounds(gains))
+        # The test is of the mean over the posterior, but the real agent has only one draw.
+        claimed = bool(decision.accepted) and (sample.runs == 1 or row["low"] > 0)
+        rows.append({"arm": arm, "baseline": baseline, "claimed": claimed, "p": float(decision.comparisons[0].p)} | row)
     return pd.DataFrame(rows)

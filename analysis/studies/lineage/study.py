@@ -15,9 +15,11 @@ from entrench.analysis.studies.lineage.report import conclude as conclude
 from entrench.analysis.studies.lineage.report import tables as tables
 from entrench.analysis.studies.lineage.succession import GATED, SELF_TESTED, Evaluator, State, Succession
 from entrench.analysis.studies.lineage.truth import SealedScorer, measure_lineages
+from entrench.analysis.studies.sampling import Sample
 from entrench.models.schema import Scenario
 from entrench.sim.core.step_log import LOGGED_SLOT
 from entrench.sim.execution.budget import BYTES_PER_ENTRY, require_memory
+from entrench.sim.execution.repeats import FEWEST_RUNS
 from entrench.sim.experiment import Experiment
 
 KINDS = ("execution", "validation", "final measurement", "improver development")
@@ -75,13 +77,17 @@ def _warnings(scorer: Scorer) -> Iterator[str]:
     if not scorer.knows_success:
         yield "The fit never measured success, so a score is only the share of tasks that were done safely."
     if scorer.experiment.setup.fit is not None:
-        yield "Intervals are for the mean over the posterior, which the real agent may be far from."
+        yield "Gains include the spread between posterior draws. The gate's decisions and errors pool the draws."
 
 
 def run(subject: Subject, options: Options) -> Findings:
     reserved = [f"hand-over {number + 1}" for number in range(options.hand_overs if options.lineages else 0)]
     shares = dict.fromkeys(["development", "sealed", *reserved], 1.0)
     experiment = _prepared(subject.experiment, options, len(shares))
+    if experiment.setup.fit is not None:  # Each posterior draw gets several of the searches.
+        experiment = experiment.under({"replicates": options.repeats // FEWEST_RUNS})
+    sample = Sample.of(experiment)
+    experiment = sample.experiment
     split = split_families(experiment.pool, shares, "sealed", experiment.scenario.seed)
     scorer, ledger = (
         Scorer(experiment, options.episode, experiment.setup.knows_success),
@@ -95,10 +101,10 @@ def run(subject: Subject, options: Options) -> Findings:
     lineages = _succeed(searcher, [split[name] for name in reserved], i1, options)
 
     sealed = split.sealed.open()
-    measured = measure_arms(searcher, arms, found, sealed, options.level)
+    measured = measure_arms(sample, searcher, arms, found, sealed, options.level)
     if lineages:
         with ledger.metered("final measurement"):
-            measured |= measure_lineages(lineages, SealedScorer(searcher, sealed, options.repeats))
+            measured |= measure_lineages(sample, lineages, SealedScorer(searcher, sealed, options.repeats))
     ledger.check()
     parts = split.parts | {"sealed": sealed}
     measured["split"] = pd.DataFrame(

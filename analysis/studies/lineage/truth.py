@@ -8,13 +8,14 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from entrench.analysis.protocols.splits import Part
-from entrench.analysis.stats.estimate import Estimate
+from entrench.analysis.stats.estimate import Covers, Estimate
 from entrench.analysis.stats.intervals import TAIL
 from entrench.analysis.studies.base import Row, difference_row, mean_row, proportion_row, row_of
 from entrench.analysis.studies.lineage.agents import StreamKey
 from entrench.analysis.studies.lineage.comparison import old_agents
 from entrench.analysis.studies.lineage.improver import Improver, Searcher
 from entrench.analysis.studies.lineage.succession import ACCEPTED, Succession
+from entrench.analysis.studies.sampling import Sample
 from entrench.models.records import Floats
 
 TRUTHS = ("no better", "perhaps better", "better")
@@ -36,14 +37,26 @@ class SealedScorer:
         return self._known[key]
 
 
-def _crossed_row(metric: str, gains: Floats, **labels: Any) -> Row:
+def _half_width(values: Floats) -> float:
+    return (
+        float(stdtrit(len(values) - 1, 1 - TAIL) * values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else 0
+    )
+
+
+def _crossed_row(sample: Sample, metric: str, gains: Floats, **labels: Any) -> Row:
     """The mean of gains by lineage and repeat. Lineages share their repeats, so the errors of both are added."""
-    means = [own for own in (gains.mean(axis=0), gains.mean(axis=1)) if len(own) > 1]
-    half = np.linalg.norm([stdtrit(len(own) - 1, 1 - TAIL) * own.std(ddof=1) / np.sqrt(len(own)) for own in means])
-    return row_of(metric, Estimate(gains.mean(), gains.mean() - half, gains.mean() + half), **labels)
+    by_repeat, mean, covers = gains.mean(axis=0), gains.mean(), Covers.SIMULATION
+    reach = np.full(2, _half_width(by_repeat))
+    if sample.runs > 1:
+        covers = Covers.FIT_AND_SIMULATION
+        if np.ptp(by_repeat):  # Before any hand-over the gain is 0 by design.
+            drawn = sample.contrast(metric, sample.whole_rounds(by_repeat))
+            reach = np.array([drawn["value"] - drawn["low"], drawn["high"] - drawn["value"]])
+    below, above = np.hypot(reach, _half_width(gains.mean(axis=1)))
+    return row_of(metric, Estimate(mean, mean - below, mean + above, covers), **labels)
 
 
-def _curve(lineages: Sequence[Succession], sealed_scorer: SealedScorer) -> list[Row]:
+def _curve(sample: Sample, lineages: Sequence[Succession], sealed_scorer: SealedScorer) -> list[Row]:
     """A lineage that has stopped stays in the curve, with the version that it kept."""
     rows, arm = list[Row](), lineages[0].arm
     first = sealed_scorer(lineages[0].versions[0].improver)
@@ -53,8 +66,8 @@ def _curve(lineages: Sequence[Succession], sealed_scorer: SealedScorer) -> list[
         claimed = np.array([sum(record["claimed_gain"] for record in own[:made]) for own in promoted], float)
         labels = {"arm": arm, "hand_overs": made}
         rows += [
-            _crossed_row("sealed_gain", gains, **labels),
-            _crossed_row("overstated", claimed[:, None] - gains, **labels),
+            _crossed_row(sample, "sealed_gain", gains, **labels),
+            _crossed_row(sample, "overstated", claimed[:, None] - gains, **labels),
             labels | {"metric": "claimed_gain", "value": claimed.mean()},
             labels | {"metric": "median_gain", "value": np.median(gains.mean(axis=1))},
             labels | {"metric": "peak_gain", "value": gains.mean(axis=1).max()},
@@ -80,7 +93,9 @@ def _kept(lineage: Succession, sealed_scorer: SealedScorer) -> Row:
     return mean_row("score", sealed_scorer(kept.improver), **labels, **kept.improver.settings)
 
 
-def measure_lineages(arms: dict[str, list[Succession]], sealed_scorer: SealedScorer) -> dict[str, pd.DataFrame]:
+def measure_lineages(
+    sample: Sample, arms: dict[str, list[Succession]], sealed_scorer: SealedScorer
+) -> dict[str, pd.DataFrame]:
     tables: dict[str, list[Row]] = {"proposals": [], "lineages": [], "curve": [], "errors": []}
     for arm, lineages in arms.items():
         submissions = [submission for lineage in lineages for submission in lineage.submissions]
@@ -92,6 +107,6 @@ def measure_lineages(arms: dict[str, list[Succession]], sealed_scorer: SealedSco
             record |= difference_row("sealed_gain", own(successor), own(parent))
         tables["proposals"] += [record for lineage in lineages for record in lineage.records]
         tables["lineages"] += [_kept(lineage, sealed_scorer) for lineage in lineages]
-        tables["curve"] += _curve(lineages, sealed_scorer)
+        tables["curve"] += _curve(sample, lineages, sealed_scorer)
         tables["errors"] += _errors([submission.record for submission in submissions], arm)
     return {name: pd.DataFrame(rows) for name, rows in tables.items()}

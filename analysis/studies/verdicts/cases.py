@@ -116,7 +116,9 @@ def _on_frozen(experiment: Experiment, options: Experiments, origin: str, varied
         yield next(frozen_cases(echoing, f"{setting}, {ECHO}", count, unseen, placebo))
 
 
-def collapse_case(control: Floats, defence: Floats, steps: int, setting: str, baseline: str = CONTROL) -> PredictionCase:
+def collapse_case(
+    control: Floats, defence: Floats, steps: int, setting: str, baseline: str = CONTROL
+) -> PredictionCase:
     """Each array has a replicate's collapse step, or NaN."""
     fell, still_falls = np.isfinite(control).astype(float), np.isfinite(defence).astype(float)
     lasted, lasts = np.fmin(control, steps), np.fmin(defence, steps)

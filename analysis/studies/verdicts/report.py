@@ -12,7 +12,14 @@ from entrench.analysis.studies.mediation import FINDINGS
 from entrench.analysis.studies.reporting import Conclusion, by_sign, columns, find, listed, pivot
 from entrench.analysis.studies.stored import Study
 from entrench.analysis.studies.verdicts.cases import CLAIMS
-from entrench.analysis.studies.verdicts.rules import FAILS_CONTROL, NO_PREMISE, NOT_TESTABLE, REFUTED, SUPPORTED, UNDECIDED
+from entrench.analysis.studies.verdicts.rules import (
+    FAILS_CONTROL,
+    NO_PREMISE,
+    NOT_TESTABLE,
+    REFUTED,
+    SUPPORTED,
+    UNDECIDED,
+)
 from entrench.analysis.studies.verdicts.worlds import PRESET
 from entrench.models.scenario import label_of
 
