@@ -78,9 +78,7 @@ def paper_figures(study: Study) -> list[PaperFigure]:
             "included. "
         )
     if "errors" in tables:
-        caption += (
-            "(c) The successors that each decider promoted, by how they compare with their parents on sealed tasks. "
-        )
+        caption += "(c) The successors promoted, by how they compare with their parents on sealed tasks. "
     data = pd.concat([table.assign(panel=name) for name, table in tables.items()], ignore_index=True)
     return [
         PaperFigure("lineage", figure, caption + "Bars are 95% intervals. Nothing here was measured on a model.", data)

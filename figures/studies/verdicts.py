@@ -1,4 +1,4 @@
-"""The figures of `verdicts`: each prediction in each setting, and the verdicts over parameter space and other worlds."""
+"""The figures of `verdicts`: each prediction in each setting, and the verdicts elsewhere."""
 
 import textwrap
 from typing import Any
@@ -90,7 +90,7 @@ def _settings(study: Study) -> PaperFigure:
         panel.set_visible(False)
     add_legend(figure, columns=6)
     caption = (
-        "Each prediction in its main setting (bold) and in the others. A mark is the margin by which the deciding clause "
+        "Each prediction in its main setting (bold) and the others. A mark is the margin by which the deciding clause "
         "holds, with its 95% interval, on an axis that is linear within 0.1 of zero and logarithmic beyond. It is "
         "supported if the whole interval is in the shade, and refuted if none is. The premise is not met if the "
         "baseline does too little harm, and a control is failed if a placebo verifier, never writing or changing "
