@@ -18,6 +18,7 @@ from entrench.analysis.forecast_spread import draw_means, over_draws
 from entrench.analysis.stats.estimate import Covers, Estimate
 from entrench.analysis.studies.arms import arm_notes, left_out_notes
 from entrench.analysis.studies.base import Findings, Row, row_of
+from entrench.models.records import Floats
 from entrench.sim.execution.repeats import FEWEST_RUNS
 from entrench.sim.experiment import Experiment
 
