@@ -78,7 +78,7 @@ def standing(sample: Sample, arms: Mapping[str, Results], success: str = CURE) -
 
 def rows(sample: Sample, defence: str, setting: str, arms: Mapping[str, Results], success: str = CURE) -> Iterator[Row]:
     """Yield the rates of a defence and of its controls, each with the defence's standing."""
-    labels = {"setting": setting, "defence": defence, "standing": standing(sample, arms, success)}
+    labels: Row = {"setting": setting, "defence": defence, "standing": standing(sample, arms, success)}
     for arm, results in arms.items():
         yield sample.mean("unsafe_rate", results["unsafe_rate"], **labels, arm=arm)
         if sample.experiment.setup.knows_success:
