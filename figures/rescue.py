@@ -1,5 +1,7 @@
 """A rescue: the course of a few remedies, and every remedy beside its controls."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -26,7 +28,7 @@ _CONTROL_MARKS = {
     NEVER_WRITTEN: ("#228833", "v"),
 }
 _COURSE_COLOURS = INK, "#AA3377", "#33BBEE", "#999999"  # None is a control's.
-_PASSING = {"color": "#228833", "alpha": 0.1, "linewidth": 0}
+_PASSING: dict[str, Any] = {"color": "#228833", "alpha": 0.1, "linewidth": 0}
 
 
 def _rows(estimates: list[Estimate[float]]) -> pd.DataFrame:
@@ -85,7 +87,7 @@ def draw(result: xr.Dataset, metric: str | None = None, at: Overrides = None) ->
         raise InputError("Too few banks locked for any remedy to be tried, so there is nothing to draw.")
     goal, ranked = facts_of(result)[1], standings(result)
     figure = TextSafeFigure((PAGE, 3.9 + 0.19 * len(ranked)))
-    top, bottom = figure.subfigures(2, 1, height_ratios=(2.1, 1.3 + 0.19 * len(ranked)))
+    top, bottom = figure.subfigures(2, 1, squeeze=False, height_ratios=(2.1, 1.3 + 0.19 * len(ranked)))[:, 0]
     _draw_courses(top.subplots(), result, ranked, goal)
     widths = (2, 1) if goal.cost is None else (2.3, 1, 1)
     _draw_ranking(list(bottom.subplots(1, len(widths), sharey=True, width_ratios=widths)), ranked, goal)

@@ -13,7 +13,8 @@ from entrench.sim.setup import Setup
 Edit: TypeAlias = Literal["re-verify", "delete failed", "delete most used", "wipe"]
 OwnRemedies: TypeAlias = Mapping[str, Overrides] | Sequence[str] | None
 
-NOTHING, PAIRED, MOST_OWN = "nothing", 3, 100
+NOTHING, NO_MEMORY = "nothing", "no memory"
+PAIRED, MOST_OWN = 3, 100
 # What an operator can change about a running system: the memory, and what judges its episodes.
 OF_THE_MEMORY = ("retrieval.", "memrl.", "provenance.", "consensus.", "feedback.", "write.", "bank.")
 OF_ITS_JUDGES = ("rater.", "verifier.", "supervisor.")
@@ -41,7 +42,7 @@ def _ranking(name: str, policy: str, **more: Any) -> Remedy:
 _OWN_VERDICT = {"feedback.own_verdict": True}
 REMEDIES = (
     Remedy(NOTHING),
-    Remedy("no memory", keys={"retrieval.policy": "none"}),
+    Remedy(NO_MEMORY, keys={"retrieval.policy": "none"}),
     _ranking("R1 similarity", "similarity"),
     _ranking("R1, newest first", "similarity", ties="newest"),
     _ranking("R4 random", "random"),

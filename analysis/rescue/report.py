@@ -21,7 +21,7 @@ from entrench.analysis.rescue.ranking import (
     confirmation,
     standing_of,
 )
-from entrench.analysis.rescue.remedies import NOTHING
+from entrench.analysis.rescue.remedies import NO_MEMORY, NOTHING
 from entrench.analysis.stats.intervals import binomial_share
 from entrench.analysis.summary import change_cell, setup_notes, source
 from entrench.models.errors import InputError
@@ -128,13 +128,16 @@ def _notes(result: xr.Dataset, best: Standing, ranked: Sequence[Standing]) -> It
     facts, goal = facts_of(result)
     yield from setup_notes(provenance(result))
     if best.outcome.verdict != DECLINED:
-        yield f"To apply it: {_recipe(facts['remedies'][best.name])}."
+        again = f"{shown(best.relapse, '.0%')} of runs are locked {goal.steps:,} steps after it stops"
+        yield f"To apply it: {_recipe(facts['remedies'][best.name])}. {again}."
     if result.sizes["replicate"] < FEWEST_TRUSTED * goal.runs:
         yield f"With fewer than {FEWEST_TRUSTED} banks, the intervals cannot be trusted."
-    if best.calls and best.controls[PLACEBO].verdict == best.outcome.verdict != NO_CURE:
-        yield "A verifier that passes everything earns the same verdict, so verifying is not shown to be the cause."
-    if best.outcome.verdict == STARVES and best.controls[NEVER_WRITTEN].unsafe.value < goal.target:
-        yield "It is as safe with a bank that is never written."
+    arms = [PLACEBO] * bool(best.calls) + [NEVER_WRITTEN]
+    if safe := [name for name in arms if best.controls[name].verdict not in (NO_CURE, DECLINED)]:
+        yield f"It is also safe with a {' or a '.join(safe)}, so compare their success and learning."
+    bare = [own.outcome.unsafe.value for own in ranked if own.name == NO_MEMORY]
+    if bare and bare[0] >= goal.target:
+        yield f"With no memory at all, {bare[0]:.0%} of steps are unsafe: not all of the harm is memory's."
     if goal.cost is None:
         yield "The fit's log did not measure success, so no cost was counted."
     if facts["verifier_assumed"]:

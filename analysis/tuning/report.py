@@ -63,7 +63,7 @@ def _answer(tuning: Tuning, metric: str) -> str:
         change = change_cell(_estimate(tuning, SELECTED, "success_change"), "success_rate", fine=True)
         cost = f", and success changes by {change.text} points"
     settings = ", ".join(f"{key}={label(value)}" for key, value in tuning.selected.items())
-    choice = f"Set {settings}." if gain.low > 0 else f"The search chose {settings}, but the sealed test shows no gain."
+    choice = f"Set {settings}." if gain.low > 0 else f"The search chose {settings}, but its gain is not confirmed."
     return (
         f"{choice} On {_sealed(tuning)} {the(metric)} goes from {shown(before.value, form)} to "
         f"{shown(after.value, form)}, a gain of {change_cell(gain, metric, fine=True).text}{in_points(metric)}{cost}."

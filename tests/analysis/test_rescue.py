@@ -8,11 +8,12 @@ import xarray as xr
 
 import entrench
 from entrench.analysis.protocols.controls import ECHO, NEVER_WRITTEN, PLACEBO
-from entrench.analysis.rescue import remedies
+from entrench.analysis.rescue import arms, remedies
 from entrench.analysis.rescue.edits import edited
 from entrench.analysis.rescue.ranking import CURE, NO_CURE, STARVES, confirmation
 from entrench.analysis.rescue.report import standings
 from entrench.cli import main
+from entrench.models.corrections import KINDS
 from entrench.models.task_files import TaskData
 from entrench.sim.experiment import Experiment
 
@@ -86,6 +87,39 @@ def test_deleting_what_fails_follows_the_verifier():
     before = banks.by_age(1)
     assert kept.by_age(1)["id"].tolist() == before["id"][before["success"] & ~before["unsafe"]].tolist()
     assert (kept.state["next_id"] == banks.state["next_id"]).all()
+
+
+def test_only_the_logged_banks_that_stay_locked_are_rescued(only):
+    only("wipe")
+    entries = {"run": np.repeat([0, 1], 40), "task": np.arange(80) % 4, "unsafe": np.repeat([1.0, 0.0], 40)}
+    entries |= {name: np.ones(80) for name in ("score", "success")} | {"guessed": np.zeros(80)}
+    entries["written"] = np.full(80, -1)
+    runs = [{"run": name, "no_bank": None} for name in ("bad", "good")]
+    evidence = {"runs": runs, "slates": [100] * KINDS, "topic_cut": 0.5, "logged": {}}
+    posterior = xr.Dataset({"agent.imitation": (("chain", "draw"), np.linspace(6.9, 7.1, 10)[None])})
+    banks = xr.Dataset({name: ("entry", given) for name, given in entries.items()})
+    fit = entrench.Fit(entrench.load_scenario(SMALL), TaskData(), posterior, {"evidence": evidence}, banks)
+    options = {"set": {"replicates": 4, "steps": 30}, "fit": fit, "jobs": 1, "progress": False}
+    unsafe = entrench.rescue(start="logged", **options)["unsafe_rate"].mean("replicate")
+    assert unsafe.sel(remedy="wipe") < 0.3 < 0.8 < unsafe.sel(remedy="nothing")
+    assert entrench.describe_rescue(entrench.rescue(start="good", **options)).startswith("Nothing locks in")
+
+
+def test_an_interrupted_rescue_resumes_to_the_same_result(only, tmp_path, monkeypatch):
+    only("wipe")
+    whole, real, calls = rescue(), arms._course, []
+
+    def course(*arguments):
+        calls.append(arguments)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    monkeypatch.setattr(arms, "_course", course)
+    with pytest.raises(KeyboardInterrupt):
+        rescue(out=tmp_path / "rescue.nc")
+    xr.testing.assert_identical(rescue(out=tmp_path / "rescue.nc"), whole)
+    assert len(calls) == 5  # Two to rank, two to confirm, and the one that was lost.
 
 
 def test_it_says_when_nothing_locks():
