@@ -159,7 +159,7 @@ def test_a_tuning_gives_its_settings_and_their_sealed_gain():
     assert answer.startswith("Set ") and all(f"{key}={value}" in answer for key, value in tuning.selected.items())
     assert f"to {row['unsafe_rate']:.1%}, a gain of {100 * row['gain']:+.1f} [" in answer
     doubtful = replace(tuning, sealed=tuning.sealed.assign(gain_low=-0.01))
-    assert "the sealed test shows no gain" in answer_of(tuning_report(doubtful))
+    assert "its gain is not confirmed" in answer_of(tuning_report(doubtful))
     assert answer_of(tuning_report(replace(tuning, selected={}))).startswith("Keep the settings as given")
 
 
