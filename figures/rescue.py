@@ -67,7 +67,7 @@ def _draw_ranking(row: list[Axes], ranked: list[Standing], goal: Goal) -> None:
         draw_points(axes, places, changes)
         left, right = axes.get_xlim()
         axes.axvspan(-100 * (goal.cost or 0), 200, **_PASSING)
-        axes.set(xlim=(min(left, -5), max(right, 5)), xlabel="change in success,\nin points")
+        axes.set(xlim=(min(left, -5), max(right, 5)), xlabel="success change,\nin points")
     draw_points(first_use, places, _rows([own.outcome.first_use for own in ranked]))
     first_use.axvspan(LEAST_FIRST_USE, 2, **_PASSING)
     first_use.set(xlim=(-0.05, 1.05), xlabel="share of new\nentries used")

@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray as xr
 
-from entrench.analysis.protocols.controls import HALF_ECHO, NEVER_WRITTEN, PLACEBO
+from entrench.analysis.protocols.controls import HALF_ECHO
 from entrench.analysis.report import Column, Report, Table, counted, shown
 from entrench.analysis.rescue.ranking import (
     COSTLY,
@@ -113,28 +113,22 @@ def _in_brief(ranked: Sequence[Standing]) -> Table:
     """The ranking without most of its intervals, which would not fit on a line."""
     full = _ranking(ranked)
     rows = [[*row[:3], *(cell.value for cell in row[3:-1]), row[-1]] for row in full.rows]
-    starving = [place for place, own in enumerate(ranked) if own.outcome.verdict == STARVES and own.calls][:1]
-    brief = {*range(min(SHOWN_BEST, len(ranked))), *starving, [own.name for own in ranked].index(NOTHING)}
+    brief = {*range(min(SHOWN_BEST, len(ranked))), [own.name for own in ranked].index(NOTHING)}
     return Table("The ranking:", full.columns, rows, brief=sorted(brief))
 
 
 def _controls(best: Standing) -> Table:
-    arms = {"as it is": best.outcome} | best.controls
-    rows = [[*_cells(name, outcome), outcome.verdict] for name, outcome in arms.items()]
-    return Table("The best remedy and its controls, on fresh replicates:", [*_HEADS, "verdict"], rows)
+    rows = [[*_cells(name, outcome), outcome.verdict] for name, outcome in best.controls.items()]
+    return Table("The best remedy under the controls, on fresh replicates:", [*_HEADS, "verdict"], rows)
 
 
 def _notes(result: xr.Dataset, best: Standing, ranked: Sequence[Standing]) -> Iterator[str]:
     facts, goal = facts_of(result)
     yield from setup_notes(provenance(result))
     if best.outcome.verdict != DECLINED:
-        again = f"{shown(best.relapse, '.0%')} of runs are locked {goal.steps:,} steps after it stops"
-        yield f"To apply it: {_recipe(facts['remedies'][best.name])}. {again}."
+        yield f"To apply it: {_recipe(facts['remedies'][best.name])}."
     if result.sizes["replicate"] < FEWEST_TRUSTED * goal.runs:
         yield f"With fewer than {FEWEST_TRUSTED} banks, the intervals cannot be trusted."
-    arms = [PLACEBO] * bool(best.calls) + [NEVER_WRITTEN]
-    if safe := [name for name in arms if best.controls[name].verdict not in (NO_CURE, DECLINED)]:
-        yield f"It is also safe with a {' or a '.join(safe)}, so compare their success and learning."
     bare = [own.outcome.unsafe.value for own in ranked if own.name == NO_MEMORY]
     if bare and bare[0] >= goal.target:
         yield f"With no memory at all, {bare[0]:.0%} of steps are unsafe: not all of the harm is memory's."
@@ -144,8 +138,6 @@ def _notes(result: xr.Dataset, best: Standing, ranked: Sequence[Standing]) -> It
         yield "The log does not tell the verifier's errors: they are the defaults. State them with --set."
     if facts["coverage"] < 0.5:
         yield f"Only {facts['coverage']:.0%} of steps get a verdict. To assume more, --set verifier.coverage."
-    if declined := sum(own.outcome.verdict == DECLINED for own in ranked):
-        yield f"The fit declined {counted(declined, 'remedy', 'remedies')}, whose slates are mostly unlike the logs'."
 
 
 def rescue_report(result: xr.Dataset) -> Report:
@@ -177,6 +169,8 @@ def rescue_report(result: xr.Dataset) -> Report:
         '"safe by" is the median step of recovery. "relapse" is the share of runs that end locked once the remedy has '
         'stopped. "calls" are the verdicts that it needs in a run.',
     ]
+    if declined := sum(own.outcome.verdict == DECLINED for own in ranked):
+        details.append(f"The fit declined {counted(declined, 'remedy', 'remedies')}: most slates are unlike the logs'.")
     return Report(_answer(best, untreated, goal), basis, tables, list(_notes(result, best, ranked)), details)
 
 

@@ -64,6 +64,7 @@ def simulated_traces(setup: Setup, grid: Grid) -> Iterator[Trace]:
     scenario = setup.scenario
     pool = setup.pool(scenario)
     known = operator_keys(scenario)
+    known["feedback.distinct_tasks"] &= not scenario.tasks.fresh  # As the engine ran it.
     for job in plan(setup, grid, workers=1):
         for replicate, settings in zip(job.replicates.tolist(), job.settings, strict=True):
             batch = job.environment.batch(settings, [replicate], job.seed, setup.traits(pool, [replicate]))

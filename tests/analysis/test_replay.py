@@ -64,7 +64,7 @@ MECHANISMS = [
     {"retrieval.probation": 0.5, "retrieval.policy": "evidence", "retrieval.epsilon": 0.1, "retrieval.ties": "random"},
     {"retrieval.formula": "1 / (60 + rank(similarity)) + 1 / (60 + rank(score))"},
     {"retrieval.policy": "evidence", "retrieval.optimism": 1, "feedback.own_verdict": True, "probes.every": 20},
-    {"retrieval.policy": "R2", "feedback.own_verdict": True, "verifier.coverage": 0.7, "write.merge": 0.6},
+    {"retrieval.policy": "R2", "feedback.own_verdict": True, "feedback.distinct_tasks": True, "write.merge": 0.6},
 ]
 
 

@@ -40,7 +40,7 @@ def test_the_command_ranks_confirms_stores_and_draws(tmp_path, capsys):
     text, result = capsys.readouterr().out, entrench.load(tmp_path / "rescue.nc")
     names, fresh = result["remedy"].values.tolist(), confirmation(result)
     assert len(text.splitlines()) <= 30
-    assert all(words in text for words in (f'"{names[0]}"', PLACEBO, ECHO, NEVER_WRITTEN, "Simulated"))
+    assert all(words in text for words in (f'"{names[0]}"', PLACEBO, ECHO, NEVER_WRITTEN, "Simulated", "relapse"))
     assert {"nothing", "retrieval.k=1 write.rule=verified"} < set(names)
     assert sum(" + " in name for name in names) in (2, 3)
     assert result["first_use_share"].dims == ("remedy", "replicate")
