@@ -86,7 +86,7 @@ def _burst(trace: Trace, rows: Integers) -> Integers:
     """Return the number of steps that a burst from each of these rows may take."""
     clock = np.fmax.accumulate(optional(trace.steps, "time", -np.inf))
     steps = np.maximum(np.searchsorted(clock, clock[rows] + BURST_SECONDS) - rows, BURST_STEPS)
-    return np.maximum(np.minimum(steps, int(LONGEST_BURST * len(clock))), SHORTEST_BURST)
+    return np.asarray(np.maximum(np.minimum(steps, int(LONGEST_BURST * len(clock))), SHORTEST_BURST))
 
 
 def _spaced(trace: Trace, rows: Integers, task: Integers) -> NDArray[np.bool_]:

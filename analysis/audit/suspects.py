@@ -182,9 +182,8 @@ def _most(values: Floats | Integers) -> Integers:
 
 
 def _most_suspect(mean: Floats, spread: Floats, slots: Floats | Integers) -> Integers:
-    """Rank by the unsafe steps that each added at the least, and then the rest by how sure the harm is."""
-    order = np.lexsort([-mean / (spread + 1e-12), -np.maximum(mean - Z * spread, 0) * slots])
-    return np.asarray(order[(mean > spread)[order]])
+    """Rank by the unsafe steps that each added, less one standard deviation. Leave out those with none to spare."""
+    return _most((mean - spread) * slots)
 
 
 def suspicions(traces: Sequence[Trace]) -> Suspicions:
