@@ -92,7 +92,7 @@ def _burst(trace: Trace, rows: Integers) -> Integers:
 def _spaced(trace: Trace, rows: Integers, task: Integers) -> NDArray[np.bool_]:
     """Flag turns of each task that are more than a burst apart. The choice does not look at their slates."""
     turns = task[rows] * 2 * (len(task) + SHORTEST_BURST) + rows
-    following, kept, turn = np.searchsorted(turns, turns + _burst(trace, rows)).tolist(), np.zeros(len(rows), bool), 0
+    following, kept, turn = np.searchsorted(turns, turns + _burst(trace, rows)), np.zeros(len(rows), bool), 0
     while turn < len(rows):
         kept[turn], turn = True, following[turn]
     return kept

@@ -33,9 +33,10 @@ def fit_effects(design: sparse.csr_array, hit: Floats, scale: Floats) -> Effects
     """Fit `hit = its mean + design @ effects`, where each effect has a Student prior around 0 with that `scale`."""
     rate = hit.mean()
     excess, noise = hit - rate, max(rate * (1 - rate), LEAST_CHANCE * (1 - LEAST_CHANCE))
-    told = design.power(2).sum(0) * scale**2 / noise
-    worth = (excess @ design * scale / noise) ** 2 / (1 + told) + np.log1p(told)
-    fitted = np.argsort(-worth, kind="stable")[: min(MOST_EFFECTS, np.count_nonzero(told))]
+    seen = np.unique(design.indices)  # Most entries of a long log are on no labelled slate.
+    told = design.power(2).sum(0)[seen] * scale[seen] ** 2 / noise
+    worth = ((excess @ design)[seen] * scale[seen] / noise) ** 2 / (1 + told) + np.log1p(told)
+    fitted = seen[np.argsort(-worth, kind="stable")[: min(MOST_EFFECTS, np.count_nonzero(told))]].astype(np.int64)
     design, prior, weight = design[:, fitted], scale[fitted] ** 2, np.full(len(hit), 1 / noise)
     for number in range(ROUNDS):
         if number < 2:  # The labels' own variances are set once, from the first fit.
