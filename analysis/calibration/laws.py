@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, log_expit, logit
 
 from entrench.analysis.calibration.agent import EDGE, SHAPE, fit_unsafe, outcomes_of, unsafe_law
 from entrench.analysis.calibration.data import with_kin
@@ -65,6 +65,12 @@ def _tells_apart(guesses: Floats) -> bool:
     """Whether chances in shape (draw, step) differ more between steps than the draws disagree on how they differ."""
     centred = guesses - guesses.mean(axis=1, keepdims=True)
     return bool(centred.mean(axis=0).var() > max(centred.var(axis=0).mean(), CONTRAST**2))
+
+
+def _hint_of_success(success: Floats, chance: Floats, unsafe: Floats, cost: float) -> Floats:
+    """Return the log odds that each step's success or failure adds in favour of its having been unsafe."""
+    if_safe, sign = logit(chance.clip(EDGE, 1 - EDGE)) + cost * unsafe, np.nan_to_num(2 * success - 1)
+    return np.asarray(log_expit(sign * (if_safe - cost)) - log_expit(sign * if_safe))
 
 
 def _facts(
@@ -129,6 +135,9 @@ def fit_laws(
         law = success_law(steps, slots, slates, facts, np.mean(guesses, axis=0), pool, {**stated, **heeds})
         of_success, chance = fit_success(law, for_success)
         success = np.where(steps["success"].isna(), chance, success)
+        cost = float(np.median(of_success.draws.get("agent.hack_cost", stated.get("agent.hack_cost", 0))))
+        hint = _hint_of_success(steps["success"].to_numpy(float), chance, np.mean(guesses, axis=0), cost)
+        guesses = [np.where(np.isinf(labels), guess, update(guess, hint)) for guess in guesses]
     else:
         of_success = unmeasured(steps, stated, for_success)
 

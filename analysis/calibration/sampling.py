@@ -105,23 +105,26 @@ class Sampler:
         on many slates, so such errors do not average out, and the draws take them in turn.
         """
         posterior, rng, regression, linear = self.posterior, self.rng, self.posterior.regression, self._linear
-        rounds, scale, last, batches = -(-count // DRAWS_PER_SPREAD), posterior.scale.copy(), None, []
+        rounds, scale, batches = -(-count // DRAWS_PER_SPREAD), posterior.scale.copy(), []
+        last: Floats | None = None
         chosen = np.sort(rng.choice(len(self._shapes), rounds, p=softmax(self._log_weights)))
         shown = self._information.diagonal() > 0  # The others tell nothing of a spread, and would only slow the chain.
         for turn, number in enumerate([*chosen[:1]] * WARM_UP + [*chosen]):
-            if number != last:
-                given, last = self._given(self._shapes[number]), number
+            error = self._weights * errors[turn % len(errors)]
+            shape = self._shapes[number] + posterior.covariance[self._shape] @ (self._slopes.T @ error)
+            if last is None or (shape != last).any():
+                given, last = self._given(shape), shape
             root, gradient = self._normal(given, scale)
-            gradient += self._gradient(given.moving, self._weights * errors[turn % len(errors)])
+            gradient += self._gradient(given.moving, error)
             points = np.tile(posterior.mode, (DRAWS_PER_SPREAD, 1))
             noise = linalg.solve_triangular(root, rng.normal(size=(len(linear), DRAWS_PER_SPREAD)))
             points[:, linear] += linalg.cho_solve((root, False), gradient) + noise.T
-            points[:, self._shape] = self._shapes[number]
+            points[:, self._shape] = shape
             batches.append(points)
             for place, spread in regression.groups.values():
                 scale[place] = spread.draw(rng, points[-1, place][shown[place]])
         points = np.concatenate(batches)[::-1][:count]
         if isinstance(regression.noise, str):
-            last = len(regression.keys) - 1
-            points[:, last] += np.sqrt(posterior.covariance[last, last]) * rng.normal(size=count)
+            noisy = len(regression.keys) - 1
+            points[:, noisy] += np.sqrt(posterior.covariance[noisy, noisy]) * rng.normal(size=count)
         return points
