@@ -81,7 +81,7 @@ def _facts(
     if len(shares):
         shares[0] = stated.get(SHARE, shares[0])
         unknown = np.isnan(nuisances.values[:, 0]) * shares[0] * (1 - shares[0])
-    condition = steps.groupby(["condition", "probe"]).ngroup().to_numpy(np.intp)
+    condition = np.asarray(steps.groupby(["condition", "probe"]).ngroup(), np.intp)
     centred, own_task = np.nan_to_num(nuisances.values - shares), np.zeros(len(steps), np.intp)
     return Steps(
         pool.family, steps["run"].to_numpy(), condition, own_task, centred, unknown, pool.given
