@@ -83,7 +83,7 @@ def _world_notes(study: Study, main: dict[str, str]) -> list[str]:
         said.append(f"What drives the harm, by presets: {', '.join(counts)}.")
     changed = families[families["verdict"] != families["prediction"].map(main)]["prediction"].unique()
     if len(changed):
-        said.append(f"The number of families changes {listed(list(map(_named, changed)), 8)}.")
+        said.append(f"The number of families changes {listed(list(map(_named, sorted(changed))), 8)}.")
     return [" ".join(said)] if said else []
 
 
