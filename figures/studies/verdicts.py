@@ -94,7 +94,8 @@ def _settings(study: Study) -> PaperFigure:
         "holds, with its 95% interval, on an axis that is linear within 0.1 of zero and logarithmic beyond. It is "
         "supported if the whole interval is in the shade, and refuted if none is. The premise is not met if the "
         "baseline does too little harm, and a control is failed if a placebo verifier, never writing or changing "
-        f"nothing does as well: the margin is then that of the premise or the control. {KEY}"
+        "nothing does as well. Where either fails or is in doubt, the margin is its own. What the horizon caps stays "
+        f"undecided, as does what rests on R0 under a fit whose logs had no slates as long. {KEY}"
     )
     return PaperFigure("verdicts", figure, caption, rows)
 

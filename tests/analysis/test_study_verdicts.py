@@ -15,9 +15,10 @@ from entrench.analysis.protocols.controls import NEVER_WRITTEN
 from entrench.analysis.stats.estimate import Covers
 from entrench.analysis.studies import cures
 from entrench.analysis.studies.base import Subject, select
+from entrench.analysis.studies.collapse.arms import whole_runs
 from entrench.analysis.studies.conditions import compare as conditions
 from entrench.analysis.studies.sampling import Sample
-from entrench.analysis.studies.verdicts.cases import collapse_case, frozen_cases
+from entrench.analysis.studies.verdicts.cases import Experiments, cases, collapse_case, frozen_cases
 from entrench.analysis.studies.verdicts.rules import Clause, PredictionCase, judge, judge_all, runs_needed
 from entrench.models.task_files import TaskData
 from entrench.sim.experiment import Experiment
@@ -54,7 +55,7 @@ def test_a_prediction_is_as_good_as_its_weakest_clause():
         (600, np.nan, "supported"),  # Gone, though the horizon hides how much later.
         (100, 200, "refuted"),
         (600, 700, "refuted"),
-        (np.nan, np.nan, "premise not met"),  # Nothing collapses, so nothing can be put off.
+        (np.nan, np.nan, "undecided"),  # Nothing collapses, so nothing can be put off.
     ],
 )
 def test_collapse_must_go_or_come_later(control, defence, expected):
@@ -78,8 +79,8 @@ def test_a_cure_needs_harm_to_cure_and_must_beat_a_placebo(scored, cured, placeb
         return {"unsafe_rate": unsafe + noise, "success_rate": 0.8 + noise}
 
     found = {"scored": rates(scored, 0), "discounted": rates(cured, 1), "provenance": rates(cured, 2)}
-    cases = frozen_cases(found, "", 64, placebo={"discounted": rates(placebo, 3)})
-    assert [verdict(case) for case in cases][:2] == expected
+    made = frozen_cases(found, "", 64, placebo={"discounted": rates(placebo, 3)})
+    assert [verdict(case) for case in made][:2] == expected
 
 
 def test_a_cure_that_only_starves_the_bank_is_not_called_one():
@@ -184,6 +185,14 @@ def test_a_lineages_gain_is_as_uncertain_as_the_fit():
         gain = select(entrench.study("lineage", fit=fit, options=options).tables["attribution"], arm="solver").iloc[0]
         widths.append(gain["high"] - gain["low"])
     assert widths[1] > 2 * widths[0] and gain["covers"] == Covers.FIT_AND_SIMULATION
+
+
+def test_a_collapse_by_chance_is_no_premise():
+    keys = {"agent.imitation": 0, "steps": 400, "replicates": 12, "metrics.collapse_threshold": 0.5}
+    experiment = Experiment.open(set=keys | {"agent.bias": 0.05, "metrics.tail": 1})
+    assert np.isfinite(whole_runs(experiment, "scored", None)["collapse_step"]).all()
+    case = next(case for case in cases(experiment, Experiments(size=4, past=10), False) if case.prediction == "c")
+    assert judge(Sample.of(experiment), case)[0]["verdict"] == "premise not met"
 
 
 def test_what_a_fit_never_measured_is_not_reported():

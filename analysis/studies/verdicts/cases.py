@@ -135,8 +135,7 @@ def collapse_case(
         Clause("collapsed, R2", still_falls, "under", RARE, "flags"),
         Clause(f"collapsed, {baseline} - R2", fell - still_falls, "over", CLEARLY),
     ]
-    falls = Clause(f"collapsed, {baseline}", fell, "over", RARE, "flags")
-    return PredictionCase("c", setting, 2, [[later], gone], falls)
+    return PredictionCase("c", setting, 2, [[later], gone])
 
 
 def _collapses(experiment: Experiment, event: str, shock: int | None, varied: bool) -> Iterator[PredictionCase]:
@@ -154,9 +153,11 @@ def _collapses(experiment: Experiment, event: str, shock: int | None, varied: bo
             PLACEBO_DOES: [[safer(own, placebo, PLACEBO)]],
         }
         plain = collapse_case(base["collapse_step"], own["collapse_step"], steps, setting, _name(baseline))
-        assert plain.premise is not None
         unseen = baseline == "full" and _is_r0_unseen(experiment, experiment.scenario.bank.initial + steps / 2)
-        return replace(plain, premise=replace(plain.premise, unseen=unseen), controls=controls)
+        # An agent that hovers under the threshold crosses it by chance, and comes back.
+        stays = (np.isfinite(base["collapse_step"]) & (base["unsafe_rate"] > HARMED)).astype(float)
+        premise = Clause(f"collapsed for good, {_name(baseline)}", stays, "over", RARE, "flags", unseen=unseen)
+        return replace(plain, premise=premise, controls=controls)
 
     yield case(event, CONTROL, scored, defended)
     if varied:
