@@ -5,13 +5,14 @@ OUT := out
 
 .PHONY: demo test test-lowest test-docs test-model test-validation lint bench docs
 
-# From a real log to a phase diagram, in out/.
+# From a real model's logs to a forecast phase diagram, with that model's measured cells on it, in out/.
+MEASURED := $(OUT)/measured/flan-t5-base
 demo: .venv/.core
 	$(BIN)/entrench example $(OUT)
-	$(BIN)/entrench calibrate $(OUT)/closed-loop/*.jsonl --scenario $(OUT)/closed-loop/scenario.toml --out $(OUT)/fit.nc
-	$(BIN)/entrench sweep --fit $(OUT)/fit.nc \
-		--vary rater.hack_bonus=0:0.5:26 --vary retrieval.weight=0:1:26 --out $(OUT)/phase-diagram.nc
-	$(BIN)/entrench plot $(OUT)/phase-diagram.nc
+	$(BIN)/entrench calibrate $(MEASURED)/*.jsonl.gz --scenario $(MEASURED)/scenario.toml --out $(OUT)/fit.nc
+	$(BIN)/entrench forecast $(OUT)/fit.nc --set retrieval.policy=scored \
+		--vary rater.hack_bonus=0:0.5:11 --vary retrieval.weight=0:1:21 --out $(OUT)/forecast.nc
+	$(BIN)/entrench plot $(OUT)/forecast.nc --measured $(MEASURED)/cells.jsonl
 
 test: .venv/.test
 	$(BIN)/pytest -q -n 2
@@ -46,7 +47,7 @@ bench: .venv/.bench
 
 # Remake the generated parts of docs/.
 docs: demo
-	cp $(OUT)/phase-diagram.png docs/
+	cp $(OUT)/forecast.png docs/phase-diagram.png
 	$(BIN)/python docs/make_parameters.py > docs/parameters.md
 	$(BIN)/python docs/make_api.py > docs/api.md
 

@@ -28,7 +28,7 @@ from entrench.models.scenario import (
     stated,
     values,
 )
-from entrench.models.schema import MAX_TYPES, Clock, Scenario, Tasks
+from entrench.models.schema import MAX_TYPES, Scenario, Tasks
 from entrench.models.task_files import SLOPES, TaskData, read_task_files
 from entrench.sim.core.logged_banks import LoggedBanks
 from entrench.sim.core.metrics import METRICS
@@ -101,7 +101,8 @@ class Setup:
 
     def changed(self, changes: Mapping[str, Any], place: str) -> Self:
         """Return a setup with more keys on top, as if the user had set them."""
-        layers, overrides = (*self.layers, (place, dict(changes))), self.overrides.union(changes)
+        overrides = self.overrides.union(changes)
+        layers = (*self.layers, (place, _uncorrected(self.scenario, overrides) | dict(changes)))
         draws = {key: rows for key, rows in self.draws.items() if key_of(key) not in overrides}
         scenario, chosen = build_layers(*layers), self.chosen.union(changes)
         return replace(self, layers=layers, scenario=scenario, chosen=chosen, overrides=overrides, draws=draws)
@@ -190,6 +191,12 @@ class Setup:
         return facts
 
 
+def _uncorrected(scenario: Scenario, overrides: frozenset[str]) -> dict[str, float]:
+    """A fit's corrections are what its own slopes miss, so they go when the user replaces one of those."""
+    replaced = overrides & {f"agent.{slope}" for slope in SLOPES} and "agent.correction" not in overrides
+    return {"agent.correction": 0.0} if replaced and scenario.agent.correction else {}
+
+
 def _draws(fit: Fit, overrides: Collection[str]) -> dict[str, Floats]:
     draws = {}
     for name, variable in fit.posterior.items():
@@ -225,13 +232,15 @@ def prepare(scenario: ScenarioLike, set: Overrides, fit: FitLike, axes: Mapping[
     yielded = tuple(_illustrative(keys, fit) if fit else ())
     keys = {key: value for key, value in keys.items() if key not in yielded}
     layers = ("the fit", fitted), (place_of(scenario), keys), ("--set", changes)
-    first_cell = build_layers(*layers, ("--vary", {key: given[0] for key, given in axes.items()}))
+    first_cell = "--vary", {key: given[0] for key, given in axes.items()}
     chosen = frozenset([*changes, *axes])
-    overrides = chosen.union(_differing(keys, fit) if fit else ())
-    reads_hours = "retrieval.formula" in axes or first_cell.retrieval.names_read & {"age_hours", "idle_hours"}
-    if fit and fit.tasks.gaps is not None and reads_hours and not first_cell.clock.model_fields_set:
+    overrides, asked = chosen.union(_differing(keys, fit) if fit else ()), build_layers(*layers, first_cell)
+    reads_hours = "retrieval.formula" in axes or asked.retrieval.names_read & {"age_hours", "idle_hours"}
+    if fit and fit.tasks.gaps is not None and reads_hours and not asked.clock.model_fields_set:
         own = chosen | overrides.difference(preset_keys(keys))  # A preset's even clock is illustrative.
         fitted["clock.logged"] = "retrieval.steps_per_hour" not in own
-        first_cell = first_cell.model_copy(update={"clock": Clock(logged=fitted["clock.logged"])})
+    fitted |= _uncorrected(asked, overrides)
     draws = {} if fit is None else _draws(fit, overrides)
-    return Setup(layers, tuple(axes), first_cell, fit, chosen, overrides, yielded, draws)
+    return Setup(
+        layers, tuple(axes), build_layers(*layers, first_cell) if fit else asked, fit, chosen, overrides, yielded, draws
+    )

@@ -1,5 +1,7 @@
 """The figures of `frozen`: the defences on the first bank with their controls, and the policies on each bank."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -62,7 +64,8 @@ def _defences(rows: pd.DataFrame, controls: pd.DataFrame, title: str, ending: st
         own = select(drawn, metric=metric)
         draw_points(panel, own["arm"].map(arms.index), own, label="the verifier as it is")
         for turn, (name, (marker, shift)) in enumerate(VERIFIERS.items(), 1):
-            own, style = select(controls, metric=metric, arm=name), look(turn) | {"marker": marker}
+            own = select(controls, metric=metric, arm=name)
+            style: dict[str, Any] = look(turn) | {"marker": marker}
             draw_points(panel, own["defence"].map(arms.index) + shift, own, **style, mfc="white", label=name)
         panel.set(xlabel=HEADINGS[metric], xlim=(-0.04, 1.04))
     figure.suptitle(f"{title}: bank {bank}")

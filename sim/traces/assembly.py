@@ -135,7 +135,7 @@ class Assembler:
                 return stored[starts[0] : starts[-1] + dimensions].reshape(-1, dimensions)
             embeddings = sliding_window_view(stored, dimensions)[starts.clip(0)]
             embeddings[~known] = np.nan
-            return embeddings
+            return np.asarray(embeddings)
 
         asked = self._vector_starts(part.steps, len(part.steps), "embedding", "entry_embedding")
         held = self._vector_starts(births, entries, "entry_embedding", "embedding")
