@@ -53,13 +53,13 @@ def _units(vectors: NDArray[Any], rows: Rows) -> Floats:
 
 
 def _hashes(vectors: NDArray[Any], rows: Rows) -> Rows:
-    distinct, back = np.unique(rows, return_inverse=True)
+    back, distinct = pd.factorize(rows)
     return np.array([hash((vectors[row] + 0.0).tobytes()) for row in distinct], np.int64)[back]
 
 
 def _cosines(stored: NDArray[Any], of_entries: Rows, asked: NDArray[Any], of_steps: Rows) -> Similarities:
     groups, hashes = pd.factorize(_hashes(stored, of_entries))
-    units, known = _units(stored, of_entries[np.unique(groups, return_index=True)[1]]), pd.Index(hashes)
+    units, known = _units(stored, of_entries[~pd.Index(groups).duplicated()]), pd.Index(hashes)
 
     def between(rows: Rows, columns: Rows) -> Floats:
         distinct, back = np.unique(of_steps[rows], return_inverse=True)

@@ -27,6 +27,7 @@ FOUND = np.dtype([("step", "i8"), ("entry", "i8"), ("similarity", "f8")], align=
 BLIND_TO_FEEDBACK = "none", "full", "random", "similarity", "consensus"
 CELLS_AT_ONCE, SCANNED_AT_ONCE = 1 << 22, 1 << 28
 MOST_ASKED, MOST_TURNS = 512, PAGE  # In one compiled call.
+ENTRIES_A_TURN = 32  # Each call indexes the bank anew, so that of a large bank takes more turns.
 
 
 def _logged_scenario(trace: Trace, scenario: Scenario) -> Scenario:
@@ -86,14 +87,15 @@ class _Replay:
         held = turns["arrivals"] - np.append(0, turns["departures"][:-1])  # Entries come before others go.
         self.room = int(max(1, held.max(), np.diff(turns["slots"], prepend=0).max() + 1))
         self.banks, self.width = Banks.empty(self.room), int(widest_slate(self.settings[:1], self.room)[0])
-        seed, replicate = trace.tape or (ranking.seed, 0)
-        self.tape, self.turn = Tape(seed, [replicate], (*purposes_read(self.settings), DRAW.retrieval)), 0
+        self.seed, self.replicate = trace.tape or (ranking.seed, 0)
+        self.purposes = *purposes_read(self.settings), DRAW.retrieval
+        self.turn, self.most_turns = 0, max(MOST_TURNS, self.room // ENTRIES_A_TURN)
 
     def columns(self, stop: int, groups: Rows) -> Rows:
         """Return the groups in the bank from now up to turn `stop`, and number the entries' groups by that list."""
         state, entries = self.banks.state[0], self.banks.entries[0]
         held, coming = entries[: state["size"]], np.arange(state["next_id"], self.history.turns["arrivals"][stop - 1])
-        columns, own = np.unique(groups[self.order[np.append(held["id"], coming)]], return_inverse=True)
+        own, columns = pd.factorize(groups[self.order[np.append(held["id"], coming)]], sort=True)
         held["group"] = held["anchor"] = own[: len(held)]
         self.history.entries["group"][coming] = own[len(held) :]
         return columns
@@ -101,7 +103,8 @@ class _Replay:
     def advance(self, stop: int, asked: Rows, similarity: Floats, vectors: Floats) -> Records:
         """Go on up to turn `stop`, and return the slots at the turns `asked`."""
         first, last = self.history.turns["step"][[self.turn, stop - 1]].tolist()
-        draws = np.pad(self.tape.block(max(0, first - 1), last + 1)[:, 0], ((0, 0), (int(first == 0), 0)))
+        tape = Tape(self.seed, [self.replicate], self.purposes)  # One for all blocks would keep their draws.
+        draws = np.pad(tape.block(max(0, first - 1), last + 1)[:, 0], ((0, 0), (int(first == 0), 0)))
         found, given = np.empty(len(asked) * self.width, FOUND), (asked, similarity, vectors, self.settings, draws)
         with announcing_compilation():
             count = replay_turns(self.banks.compiled(), self.history, self.turn, stop, *given, found)
@@ -109,11 +112,11 @@ class _Replay:
         return found[:count].copy()
 
 
-def _blocks(asked: Rows, size: int) -> Iterator[tuple[int, Rows]]:
+def _blocks(asked: Rows, size: int, turns: int) -> Iterator[tuple[int, Rows]]:
     """Yield where each block of turns stops, and the turns asked in it."""
     if len(asked):
         end = asked[-1] + 1
-        stops = np.union1d(np.append(asked[size - 1 :: size] + 1, end), np.arange(MOST_TURNS, end, MOST_TURNS))
+        stops = np.union1d(np.append(asked[size - 1 :: size] + 1, end), np.arange(turns, end, turns))
         yield from zip(stops.tolist(), np.split(asked, np.searchsorted(asked, stops[:-1])), strict=True)
 
 
@@ -129,9 +132,10 @@ def replayed_slots(trace: Trace, scenario: Scenario, rows: ArrayLike | None = No
     if near.partial:
         thresholds = replay.settings["retrieval"]["threshold"]
         thresholds[0] = max(thresholds[0], np.nextafter(-1, 0))
-    cells = min(near.width, replay.room + MOST_TURNS) + replay.width
+    cells = min(near.width, replay.room + replay.most_turns) + replay.width
+    size = max(1, min(MOST_ASKED, CELLS_AT_ONCE // cells, SCANNED_AT_ONCE // replay.room))
     parts = [np.empty(0, FOUND)]
-    for stop, block in _blocks(asked, max(1, min(MOST_ASKED, CELLS_AT_ONCE // cells, SCANNED_AT_ONCE // replay.room))):
+    for stop, block in _blocks(asked, size, replay.most_turns):
         if len(block):
             columns = replay.columns(stop, near.groups)
             vectors = near.vectors[columns] if retrieval.diversity else np.empty((0, 0))
@@ -153,7 +157,7 @@ def final_entries(trace: Trace, scenario: Scenario) -> tuple[Records, Rows]:
     """
     clock = {"policy": "none", "steps_per_hour": scenario.retrieval.steps_per_hour}
     replay = _Replay(trace, Scenario.model_validate({"retrieval": clock}), scenario, feedback=True)
-    for stop, block in _blocks(np.array([len(trace.steps)]), 1):
+    for stop, block in _blocks(np.array([len(trace.steps)]), 1, replay.most_turns):
         replay.advance(stop, block[:0], np.empty((0, 0)), np.empty((0, 0)))
     entries, state = replay.banks.by_age(0), replay.banks.state[0]
     for name, now in ("written", "step"), ("last_used", "step"), ("written_lag", "lag"), ("used_lag", "lag"):
