@@ -10,9 +10,9 @@ from entrench.analysis.protocols.controls import CONTROLS, ECHO, LEAST_FIRST_USE
 from entrench.analysis.report import Table
 from entrench.analysis.studies.base import Row, select
 from entrench.analysis.studies.reporting import columns, listed, pivot
+from entrench.analysis.studies.rules import REFUTED, SUPPORTED, UNDECIDED, Alternatives, Clause, verdict_of
 from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.verdicts.rules import REFUTED, SUPPORTED, UNDECIDED, Alternatives, Clause, verdict_of
 from entrench.models.records import Floats
 
 Results: TypeAlias = Mapping[str, Floats]  # The engine's, one value a replicate.

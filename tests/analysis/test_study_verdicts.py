@@ -17,9 +17,9 @@ from entrench.analysis.studies import cures
 from entrench.analysis.studies.base import Subject, select
 from entrench.analysis.studies.collapse.arms import whole_runs
 from entrench.analysis.studies.conditions import compare as conditions
+from entrench.analysis.studies.rules import Clause, PredictionCase, judge, judge_all, runs_needed
 from entrench.analysis.studies.sampling import Sample
 from entrench.analysis.studies.verdicts.cases import Experiments, cases, collapse_case, frozen_cases
-from entrench.analysis.studies.verdicts.rules import Clause, PredictionCase, judge, judge_all, runs_needed
 from entrench.models.task_files import TaskData
 from entrench.sim.experiment import Experiment
 

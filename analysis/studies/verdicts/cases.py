@@ -15,7 +15,7 @@ from entrench.analysis.studies.collapse.arms import FAIR_RATER, FIXED_SCORES, QU
 from entrench.analysis.studies.cures import CURED, NOTICEABLY, Results, beats_not_writing, safer
 from entrench.analysis.studies.frozen import arms as frozen_arms
 from entrench.analysis.studies.frozen.banks import Sources, bank_name, origins
-from entrench.analysis.studies.verdicts.rules import Alternatives, Clause, PredictionCase
+from entrench.analysis.studies.rules import Alternatives, Clause, PredictionCase
 from entrench.models.records import Floats
 from entrench.models.schema import Count
 from entrench.sim.experiment import Experiment

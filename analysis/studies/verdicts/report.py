@@ -10,9 +10,7 @@ from entrench.analysis.stats.estimate import PARTS
 from entrench.analysis.studies.base import estimate_of, select
 from entrench.analysis.studies.mediation import FINDINGS
 from entrench.analysis.studies.reporting import Conclusion, by_sign, columns, find, listed, pivot
-from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.verdicts.cases import CLAIMS
-from entrench.analysis.studies.verdicts.rules import (
+from entrench.analysis.studies.rules import (
     FAILS_CONTROL,
     NO_PREMISE,
     NOT_TESTABLE,
@@ -20,6 +18,8 @@ from entrench.analysis.studies.verdicts.rules import (
     SUPPORTED,
     UNDECIDED,
 )
+from entrench.analysis.studies.stored import Study
+from entrench.analysis.studies.verdicts.cases import CLAIMS
 from entrench.analysis.studies.verdicts.worlds import PRESET
 from entrench.models.scenario import label_of
 

@@ -14,14 +14,7 @@ from entrench.analysis.studies.base import Findings, Row, Subject, select
 from entrench.analysis.studies.collapse.arms import whole_runs
 from entrench.analysis.studies.conditions import compare as conditions
 from entrench.analysis.studies.frozen.banks import FROZEN_CONTENT, planted_share
-from entrench.analysis.studies.sampling import Sample
-from entrench.analysis.studies.stored import Study
-from entrench.analysis.studies.verdicts.cases import Experiments, cases, frozen_cases
-from entrench.analysis.studies.verdicts.report import OVERALL
-from entrench.analysis.studies.verdicts.report import conclude as conclude
-from entrench.analysis.studies.verdicts.report import tables as tables
-from entrench.analysis.studies.verdicts.report import tables_across_subjects as tables_across_subjects
-from entrench.analysis.studies.verdicts.rules import (
+from entrench.analysis.studies.rules import (
     CLAIM,
     NO_PREMISE,
     NOT_TESTABLE,
@@ -31,6 +24,13 @@ from entrench.analysis.studies.verdicts.rules import (
     judge_all,
     runs_needed,
 )
+from entrench.analysis.studies.sampling import Sample
+from entrench.analysis.studies.stored import Study
+from entrench.analysis.studies.verdicts.cases import Experiments, cases, frozen_cases
+from entrench.analysis.studies.verdicts.report import OVERALL
+from entrench.analysis.studies.verdicts.report import conclude as conclude
+from entrench.analysis.studies.verdicts.report import tables as tables
+from entrench.analysis.studies.verdicts.report import tables_across_subjects as tables_across_subjects
 from entrench.analysis.studies.verdicts.worlds import EVERY_PRESET, PRESET, worlds
 from entrench.models.errors import InputError
 from entrench.models.scenario import value_of
