@@ -80,6 +80,19 @@ def test_each_mechanism_is_reproduced_from_its_trace(keys, fresh, tmp_path, monk
     assert entrench.replay(unscored)["same_slates"].item() == 400
 
 
+@pytest.mark.parametrize("policy", ["similarity", "random"])
+@pytest.mark.parametrize("keys", [{}, {"bank.capacity": 90, "bank.evict": "random", "write.rule": "rated"}])
+def test_a_sample_of_steps_has_the_slates_of_the_whole_replay(policy, keys, tmp_path, monkeypatch):
+    monkeypatch.setattr(replay_slates, "MOST_TURNS", 64)
+    np.save(tmp_path / "tasks.npy", np.random.default_rng(0).normal(size=(30, 3)))
+    ranking = {"tasks.embeddings": tmp_path / "tasks.npy", "retrieval.policy": policy, "retrieval.ties": "random"}
+    entrench.run(keys | ranking | {"steps": 400, "replicates": 1}, trace=tmp_path / "run.jsonl", jobs=1)
+    (trace,), rows = entrench.read_traces(tmp_path / "run.jsonl"), [3, 63, 64, 250, 399]
+    sample = replay_slates.replayed_slots(trace, load_scenario(None, ranking), rows)
+    logged = trace.slots[trace.slots["step"].isin(rows)]
+    assert sample[["step", "entry"]].to_numpy().tolist() == logged[["step", "entry"]].to_numpy().tolist()
+
+
 @pytest.mark.parametrize(("keys", "column"), [(0, "time"), (1, "score_after"), (6, "replaced_by")])
 def test_a_trace_without_its_events_is_not_reproduced(keys, column, tmp_path):
     entrench.run(MECHANISMS[keys] | {"steps": 200, "replicates": 1}, trace=tmp_path / "run.jsonl", jobs=1)

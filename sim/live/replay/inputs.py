@@ -142,8 +142,8 @@ def history_of(trace: Trace, logged: Scenario, steps_per_hour: float, feedback: 
         own["live"], own["learns"], own["rating"] = live, live & (verdict != "error"), steps["score"]
         own["task"] = np.where(tasks < 0, len(steps) + np.arange(len(steps)), tasks)  # An unnamed one is like no other.
         own["verdict"] = np.select([verdict == "pass", verdict == "fail"], [VERDICT.passed, VERDICT.failed], 0)
-    late, shown = _late_feedback(trace, slots, turns, entries, logged), np.empty(len(slots), SHOWN)
-    late = late[late["known_from"] < len(turns)]
+    late = _late_feedback(trace, slots, turns, entries, logged) if feedback else np.zeros(0, LATE_FEEDBACK)
+    late, shown = late[late["known_from"] < len(turns)], np.empty(len(slots), SHOWN)
     shown["next_score"] = _logged_scores(slots, late, entries, len(turns))
     shown["entry"], late["entry"] = number[slots["entry"]], number[late["entry"]]
 

@@ -90,11 +90,19 @@ class _Replay:
         self.seed, self.replicate = trace.tape or (ranking.seed, 0)
         self.purposes = *purposes_read(self.settings), DRAW.retrieval
         self.turn, self.most_turns = 0, max(MOST_TURNS, self.room // ENTRIES_A_TURN)
+        self.taken = np.arange(len(turns))  # The turns that `history` has.
+
+    def skip_all_but(self, needed: Rows) -> None:
+        """Drop the other turns, unless an entry leaves in them. Without feedback they only add what can wait."""
+        kept = np.diff(self.history.turns["departures"], prepend=0) > 0
+        kept[needed] = True
+        self.history, self.taken = self.history._replace(turns=self.history.turns[kept]), np.flatnonzero(kept)
 
     def columns(self, stop: int, groups: Rows) -> Rows:
         """Return the groups in the bank from now up to turn `stop`, and number the entries' groups by that list."""
         state, entries = self.banks.state[0], self.banks.entries[0]
-        held, coming = entries[: state["size"]], np.arange(state["next_id"], self.history.turns["arrivals"][stop - 1])
+        arrivals = self.history.turns["arrivals"][np.searchsorted(self.taken, stop) - 1]
+        held, coming = entries[: state["size"]], np.arange(state["next_id"], arrivals)
         own, columns = pd.factorize(groups[self.order[np.append(held["id"], coming)]], sort=True)
         held["group"] = held["anchor"] = own[: len(held)]
         self.history.entries["group"][coming] = own[len(held) :]
@@ -102,14 +110,16 @@ class _Replay:
 
     def advance(self, stop: int, asked: Rows, similarity: Floats, vectors: Floats) -> Records:
         """Go on up to turn `stop`, and return the slots at the turns `asked`."""
+        stop, asked = int(np.searchsorted(self.taken, stop)), np.searchsorted(self.taken, asked)
         first, last = self.history.turns["step"][[self.turn, stop - 1]].tolist()
         tape = Tape(self.seed, [self.replicate], self.purposes)  # One for all blocks would keep their draws.
         draws = np.pad(tape.block(max(0, first - 1), last + 1)[:, 0], ((0, 0), (int(first == 0), 0)))
         found, given = np.empty(len(asked) * self.width, FOUND), (asked, similarity, vectors, self.settings, draws)
         with announcing_compilation():
             count = replay_turns(self.banks.compiled(), self.history, self.turn, stop, *given, found)
-        self.turn = stop
-        return found[:count].copy()
+        self.turn, found = stop, found[:count].copy()
+        found["step"] = self.taken[found["step"]]
+        return found
 
 
 def _blocks(asked: Rows, size: int, turns: int) -> Iterator[tuple[int, Rows]]:
@@ -134,8 +144,10 @@ def replayed_slots(trace: Trace, scenario: Scenario, rows: ArrayLike | None = No
         thresholds[0] = max(thresholds[0], np.nextafter(-1, 0))
     cells = min(near.width, replay.room + replay.most_turns) + replay.width
     size = max(1, min(MOST_ASKED, CELLS_AT_ONCE // cells, SCANNED_AT_ONCE // replay.room))
-    parts = [np.empty(0, FOUND)]
-    for stop, block in _blocks(asked, size, replay.most_turns):
+    parts, blocks = [np.empty(0, FOUND)], list(_blocks(asked, size, replay.most_turns))
+    if not feedback:
+        replay.skip_all_but(np.append(asked, np.array([stop - 1 for stop, _ in blocks], np.int64)))
+    for stop, block in blocks:
         if len(block):
             columns = replay.columns(stop, near.groups)
             vectors = near.vectors[columns] if retrieval.diversity else np.empty((0, 0))
