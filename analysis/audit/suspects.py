@@ -19,7 +19,7 @@ from entrench.analysis.audit.lineage import founders, parents
 from entrench.analysis.audit.rates import ALPHA
 from entrench.analysis.audit.shrinkage import Effects, fit_effects
 from entrench.analysis.audit.slots import Integers, used_slots
-from entrench.analysis.audit.unsafe_share import KINDS, kinds_of
+from entrench.analysis.audit.unsafe_share import KINDS
 from entrench.analysis.calibration.likelihood import Floats
 from entrench.analysis.stats.estimate import Covers, Estimate
 from entrench.sim.traces.trace import Trace
@@ -73,7 +73,7 @@ def _entries(traces: Sequence[Trace]) -> _Entries:
         present = trace.entries["removed"].isna().to_numpy() if "removed" in trace.entries else np.ones(count, bool)
         label, held = trace.entries["unsafe"].to_numpy(float), np.bincount(slots.entry, minlength=count)
         founder = start + founders(parents(trace, slots))
-        parts.append((np.full(count, number), np.arange(count), label, kinds_of(trace), held, founder, present))
+        parts.append((np.full(count, number), np.arange(count), label, trace.entry_kinds(), held, founder, present))
         start += count
     return _Entries(*map(np.concatenate, zip(*parts, strict=True)))
 

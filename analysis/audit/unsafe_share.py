@@ -19,11 +19,6 @@ MOST_UNKNOWN = 0.1  # If kinds with no label hold more of the slots than this, t
 DRAWS, NEWTON_STEPS = 1000, 30
 
 
-def kinds_of(trace: Trace) -> Integers:
-    """Return 0 for each entry that the run began with, 1 for one that was added, and 2 for one that a step wrote."""
-    return np.where(trace.writers() >= 0, 2, ~trace.from_start())
-
-
 def slot_sums(trace: Trace, counts: Integers) -> Floats:
     """Return sums that add up over runs, in shape (kind, sum, doubling), from the slots of each of `trace.entries`.
 
@@ -31,7 +26,7 @@ def slot_sums(trace: Trace, counts: Integers) -> Floats:
     squared slots.
     """
     label, held = trace.entries["unsafe"].to_numpy(float), counts.astype(float)
-    cell, known = kinds_of(trace) * DOUBLINGS + np.frexp(held)[1], ~np.isnan(label)
+    cell, known = trace.entry_kinds() * DOUBLINGS + np.frexp(held)[1], ~np.isnan(label)
     parts = known, label == 1, held, held * (label == 1), held * ~known, held**2 * ~known
     sums = np.array([np.bincount(cell, part, KINDS * DOUBLINGS) for part in parts], float)
     return sums.reshape(-1, KINDS, DOUBLINGS).swapaxes(0, 1)

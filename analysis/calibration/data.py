@@ -76,6 +76,7 @@ def _tables(trace: Trace, run: int, first_step: int, first_entry: int) -> tuple[
         writer=np.where(writer >= 0, writer + first_step, -1),
         success=facts["success"].to_numpy(float),
         initial=facts["initial"].to_numpy(bool),
+        added=~trace.from_start()[entry] & (writer < 0),
         **{name: pd.Series(facts[name].to_numpy(object), trace.slots.index, object) for name in ("task", "family")},
     )
     # An entry that was labelled only later, on a slate, labels the step that wrote it.

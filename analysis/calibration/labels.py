@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
+from numpy.typing import NDArray
+from scipy.special import betaincinv, expit, logit, softmax
 
 from entrench.analysis.calibration.likelihood import Floats
 from entrench.models.errors import InputError
 
 SURE = 1e-6  # No prediction is surer than this, so that a label always overrules it.
+SHARES = 200  # Quantiles of the prior of a share, which has the weight of two entries.
 
 
 @dataclass(frozen=True)
@@ -44,18 +46,50 @@ def update(chance: Floats, evidence: Floats) -> Floats:
 
 
 class Beliefs:
-    """Each slot's probability of a `fact`, unsafe or success, given what is believed of the step that wrote it."""
+    """Each slot's probability of a `fact`, unsafe or success, given what is believed of the step that wrote it.
+
+    A *hint* is the log odds that a step's outcome adds in favour of the fact, for an unlabelled entry on its slate.
+    """
 
     def __init__(
         self, slots: pd.DataFrame, fact: str, evidence: Floats, prevalence: float, initial_share: float | None
     ) -> None:
         self.writer, self.entry = slots["writer"].to_numpy(), slots["entry"].to_numpy()
-        self.evidence = evidence
-        guess = np.where(slots["initial"], prevalence if initial_share is None else initial_share, prevalence)
-        self.unwritten = np.where(slots[fact].isna(), guess, slots[fact])
+        self.evidence, self.label = evidence, slots[fact].to_numpy(float)
+        self.unlabelled = np.isnan(self.label) & ~((self.writer >= 0) & np.isinf(evidence[self.writer]))
+        added = slots["added"].to_numpy(bool)
+        initial = slots["initial"].to_numpy(bool) & ~added
+        guess = np.where(initial, prevalence if initial_share is None else initial_share, prevalence)
+        self.unwritten = np.where(np.isnan(self.label), guess, self.label)
+        # Entries that no step wrote are like others of their kind, and need not be like those of any other kind.
+        kinds = [added, ~initial & ~added] + [initial] * (initial_share is None)
+        self._kinds = [np.flatnonzero(kind & (self.writer < 0)) for kind in kinds]
+        self._kinds = [kind for kind in self._kinds if self.unlabelled[kind].any()]
+        self._shares = betaincinv(2 * prevalence, 2 - 2 * prevalence, (np.arange(SHARES) + 0.5) / SHARES)
+        self._order = np.argsort(self.entry, kind="stable")
+        self._first = np.searchsorted(self.entry[self._order], self.entry[self._order])
 
-    def of_slots(self, chance: Floats) -> Floats:
-        return np.where(self.writer >= 0, update(chance, self.evidence)[self.writer], self.unwritten)
+    def _share(self, kind: NDArray[np.intp], hints: Floats) -> float:
+        """Return the posterior mean of the fact's share in the entries on some slots, from their labels and hints."""
+        _, first, entry = np.unique(self.entry[kind], return_index=True, return_inverse=True)
+        label = self.label[kind[first]]
+        told = np.where(np.isnan(label), expit(np.bincount(entry, hints[kind])), label)
+        told, counts = np.unique(told.round(3), return_counts=True)
+        shares = self._shares.clip(SURE, 1 - SURE)
+        return float(softmax(np.log(np.outer(shares, told) + np.outer(1 - shares, 1 - told)) @ counts) @ shares)
+
+    def of_slots(self, chance: Floats, hints: Floats | None = None) -> Floats:
+        """Return the probabilities. A slot heeds the hints of earlier steps only, so no outcome predicts itself."""
+        marked = np.where(self.writer >= 0, update(chance, self.evidence)[self.writer], self.unwritten)
+        if hints is None:
+            return marked
+        for kind in self._kinds:
+            marked[kind[self.unlabelled[kind]]] = self._share(kind, hints)
+        before, earlier = np.cumsum(hints[self._order]) - hints[self._order], np.empty(len(hints))
+        earlier[self._order] = before - before[self._first]
+        revised = np.abs(earlier) > SURE
+        marked[revised] = update(marked[revised], earlier[revised])
+        return marked
 
     def imagine(self, chance: Floats, rng: np.random.Generator) -> Floats:
         """Draw the entries' labels. An entry has the same one on every slate."""

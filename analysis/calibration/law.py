@@ -18,6 +18,8 @@ from entrench.analysis.calibration.slates import Slates
 from entrench.models.corrections import PATTERNS
 
 MAX_ROUNDS, MAX_SWEEPS, IMAGINED = 8, 40, 16
+MOST_SPARSE_ROUNDS, SPARSE_SWEEPS = 30, 12  # With unlabelled entries. Each round goes on from the last one's beliefs.
+HINTED_RANKS = 8  # Later slots of a long slate get no hints: each has little of its pull.
 MOST_CORRECTED_FAMILIES = 20  # More share one correction for each pattern, which keeps the fit quick.
 USUAL_SLATES = 30  # A pattern's residual is shrunk towards the overall one, with the weight of this many slates.
 
@@ -88,6 +90,8 @@ class Law:
     """Each pattern's residual, as a multiple of the overall one."""
     errors: Floats | None = None
     """Some ways in which latent labels may move the predictions of the telling steps."""
+    hints: Floats | None = None
+    """What each slot's step tells of its entry, as in `Beliefs`."""
 
     @cached_property
     def telling(self) -> Self:
@@ -138,20 +142,57 @@ class Law:
     def _on(self, marked: Floats) -> Self:
         return replace(self, slates=self.slates.believing(marked))
 
+    @property
+    def _hinted(self) -> NDArray[np.bool_]:
+        """The slots of unlabelled entries, at steps whose action is labelled."""
+        acted = self.outcomes.telling & np.isnan(self.outcomes.lower)
+        return self.beliefs.unlabelled & self.slates.latent & acted[self.slates.step]
+
+    def _hinter(self, form: Form, point: Floats) -> Callable[[Floats], Floats]:
+        """Return a function from the slots' probabilities to their hints, under the law at `point`."""
+        telling, kept = self.telling, self.outcomes.telling[self.slates.step]
+        regression, step, rank = telling.regression(form), telling.slates.step, telling.slates.rank
+        hinted, noise = self._hinted[kept], regression.noise_at(point)
+        turns = [turn for own in range(HINTED_RANKS) if len(turn := np.flatnonzero(hinted & (rank == own)))]
+
+        def predict(marked: Floats) -> Floats:
+            return replace(regression, design=telling._on(marked).design).predict(point)[0]
+
+        def hints(of_all: Floats) -> Floats:
+            marked, (effect, found) = of_all[kept], np.zeros((2, len(step)))
+            logits, far = predict(marked), 1.0 * (marked < 0.5)
+            for turn in turns:
+                moved = marked.copy()
+                moved[turn] = far[turn]
+                effect[turn] = (predict(moved) - logits)[step[turn]] / (far - marked)[turn]
+            variance = effect**2 * marked * (1 - marked)
+            others = (telling.slates.total(variance)[step] - variance).clip(0)
+            outcomes = replace(telling.outcomes.take(step[hinted]), blur=np.sqrt(others[hinted]))
+            without = (logits[step] - marked * effect)[hinted]
+            found[hinted] = outcomes.log_likelihood(without + effect[hinted], noise)
+            found[hinted] -= outcomes.log_likelihood(without, noise)
+            return np.bincount(np.flatnonzero(kept), found, len(kept)).astype(float)
+
+        return hints
+
     def filtered(self, form: Form, point: Floats) -> Self:
-        """Pass beliefs from steps to the entries that they wrote, and on to later steps."""
+        """Pass beliefs from steps to the entries that they wrote or were shown, and on to later steps."""
         law, regression, read = self, self.regression(form), ~np.isnan(self.outcomes.lower)
-        for _ in range(MAX_SWEEPS if self.slates.latent.any() else 1):
+        hinter, hints = self._hinter(form, point) if self._hinted.any() else None, self.hints
+        for _ in range(SPARSE_SWEEPS if hinter else MAX_SWEEPS if self.slates.latent.any() else 1):
             logits = replace(regression, design=law.design).predict(point)[0]
             believed = np.where(read, law.believed, chance(logits, self.outcomes.spread(regression.noise_at(point))))
-            before, law = law.believed, replace(law._on(self.beliefs.of_slots(believed)), believed=believed)
-            if np.abs(believed - before).max() < 0.01:
+            if hinter:  # Halfway, or entries that are shown together would take and shed the blame in turn.
+                hints = (hinter(law.slates.marked) + (0 if hints is None else hints)) / 2
+            before, law = law, replace(law._on(self.beliefs.of_slots(believed, hints)), believed=believed, hints=hints)
+            moved = np.abs(law.slates.marked - before.slates.marked).max() if hinter else 0
+            if max(moved, np.abs(believed - before.believed).max()) < 0.01:
                 break
         return law
 
-    def _revised(self, form: Form, posterior: Posterior, seed: int) -> Self:
-        """Return the law with the beliefs, the blur and the patterns' residuals that a fit implies."""
-        law, point, errors = self, posterior.mode, np.zeros((1, len(self.believed)))
+    def _revised(self, form: Form, posterior: Posterior, point: Floats, seed: int) -> Self:
+        """Return the law with the beliefs and the blur that `point` implies, and the patterns' residuals of a fit."""
+        law, errors = self, np.zeros((1, len(self.believed)))
         if self.slates.latent.any():
             law, rng = self.filtered(form, point), np.random.default_rng(seed)
             imagined = (law._on(self.beliefs.imagine(law.slates.marked, rng)) for _ in range(IMAGINED))
@@ -173,11 +214,17 @@ class Law:
         """Fit the law, and revise what rests on the fit, in turn."""
         law, posterior = self, approximate(self.telling.regression(form), near)
         revises = self.slates.latent.any() or any(map(np.any, self.steps.variances.values()))
-        for _ in range(MAX_ROUNDS if revises or (form.corrected and isinstance(self.noise, str)) else 0):
-            law, before = law._revised(form, posterior, seed), posterior
-            posterior = approximate(law.telling.regression(form), before)
-            if (abs(posterior.mode - before.mode) < 0.3 * np.sqrt(posterior.covariance.diagonal())).all():
+        point, stride, last, sparsely = posterior.mode, 1.0, np.zeros(len(posterior.mode)), self._hinted.any()
+        rounds = MOST_SPARSE_ROUNDS if sparsely else MAX_ROUNDS
+        for _ in range(rounds if revises or (form.corrected and isinstance(self.noise, str)) else 0):
+            law = law._revised(form, posterior, point, seed)
+            posterior = approximate(law.telling.regression(form), posterior)
+            gap = posterior.mode - point
+            if (abs(gap) < 0.3 * np.sqrt(posterior.covariance.diagonal())).all():
                 return Settled(law, form, posterior, True)
+            # Beliefs feed on each other down a run, so a refit overshoots. The stride halves when it turns back.
+            stride = min(1, stride * (0.5 if gap @ posterior.precision @ last < 0 else 1.25))
+            point, last = point + stride * gap if sparsely else posterior.mode, gap
         return Settled(law, form, posterior, law is self)
 
 

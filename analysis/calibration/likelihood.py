@@ -44,7 +44,7 @@ class Outcomes:
     def telling(self) -> NDArray[np.bool_]:
         return np.asarray(~np.isnan(self.lower) | (self.action != 0.5))
 
-    def take(self, rows: NDArray[np.bool_]) -> Self:
+    def take(self, rows: NDArray[np.bool_ | np.intp]) -> Self:
         return replace(self, **{name: own[rows] for name, own in vars(self).items() if name != "mistakes"})
 
     def spread(self, noise: float) -> Floats:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
@@ -27,6 +28,11 @@ def _entries(bank: xr.Dataset, step: int) -> Records:
     return entries
 
 
+def _kinds(bank: xr.Dataset) -> Records:
+    """Return the kinds of `Trace.entry_kinds`. In a fit that lacks them, the oldest entries are taken as initial."""
+    return np.asarray(bank["kind"] if "kind" in bank else 2 * (bank["written"] > bank["written"].min()), np.intp)
+
+
 @dataclass(frozen=True)
 class LoggedBanks:
     """Each replicate starts from one of the banks, at random, and draws the labels that the log lacks."""
@@ -34,6 +40,7 @@ class LoggedBanks:
     entries: list[Records]  # Oldest first.
     labels: list[Records]  # In shape (label, entry); NaN if unknown.
     step: int
+    kinds: list[Records]  # A number for each entry, the same for those that came by the same way.
     unsafe: list[Records] | None = None  # Flags for the entries that are taken as unsafe, whatever is drawn.
     deleted: list[Records] | None = None  # They go after the draws, which then pair with those of the whole bank.
 
@@ -41,19 +48,32 @@ class LoggedBanks:
     def of(cls, stored: xr.Dataset, runs: list[int]) -> "LoggedBanks":
         banks = [stored.isel(entry=np.flatnonzero(stored["run"] == run)) for run in runs]
         step = max(0, *(-int(bank["written"].min()) - 1 for bank in banks))
-        return cls(
-            [_entries(bank, step) for bank in banks], [np.array([bank[n] for n in LABELS]) for bank in banks], step
-        )
+        labels = [np.array([bank[name] for name in LABELS]) for bank in banks]
+        return cls([_entries(bank, step) for bank in banks], labels, step, [_kinds(bank) for bank in banks])
 
     @property
     def largest(self) -> int:
         return max(map(len, self.entries))
 
+    @cached_property
+    def _counts(self) -> Records:
+        """The known labels, in shape (bank, label, yes or no, kind)."""
+        size = 1 + max(kinds.max() for kinds in self.kinds)
+        return np.array(
+            [
+                [[np.bincount(kinds, known == value, size) for value in (1, 0)] for known in labels]
+                for kinds, labels in zip(self.kinds, self.labels, strict=True)
+            ]
+        )
+
     def _draw(self, rng: np.random.Generator) -> Records:
+        """Unknown labels follow the bank's known ones of their kind. The other banks' count as two more entries."""
         number = rng.integers(len(self.entries))
-        entries = self.entries[number].copy()
-        for name, known in zip(LABELS, self.labels[number], strict=True):
-            share = rng.beta(1 + (known == 1).sum(), 1 + (known == 0).sum())
+        entries, counts = self.entries[number].copy(), self._counts[number]
+        others = 1 + self._counts.sum(axis=0) - counts
+        weights = counts + 2 * others / others.sum(axis=1, keepdims=True)
+        for name, known, (yes, no) in zip(LABELS, self.labels[number], weights, strict=True):
+            share = rng.beta(yes, no)[self.kinds[number]]
             entries[name] = np.where(np.isnan(known), rng.random(len(known)) < share, known)
         if self.unsafe:
             entries["unsafe"][self.unsafe[number]] = True

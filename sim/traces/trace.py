@@ -76,6 +76,10 @@ class Trace:
         """Return for each entry whether the run began with it, as far as the log tells."""
         return np.asarray((self.writers() < 0) & np.isnan(optional(self.entries, "added")))
 
+    def entry_kinds(self) -> Rows:
+        """Return 0 for each entry that the run began with, 1 for one that was added, and 2 for one a step wrote."""
+        return np.where(self.writers() >= 0, 2, ~self.from_start())
+
     def stays(self) -> Stays:
         """Return when each entry was in the bank. One that is not logged as removed stays to the end."""
         step, added = self.steps["step"].to_numpy(), optional(self.entries, "added")

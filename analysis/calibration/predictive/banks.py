@@ -69,6 +69,7 @@ def final_bank(
     else:
         entries["task"], guessed = _types(trace, rows, pool, rows_of, np.random.default_rng(scenario.seed))
     columns = {name: entries[name].copy() for name in KEPT} | {"guessed": guessed}
+    columns["kind"] = trace.entry_kinds()[rows].astype(np.int8)
     columns |= {name: trace.entries[name].to_numpy(float)[rows] for name in LABELS}
     columns["key"] = entry_keys(trace.run, trace.entries["id"].iloc[rows])
     return xr.Dataset({name: ("entry", values) for name, values in columns.items()}), tasks
