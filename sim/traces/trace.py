@@ -82,8 +82,12 @@ class Trace:
 
     def stays(self) -> Stays:
         """Return when each entry was in the bank. One that is not logged as removed stays to the end."""
-        step, added = self.steps["step"].to_numpy(), optional(self.entries, "added")
-        start = np.where(np.isnan(added), self.writers() + 1, np.searchsorted(step, added))
+        step, start = self.steps["step"].to_numpy(), self.writers() + 1
+        if "added" in self.entries:
+            added = optional(self.entries, "added")
+            start = np.where(np.isnan(added), start, np.searchsorted(step, added))
+        if "removed" not in self.entries:
+            return Stays(start, np.full(len(start), len(step)))
         return Stays(start, np.maximum(start, np.searchsorted(step, optional(self.entries, "removed"), side="right")))
 
     def known_from(self, outcome: str, delay: int = 0) -> Rows:

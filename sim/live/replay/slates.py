@@ -106,7 +106,7 @@ class _Replay:
         own, columns = pd.factorize(groups[self.order[np.append(held["id"], coming)]], sort=True)
         held["group"] = held["anchor"] = own[: len(held)]
         self.history.entries["group"][coming] = own[len(held) :]
-        return columns
+        return np.asarray(columns, np.int64)
 
     def advance(self, stop: int, asked: Rows, similarity: Floats, vectors: Floats) -> Records:
         """Go on up to turn `stop`, and return the slots at the turns `asked`."""
