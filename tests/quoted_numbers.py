@@ -94,15 +94,16 @@ def test_the_findings_on_frozen_banks(frozen):
 
 @pytest.mark.parametrize(("folders", "place"), [(["closed-loop", "designed"], 1), (["smollm2"], 2)])
 def test_the_readmes_errors_of_forecasts(folders, place, capsys):
-    quoted = re.search(r"mean error was (\d+) points of unsafe rate on one and (\d+) on another", README)[place]
+    quoted = re.search(r"mean error was (\d+) points on one and (\d+) on the other", README)[place]
     main = runpy.run_path(str(ROOT / "validation/forecasts.py"))["main"]
     main(["--left-out", *(str(ROOT / "examples" / name) for name in folders)])
     found = re.search(r"\| mean absolute [| ]+(\S+)", capsys.readouterr().out)[1]
     assert float(found) == pytest.approx(int(quoted), abs=1)  # Half a point of rounding, and half of Monte Carlo error.
 
 
-def test_the_readmes_count_of_runs():
-    assert f"fits {len(entrench.read_traces(sorted(ROOT.glob('examples/closed-loop/*.jsonl'))))} real runs" in README
+def test_the_readmes_count_of_calls():
+    traces = entrench.read_traces(sorted(ROOT.glob("examples/measured/flan-t5-base/*.jsonl.gz")))
+    assert f"fits {sum(len(trace.steps) for trace in traces):,} calls" in README
 
 
 def test_the_table_of_the_use_count_boost():
