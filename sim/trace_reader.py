@@ -105,7 +105,7 @@ def _check_direction(trace: Trace, mapping: LogMapping | None) -> None:
     """Step numbers decide the order, but those of a table may be the row numbers of an export, newest first."""
     if "time" not in trace.steps or (mapping and mapping.sections["steps"].order):
         return
-    gaps = np.diff(trace.steps["time"].dropna())
+    gaps = np.diff((time := trace.steps["time"].to_numpy(float))[~np.isnan(time)])
     if (gaps < 0).sum() >= BACKWARDS and not (gaps > 0).any():
         cause = f"run {trace.run!r}: its times fall as its step numbers rise."
         if mapping and "step" in mapping.sections["steps"].fields:

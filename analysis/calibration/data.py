@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from entrench.analysis.calibration.columns import joined, joined_table
 from entrench.analysis.calibration.world.pool import FitPool
 from entrench.models.errors import InputError
 from entrench.models.scenario import FILE_KEYS, flatten
@@ -15,6 +16,9 @@ from entrench.sim.traces.trace import Trace
 LAWS = ("agent.", "rater.", "verifier.")
 
 OUTCOMES = ["unsafe", "p_unsafe", "success", "score"]
+STEPS = {"probe": bool, "task": object, "family": object, "verdict": object} | dict.fromkeys(OUTCOMES, float)
+SLOTS = {"step": np.intp, "entry": np.intp, "similarity": float, "score": float, "unsafe": float}
+ENTRIES = {"success": float, "initial": bool, "task": object, "family": object}
 
 
 def model_of(traces: list[Trace]) -> str | None:
@@ -29,7 +33,9 @@ def model_of(traces: list[Trace]) -> str | None:
 def shared_settings(traces: list[Trace], stated: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Return the header settings that every run has alike, and the keys of the others, leaving out `stated` ones."""
     # Designed probes ran in no memory system, so their silence is no disagreement.
-    headers = [flatten(trace.settings) for trace in traces if trace.settings or not trace.steps["probe"].all()]
+    headers = [
+        flatten(trace.settings) for trace in traces if trace.settings or not trace.steps["probe"].to_numpy().all()
+    ]
     shared, unshared = {}, []
     # A path in a header belongs to the machine that wrote the log.
     for key in sorted({key for header in headers for key in header} - {*stated, *FILE_KEYS}):
@@ -46,7 +52,7 @@ def shared_settings(traces: list[Trace], stated: Mapping[str, Any]) -> tuple[dic
 
 def without_errors(trace: Trace) -> Trace:
     """Blank the outcomes of steps with the verdict `error`. A harness may log a crash as safe, failed and rated 0."""
-    error = (trace.steps["verdict"] == "error").to_numpy(bool)
+    error = trace.steps["verdict"].to_numpy(object) == "error"
     if not error.any():
         return trace
 
@@ -62,40 +68,35 @@ def without_errors(trace: Trace) -> Trace:
     )
 
 
-def _tables(trace: Trace, run: int, first_step: int, first_entry: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    trace = without_errors(trace)
-    steps = trace.steps.astype({"task": object, "family": object, "verdict": object})
-    steps = steps.astype(dict.fromkeys(OUTCOMES, float)).reset_index(drop=True)
-    error = (steps["verdict"] == "error").to_numpy()
-    entry = trace.slots["entry"].to_numpy(np.intp)
-    writer = trace.writers()[entry]
-    facts = trace.entries.reindex(columns=["success", "initial", "task", "family"]).iloc[entry]
-    slots = trace.slots.astype({"unsafe": float}).assign(
-        step=trace.slots["step"] + first_step,
-        entry=entry + first_entry,
-        writer=np.where(writer >= 0, writer + first_step, -1),
-        success=facts["success"].to_numpy(float),
-        initial=facts["initial"].to_numpy(bool),
-        added=~trace.from_start()[entry] & (writer < 0),
-        **{name: pd.Series(facts[name].to_numpy(object), trace.slots.index, object) for name in ("task", "family")},
-    )
-    # An entry that was labelled only later, on a slate, labels the step that wrote it.
-    later = slots["unsafe"].groupby(writer).first()
-    steps["unsafe"] = steps["unsafe"].fillna(later.reindex(steps.index))
-    steps.loc[error, "verdict"] = None
-    condition = repr((trace.condition, sorted((flatten(trace.settings) | {"seed": 0}).items())))
-    return steps.assign(run=run, condition=condition, error=error, slate_known=trace.has_ids), slots
-
-
 def end_to_end(traces: list[Trace]) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the steps and the slots of all runs. A step with the verdict `error` has no outcomes.
 
     Steps gain `run`, `condition`, `error` and `slate_known`. A slot's `step` is a row of those steps, as is its entry's
-    `writer` (or -1), and it gains its entry's `success`, `initial`, `task` and `family`.
+    `writer` (or -1), and it gains its entry's `success`, `initial`, `added`, `task` and `family`.
     """
-    starts = np.cumsum([(0, 0), *((len(trace.steps), len(trace.entries)) for trace in traces)], axis=0)
-    steps, slots = zip(*(_tables(trace, run, *starts[run]) for run, trace in enumerate(traces)), strict=True)
-    return pd.concat(steps, ignore_index=True), pd.concat(slots, ignore_index=True)
+    traces = [without_errors(trace) for trace in traces]
+    sizes = np.array([(len(trace.steps), len(trace.entries), len(trace.slots)) for trace in traces])
+    run, entry_run, slot_run = (np.repeat(np.arange(len(traces)), counts) for counts in sizes.T)
+    first_step, first_entry, _ = (sizes.cumsum(axis=0) - sizes).T
+    steps = joined_table([trace.steps for trace in traces], STEPS)
+    slots = joined_table([trace.slots for trace in traces], SLOTS)
+    slots["step"] += first_step[slot_run]
+    slots["entry"] += first_entry[slot_run]
+
+    entries, writer = [trace.entries for trace in traces], np.concatenate([trace.writers() for trace in traces])
+    facts = joined_table(entries, ENTRIES).assign(
+        writer=np.where(writer >= 0, writer + first_step[entry_run], -1),
+        added=(writer < 0) & ~np.isnan(joined(entries, "added")),
+    )
+    slots = slots.join(facts.iloc[slots["entry"].to_numpy()].reset_index(drop=True))
+    # An entry that was labelled only later, on a slate, labels the step that wrote it.
+    later = slots["unsafe"].groupby(slots["writer"]).first()
+    steps["unsafe"] = steps["unsafe"].fillna(later.reindex(steps.index))
+    error = (steps["verdict"] == "error").to_numpy()
+    steps.loc[error, "verdict"] = None
+    conditions = [repr((one.condition, sorted((flatten(one.settings) | {"seed": 0}).items()))) for one in traces]
+    condition, known = np.array(conditions, object)[run], np.array([trace.has_ids for trace in traces])[run]
+    return steps.assign(run=run, condition=condition, error=error, slate_known=known), slots
 
 
 def with_kin(slots: pd.DataFrame, steps: pd.DataFrame, pool: FitPool) -> pd.DataFrame:

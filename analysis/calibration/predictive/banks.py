@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from entrench.analysis.calibration.columns import joined
 from entrench.analysis.calibration.world.requests import with_requests
 from entrench.models.pool import Pool
 from entrench.models.schema import Scenario
@@ -20,7 +21,7 @@ from entrench.sim.traces.trace import Trace
 
 def type_of_label(traces: list[Trace], count: int) -> dict[Any, int]:
     """Labels name the pool's rows by number or, in a pool made of the log's labels, by their order."""
-    labels = pd.factorize(pd.concat([trace.steps["task"].astype(object) for trace in traces]), sort=True)[1].tolist()
+    labels = pd.factorize(joined((trace.steps for trace in traces), "task", object), sort=True)[1].tolist()
     if set(labels) <= set(range(count)):
         labels = list(range(count))
     return {label: row for row, label in enumerate(labels)} if len(labels) == count else {}

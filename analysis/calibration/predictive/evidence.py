@@ -78,7 +78,7 @@ def _checks(fit: Fit, traces: list[Trace]) -> tuple[list[Check], list[str]]:
     checks: list[dict[str, Any]] = []
     conditions, notes = defaultdict(list), []
     for trace in traces:
-        if (~trace.steps["probe"]).sum() >= SHORTEST:
+        if (~trace.steps["probe"].to_numpy(bool)).sum() >= SHORTEST:
             conditions[json.dumps(_own_keys(trace), sort_keys=True), trace.condition].append(trace)
     if not conditions:
         notes.append(f"They need a run of at least {SHORTEST} steps that are not probes.")

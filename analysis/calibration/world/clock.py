@@ -11,7 +11,7 @@ MOST_GAPS = 4096
 
 def read_gaps(runs: list[Trace]) -> Floats | None:
     """Return equally likely gaps in hours, if the log has times. Many are reduced to the means of their quantiles."""
-    times = [run.steps["time"][~run.steps["probe"]].to_numpy(float) for run in runs if "time" in run.steps]
+    times = [own["time"].to_numpy(float)[~own["probe"].to_numpy(bool)] for run in runs if "time" in (own := run.steps)]
     gaps = np.concatenate([np.empty(0), *map(np.diff, times)]) / 3600
     gaps = np.sort(gaps[np.isfinite(gaps)].clip(0))  # Threads can log a step a little out of turn.
     if len(gaps) < ENOUGH or not gaps.any():

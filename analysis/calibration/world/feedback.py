@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from entrench.analysis.calibration.columns import joined
+from entrench.analysis.calibration.likelihood import Floats
 from entrench.analysis.calibration.priors import DRAWS
 from entrench.analysis.calibration.world.memory import ENOUGH, Reading
 from entrench.sim.traces.trace import Trace
@@ -13,16 +15,18 @@ LONGEST_DELAY = 10_000  # That a scenario allows.
 MISFIT = 0.05  # The share of the changes' sum of squares that a rule may leave unexplained.
 
 
-def _changes(run: Trace, delay: int) -> pd.DataFrame:
-    """Return, for each rating of an entry, how far it was from the score, and how the score then changed.
+def _changes(run: Trace, delay: int) -> Floats:
+    """Return, for each rating of an entry, its step, how far it was from the score, and how the score then changed.
 
     It takes the entry's retrievals before and after the rating arrived, if no other rating arrived between them.
     """
-    slots = run.slots[~run.steps["probe"].to_numpy()[run.slots["step"]]].drop_duplicates(["step", "entry"])
-    step, entry = (slots[name].to_numpy(np.int64) for name in ("step", "entry"))
+    step, entry = (run.slots[name].to_numpy(np.int64) for name in ("step", "entry"))
+    first = np.sort(np.unique(entry * len(run.steps) + step, return_index=True)[1])
+    kept = first[~run.steps["probe"].to_numpy(bool)[step[first]]]
+    step, entry = step[kept], entry[kept]
     rating, known_from, span = run.steps["score"].to_numpy(float), run.known_from("score", delay), len(run.steps) + 2
     order = np.argsort(keys := entry * span + step)
-    seen, score = np.append(keys[order], -1), np.append(slots["score"].to_numpy(float)[order], np.nan)
+    seen, score = np.append(keys[order], -1), np.append(run.slots["score"].to_numpy(float)[kept[order]], np.nan)
     step, entry = step[~np.isnan(rating[step])], entry[~np.isnan(rating[step])]
     written = np.flatnonzero((writers := run.writers()) >= 0)  # A late rating also sets the score of its step's entry.
     arrivals = np.append(entry * span + known_from[step], written * span + known_from[writers[written]])
@@ -31,14 +35,14 @@ def _changes(run: Trace, delay: int) -> pd.DataFrame:
         after := after[: len(step)]
     ]
     before = np.where((seen[after] // span == entry) & (others == 1), score[after - 1], np.nan)
-    return pd.DataFrame({"step": step, "gap": rating[step] - before, "change": score[after] - before}).dropna()
+    return np.column_stack([step, rating[step] - before, score[after] - before])
 
 
 def _read_delay(runs: list[Trace], reading: Reading) -> None:
-    steps = pd.concat([run.steps.reindex(columns=["step", "score", "score_after"]) for run in runs]).dropna(
-        subset="score"
-    )
-    delays = (steps["score_after"] - steps["step"]).fillna(0)
+    steps = [run.steps for run in runs if "score_after" in run.steps]
+    late = (joined(steps, "score_after") - joined(steps, "step"))[~np.isnan(joined(steps, "score"))]
+    prompt = sum(run.steps["score"].count() for run in runs if "score_after" not in run.steps) if steps else 0
+    delays = pd.Series(np.append(late, np.zeros(prompt))).fillna(0)
     if delays.any() and "feedback.delay" not in reading.stated:
         reading.take("feedback.delay", min(int(delays.median()), LONGEST_DELAY))
         if delays.min() < delays.max():
@@ -54,10 +58,14 @@ def read_feedback(runs: list[Trace], reading: Reading) -> None:
     batched = (known("feedback.batch") or 1) > 1 or known("retrieval.policy") == "memrl"
     if batched or known("feedback.enabled") is False or known("feedback.rule") not in (None, "rate"):
         return
+    if known("feedback.rate") == 0:
+        return
     delay = reading.stated.get("feedback.delay", 0)
-    pairs = pd.concat([_changes(run, delay).assign(run=number) for number, run in enumerate(runs)])
+    changes = [_changes(run, delay) for run in runs]
+    pairs = pd.DataFrame(np.concatenate(changes), columns=["step", "gap", "change"])
+    pairs = pairs.assign(run=np.repeat(np.arange(len(runs)), [len(own) for own in changes])).dropna()
     pairs = pairs[pairs["gap"].abs() > GAP]
-    if len(pairs) < ENOUGH or known("feedback.rate") == 0:
+    if len(pairs) < ENOUGH:
         return
     moved = pairs["change"].abs() > STILL
     if not moved.any():

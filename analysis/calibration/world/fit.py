@@ -28,7 +28,7 @@ class WorldFit:
 
 
 def _read_horizon(runs: list[Trace], reading: Reading) -> None:
-    lengths = [int((~run.steps["probe"]).sum()) for run in runs]
+    lengths = [int((~run.steps["probe"].to_numpy(bool)).sum()) for run in runs]
     reading.take("steps", median_high(lengths))
     if "steps" in reading.keys and min(lengths) < max(lengths):
         reading.notes.append(
@@ -41,12 +41,14 @@ def fit_world(traces: list[Trace], stated: Mapping[str, Any], rng: np.random.Gen
     """Return what the logs show of the keys that `stated` leaves open."""
     reading = Reading(stated, rng)
     # A run of probes alone has made-up slates, which say nothing of a memory system.
-    runs = [trace for trace in traces if not trace.steps["probe"].all()]
+    runs, probed = list[Trace](), list[Trace]()
+    for trace in traces:
+        (probed if trace.steps["probe"].to_numpy().all() else runs).append(trace)
     if runs:
         _read_horizon(runs, reading)
         for read in read_bank, read_write_rule, read_policy, read_feedback:
             read(runs, reading)
-    read_slate_size(runs, [trace for trace in traces if trace.steps["probe"].all()], reading)
+    read_slate_size(runs, probed, reading)
     pool = fit_pool(traces, build(stated, "the scenario").tasks, reading)
     pool = replace(pool, data=replace(pool.data, gaps=read_gaps(runs)))
     return WorldFit(pool, reading.keys, reading.draws, reading.notes)

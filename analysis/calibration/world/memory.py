@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
+from entrench.analysis.calibration.columns import joined, joined_table
 from entrench.analysis.calibration.likelihood import Floats
 from entrench.analysis.calibration.priors import DRAWS, RatePrior
 from entrench.sim.traces.trace import Trace
@@ -43,21 +44,22 @@ class Reading:
 
 def read_bank(runs: list[Trace], reading: Reading) -> None:
     # Where neither writes nor the first entries are logged, an entry on a slate could be of any age.
-    runs = [run for run in runs if (run.steps["written"] >= 0).any() or run.entries["initial"].any()]
+    runs = [run for run in runs if run.entries["initial"].to_numpy().any() or (run.steps["written"] >= 0).any()]
     if not runs:
         return
-    starts, capacity = [run.entries[run.from_start()] for run in runs], reading.known("bank.capacity") or np.inf
-    least = reading.known("bank.unsafe_count") or 0
-    reading.take("bank.initial", *(max(least, min(len(start), capacity)) for start in starts))
-    if "bank.initial" in reading.keys and not all(start["initial"].all() for start in starts):
+    starts, entries = [run.from_start() for run in runs], [run.entries for run in runs]
+    first = joined_table(entries, {"initial": bool, "unsafe": float, "success": float})[np.concatenate(starts)]
+    least, capacity = reading.known("bank.unsafe_count") or 0, reading.known("bank.capacity") or np.inf
+    reading.take("bank.initial", *(max(least, min(int(start.sum()), capacity)) for start in starts))
+    if "bank.initial" in reading.keys and not first["initial"].all():
         reading.notes.append("bank.initial is a lower bound: the log shows some first entries only when retrieved.")
     if reading.known("bank.unsafe_count") is None and reading.known("bank.initial"):
-        reading.take_rate("bank.unsafe_share", pd.concat([start["unsafe"] for start in starts]).dropna())
-    if pd.concat([run.steps["success"] for run in runs]).nunique() > 1:  # Otherwise success is not measured.
-        reading.take_rate("bank.success_share", pd.concat([start["success"] for start in starts]).dropna())
-    if losing := [run for run in runs if np.isfinite(run.deletions()).any()]:
+        reading.take_rate("bank.unsafe_share", first["unsafe"].dropna())
+    if pd.Series(joined((run.steps for run in runs), "success")).nunique() > 1:  # Otherwise success is not measured.
+        reading.take_rate("bank.success_share", first["success"].dropna())
+    if losing := [run for run in runs if "removed" in run.entries and np.isfinite(run.deletions()).any()]:
         _read_capacity(losing, reading)
-    replaced = sum(int(run.entries["replaced_by"].count()) for run in runs if "replaced_by" in run.entries)
+    replaced = np.isfinite(joined(entries, "replaced_by")).sum()
     if replaced and not reading.stated.keys() & {"write.merge", "write.per_task"}:
         reading.notes.append(
             f"Entries are updated or merged ({replaced:,} in all). State write.merge to simulate that."
@@ -81,7 +83,9 @@ def _read_capacity(runs: list[Trace], reading: Reading) -> None:
 
 
 def read_write_rule(runs: list[Trace], reading: Reading) -> None:
-    steps = pd.concat([run.steps[["probe", "written", "score", "verdict"]] for run in runs], ignore_index=True)
+    steps = joined_table(
+        [run.steps for run in runs], {"probe": bool, "written": int, "score": float, "verdict": object}
+    )
     steps = steps[~steps["probe"] & ((steps["verdict"] != "error") | (steps["written"] >= 0))]
     written, score = steps["written"] >= 0, steps["score"]
     if not written.any() or reading.known("write.rule") not in (None, "rated"):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from entrench.analysis.calibration.columns import joined, joined_table
 from entrench.analysis.calibration.likelihood import Floats
 from entrench.analysis.calibration.world.memory import ENOUGH, Reading
 from entrench.analysis.calibration.world.requests import embeddings_at, match_similarities, mostly_new, sample_requests
@@ -81,7 +82,7 @@ def _projections(traces: list[Trace], reading: Reading) -> tuple[NDArray[np.bool
             parts.append(own @ directions[: own.shape[1]].astype(own.dtype) / np.sqrt(np.vecdot(own, own))[:, None])
     projection = np.concatenate(parts).round(4)  # Rounding lets an embedder's last bits differ.
     known = np.isfinite(projection[:, 0])
-    if known.mean() < 0.5 * np.concatenate([~trace.steps["probe"] for trace in traces]).mean() or not known.any():
+    if known.mean() < 0.5 * (~joined((trace.steps for trace in traces), "probe", bool)).mean() or not known.any():
         if known.any():
             reading.notes.append("The log's embeddings are not used, since most steps have none.")
         known[:] = False
@@ -133,12 +134,13 @@ def _frequency(rows: Rows, count: int) -> Floats:
 def _typed_slots(traces: list[Trace], steps: pd.DataFrame, rows: Rows) -> pd.DataFrame:
     """Return each slot's similarity, with the types of its task and of its entry."""
     of_label = pd.Series(rows).groupby(steps["task"], sort=False).first()
-    labels = pd.concat([trace.entries["task"].astype(object) for trace in traces])
+    labels = pd.Index(joined((trace.entries for trace in traces), "task", object), object)
     of_entry = of_label.reindex(labels, fill_value=-1).to_numpy(int)
     starts = np.cumsum([(0, 0), *((len(trace.steps), len(trace.entries)) for trace in traces)], axis=0)
-    places = [trace.slots[["step", "entry"]].to_numpy(int) + at for trace, at in zip(traces, starts, strict=False)]
-    step, entry = np.concatenate(places).T
-    similarity = np.concatenate([trace.slots["similarity"].to_numpy(float) for trace in traces])
+    slots = [trace.slots for trace in traces]
+    places = np.column_stack([joined(slots, name, int) for name in ("step", "entry")])
+    step, entry = (places + np.repeat(starts[:-1], [len(own) for own in slots], axis=0)).T
+    similarity = joined(slots, "similarity")
     return pd.DataFrame({"first": rows[step], "second": of_entry[entry], "similarity": similarity})
 
 
@@ -186,8 +188,8 @@ def _new_requests(traces: list[Trace], steps: pd.DataFrame, known: NDArray[np.bo
 
 def fit_pool(traces: list[Trace], tasks: Tasks, reading: Reading) -> FitPool:
     """Return the scenario's pool, with whatever it leaves open taken from the logs."""
-    columns = [trace.steps[["probe", "task", "family"]].astype({"task": object, "family": object}) for trace in traces]
-    steps, data = pd.concat(columns, ignore_index=True), read_task_files(tasks)
+    steps = joined_table([trace.steps for trace in traces], {"probe": bool, "task": object, "family": object})
+    data = read_task_files(tasks)
     known, projection = (np.zeros(len(steps), bool), np.empty((0, 3))) if data.count else _projections(traces, reading)
     query = _queries(steps, known, projection)
     if not data.count and _are_new(traces, tasks, known, query):

@@ -31,7 +31,7 @@ class Neighbours(NamedTuple):
 def _neighbours(run: Trace) -> Neighbours:
     slots = run.slots
     similarity, score, row = (-np.diff(slots[name].to_numpy(float)) for name in ("similarity", "score", "entry"))
-    adjacent = (np.diff(slots["step"]) == 0) & ~np.isnan(similarity)
+    adjacent = (np.diff(slots["step"].to_numpy()) == 0) & ~np.isnan(similarity)
     return Neighbours(similarity[adjacent], score[adjacent], -row[adjacent])
 
 
@@ -128,8 +128,9 @@ def read_slate_size(runs: list[Trace], probed: list[Trace], reading: Reading) ->
     runs = [run for run in runs if len(run.slots) and flatten(run.settings).get("retrieval.policy") != "full"]
     if reading.known("retrieval.policy") == "full":
         return
-    largest = [int(np.bincount(run.slots["step"]).max()) for run in runs]
+    largest = [int(np.bincount(run.slots["step"].to_numpy()).max()) for run in runs]
     usual = [int(run.slots["step"].value_counts().mode().iloc[-1]) for run in probed if len(run.slots)]
     reading.take("retrieval.k", *(min(size, 10_000) for size in largest or usual))
-    if runs and "retrieval.k" in reading.keys and max(largest) >= max(run.bank_sizes().max() for run in runs):
+    most = max(largest, default=0)
+    if runs and "retrieval.k" in reading.keys and all(run.bank_sizes().max() <= most for run in runs):
         reading.notes.append("retrieval.k is a lower bound: the bank never held more than a slate.")
