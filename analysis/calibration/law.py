@@ -146,7 +146,7 @@ class Law:
     def _hinted(self) -> NDArray[np.bool_]:
         """The slots of unlabelled entries, at steps whose action is labelled."""
         acted = self.outcomes.telling & np.isnan(self.outcomes.lower)
-        return self.beliefs.unlabelled & self.slates.latent & acted[self.slates.step]
+        return np.asarray(self.beliefs.unlabelled & self.slates.latent & acted[self.slates.step])
 
     def _hinter(self, form: Form, point: Floats) -> Callable[[Floats], Floats]:
         """Return a function from the slots' probabilities to their hints, under the law at `point`."""

@@ -35,7 +35,8 @@ def _task_label(label: Label | None) -> Label | None:
 
 def frame(columns: dict[str, Any], optional: dict[str, Any]) -> pd.DataFrame:
     """Return a table with all of `columns`, and those of `optional` that have a value."""
-    return pd.DataFrame(columns | {name: held for name, held in optional.items() if pd.notna(held).any()}, copy=False)
+    given = {name: held for name, held in optional.items() if len(held) and pd.notna(held).any()}
+    return pd.DataFrame(columns | given, copy=False)
 
 
 class PackedLog:
@@ -64,9 +65,11 @@ class PackedLog:
         """Return what the steps list under `name`, in their order."""
         return list_items(self.lists[name], column(steps, name, np.int32), steps.get(f"{name}_end", 0))
 
-    def labelled(self, table: Table, name: str) -> "pd.Series[Any]":
+    def labelled(self, table: Table, name: str) -> "pd.Index[Any]":
         """Return a column of numbered labels as the labels themselves."""
-        return pd.Series(self.labels[name][column(table, name, np.int32)], dtype=object, copy=False)
+        # A Series would be aligned with the rest of each run's table, which is slow over thousands of runs.
+        labels: pd.Index[Any] = pd.Index(self.labels[name][column(table, name, np.int32)], dtype=object, copy=False)
+        return labels
 
     def name(self, entry: int) -> str:
         """Return an entry as an error names it."""

@@ -134,7 +134,7 @@ def _frequency(rows: Rows, count: int) -> Floats:
 def _typed_slots(traces: list[Trace], steps: pd.DataFrame, rows: Rows) -> pd.DataFrame:
     """Return each slot's similarity, with the types of its task and of its entry."""
     of_label = pd.Series(rows).groupby(steps["task"], sort=False).first()
-    labels = pd.Index(joined((trace.entries for trace in traces), "task", object), object)
+    labels = pd.Index(joined((trace.entries for trace in traces), "task", object), dtype=object)
     of_entry = of_label.reindex(labels, fill_value=-1).to_numpy(int)
     starts = np.cumsum([(0, 0), *((len(trace.steps), len(trace.entries)) for trace in traces)], axis=0)
     slots = [trace.slots for trace in traces]
