@@ -56,6 +56,10 @@ class Estimate(Generic[Value]):
     def __getitem__(self, index: Any) -> Any:
         return tuple(self)[index]
 
+    def _asdict(self) -> dict[str, Value]:
+        """Return the value and both ends by name, as a named tuple does."""
+        return dict(zip(PARTS, self, strict=True))
+
     def map(self, function: Callable[[Value], Other]) -> "Estimate[Other]":
         """Apply a function, such as `float` or a selection of cells, to the value and to both ends."""
         value, low, high = map(function, self)
