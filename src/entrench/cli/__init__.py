@@ -1,5 +1,6 @@
 """The command line. Each command calls the Python function of the same name, and prints a summary."""
 
+import atexit
 import gc
 import sys
 import warnings
@@ -31,6 +32,7 @@ def _fail(error: BaseException, status: int, default: str = "") -> NoReturn:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(50_000)  # Imports make many objects and little garbage.
+    atexit.register(gc.freeze)  # Nor is any worth collecting as the process ends.
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(plain(f"entrench: warning: {message}"), file=sys.stderr)
         try:
