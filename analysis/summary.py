@@ -10,8 +10,7 @@ import xarray as xr
 from entrench.analysis.cells import by_cell, cell_name, cell_values, headings, lock_in_summary, spaced
 from entrench.analysis.report import Column, Report, Table, WithText, counted, shown
 from entrench.analysis.stats.estimate import Estimate
-from entrench.analysis.stats.intervals import MOST_AT_ONCE, estimate, proportion, source_of
-from entrench.models.errors import InputError, suggestion
+from entrench.analysis.stats.intervals import MOST_AT_ONCE, estimate, proportion, source_of, unknown_metric
 from entrench.sim.core.metrics import METRICS, Metric
 from entrench.sim.setup import UNSAFE_LAW
 from entrench.sim.storage import provenance
@@ -95,7 +94,7 @@ def declared(metric: str) -> Metric:
 def check_metric(metric: str | None) -> None:
     """Refuse a name that no result has, before any work is done."""
     if metric is not None and metric not in METRICS:
-        raise InputError(f"--metric: unknown metric {metric!r}.{suggestion(metric, METRICS) or ' See docs/model.md.'}")
+        raise unknown_metric(metric, METRICS)
 
 
 def told(result: xr.Dataset, metrics: Sequence[str]) -> list[str]:

@@ -6,8 +6,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from entrench.analysis.phases.sobol import unknown_metric
-from entrench.analysis.stats.intervals import LEVEL
+from entrench.analysis.stats.intervals import LEVEL, unknown_metric
 from entrench.analysis.summary import horizon, source
 from entrench.figures.grid import PLAIN, draw_cells, draw_half
 from entrench.figures.position import mark_point

@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from entrench.analysis.phases.classify import MEANINGS, PHASES
 from entrench.analysis.phases.crossings import boundary_of, crossings
 from entrench.analysis.phases.report import typical_cells
-from entrench.analysis.phases.sobol import unknown_metric
-from entrench.analysis.stats.intervals import LEVEL
+from entrench.analysis.stats.intervals import LEVEL, unknown_metric
 from entrench.analysis.summary import horizon, label, source
 from entrench.figures.grid import HALO, draw_cells, draw_half, edges_of, is_numeric, key_and_value, name_axis, places_of
 from entrench.figures.phase_cells import (

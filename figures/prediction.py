@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
 
-from entrench.analysis.phases.sobol import unknown_metric
+from entrench.analysis.stats.intervals import unknown_metric
 from entrench.analysis.summary import horizon, setting
 from entrench.figures.grid import draw_cells, drawable, is_numeric, key_and_value, name_axis, places_of
 from entrench.figures.maps import map_panels

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from entrench.figures.user_text import wrap
 from entrench.models.errors import InputError
-from entrench.sim.output import Kind, PathLike, claim, replacing, write_derived
+from entrench.sim.output import Kind, PathLike, adopt, claim, is_ours, replacing, write_derived
 
 # Colours of Okabe and Ito, and of Tol, which stay apart under the common kinds of colour blindness.
 POLICY_COLOURS = {
@@ -28,9 +28,8 @@ POLICY_COLOURS = {
     "memrl": "#882255",
     "formula": "#44AA99",
 }
-# Matplotlib names itself near the start of a PNG, an SVG or a PostScript file. These formats open in another way.
-SIGNATURES = {".pdf": b"%PDF-1.4\n%\xac\xdc \xab\xba", ".svgz": b"\x1f\x8b", ".webp": b"WEBP", ".avif": b"avif"}
-SIGNATURES |= {".jpg": b"JFIF", ".jpeg": b"JFIF", ".tif": b"II*", ".tiff": b"II*", ".gif": b"GIF8"}
+# What Matplotlib puts near the start of a file. Nothing tells its other formats from a photograph, so those are listed.
+SIGNATURES = {".pdf": b"%PDF-1.4\n%\xac\xdc \xab\xba"} | dict.fromkeys([".png", ".svg", ".eps", ".ps"], b"Matplotlib")
 INK = "#222222"
 
 
@@ -46,8 +45,10 @@ def set_title(figure: Figure, *lines: str) -> None:
 
 
 def _is_figure(path: Path) -> bool:
+    if path.suffix.lower() not in SIGNATURES:
+        return is_ours(path)
     with path.open("rb") as file:
-        return SIGNATURES.get(path.suffix.lower(), b"Matplotlib") in file.read(4096)
+        return SIGNATURES[path.suffix.lower()] in file.read(4096)
 
 
 FIGURE = Kind("a figure that Matplotlib drew", _is_figure)
@@ -62,8 +63,10 @@ def check_figure_path(path: PathLike) -> None:
 
 def save_figure(figure: Figure, path: PathLike) -> None:
     """Save a figure where the user said."""
-    with styled(), claim(path, FIGURE), replacing(path) as temporary:
-        figure.savefig(temporary)
+    with styled(), claim(path, FIGURE):
+        with replacing(path) as temporary:
+            figure.savefig(temporary)
+        adopt([Path(path)] if Path(path).suffix.lower() not in SIGNATURES else [])
 
 
 def save_derived(figure: Figure, path: Path, **options: Any) -> Path:

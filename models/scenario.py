@@ -23,6 +23,7 @@ Overrides: TypeAlias = Mapping[str, Any] | Iterable[str] | None
 
 PRESETS = dict(sorted((path.stem, path) for path in Path(__file__).with_name("presets").glob("*.toml")))
 CONSTANT = "retrieval.constants."
+OF_THE_MEMORY = tuple(f"{name}." for name, table in Scenario() if isinstance(table, MemoryTable))  # Prefixes of keys.
 FILE_KEYS = ("tasks.embeddings", "tasks.table")
 
 
@@ -58,7 +59,7 @@ def values(scenario: Scenario) -> dict[str, Any]:
 
 def operator_keys(scenario: Scenario) -> dict[str, Any]:
     """Return what the operator of a memory system would know: not the agent, the rater or the verifier."""
-    known = "steps", *(f"{name}." for name, table in scenario if isinstance(table, MemoryTable))
+    known = "steps", *OF_THE_MEMORY
     keys = {key: value for key, value in values(scenario).items() if key.startswith(known) and value is not None}
     if callable(scenario.retrieval.formula):  # No file can hold it.
         del keys["retrieval.formula"], keys["retrieval.policy"]

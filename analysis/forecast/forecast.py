@@ -10,6 +10,7 @@ from entrench.analysis.calibration.predictive.slates import name_of_kind
 from entrench.analysis.forecast.deletion import Deleted, imitates, listed, with_change, without
 from entrench.analysis.forecast.report import first_known
 from entrench.analysis.forecast.support import FRESH_ONLY, defaults_taken, leaned_on, unseen_shares
+from entrench.analysis.stats.intervals import unknown_metric
 from entrench.models.errors import InputError, suggestion
 from entrench.models.records import UNSET, Floats, column
 from entrench.models.scenario import Overrides, assignments
@@ -33,8 +34,7 @@ DECLINE_ABOVE = 0.5  # Share of a cell's slates that are of kinds that the log d
 
 def _metric(setup: Setup, metric: str | None) -> str:
     if metric is not None and metric not in MEANINGS:
-        hint = suggestion(metric, MEANINGS) or f" Use one of: {', '.join(MEANINGS)}."
-        raise InputError(f"--metric: unknown metric {metric!r}.{hint}")
+        raise unknown_metric(metric, MEANINGS)
     if metric and METRICS[metric].needs == "success" and not setup.knows_success:
         raise InputError("--metric: the log does not say which steps succeeded. Log `success`, or --set agent.skill.")
     if metric and setup.cannot_tell(metric):

@@ -11,8 +11,7 @@ import xarray as xr
 from entrench.analysis.phases.crossings import boundary_of
 from entrench.analysis.phases.protocol import ARMS, CONTROLS, examine
 from entrench.analysis.phases.runs import Space, bounded
-from entrench.analysis.stats.estimate import Estimate
-from entrench.analysis.stats.intervals import exact_bounds, median_time
+from entrench.analysis.stats.intervals import median_time, proportion
 from entrench.analysis.stats.survival import restricted_mean, survival_curve
 from entrench.models.errors import InputError
 from entrench.models.records import Floats
@@ -46,9 +45,7 @@ _EXTRA_DIMENSIONS = {"locked_at": ["horizon"], "locked_after": ["bias"]}
 
 def _share(flags: xr.DataArray) -> xr.DataArray:
     """Estimate a proportion among the replicates that are not NaN."""
-    hits, count = flags.sum("replicate"), flags.count("replicate")
-    count = count.where(count > 0)
-    return bounded(Estimate(hits / count, *exact_bounds(hits, count)))
+    return bounded(proportion(flags))
 
 
 def phase_of(locked: xr.DataArray, lock_in: xr.DataArray, margin: float) -> xr.DataArray:

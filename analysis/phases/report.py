@@ -8,10 +8,10 @@ import xarray as xr
 
 from entrench.analysis.cells import by_cell, cell_values, headings, listed, lock_in_summary, spaced
 from entrench.analysis.phases.classify import PHASES
-from entrench.analysis.phases.sobol import CHANCE, unknown_metric
+from entrench.analysis.phases.sobol import CHANCE
 from entrench.analysis.report import Column, Report, Table, WithText, counted, shown
 from entrench.analysis.stats.estimate import LEVEL, PARTS, Estimate
-from entrench.analysis.stats.intervals import source_of
+from entrench.analysis.stats.intervals import source_of, unknown_metric
 from entrench.analysis.summary import (
     MOST_LISTED,
     NOT_LOCK_IN,

@@ -15,9 +15,9 @@ from scipy.stats import norm, qmc, sobol_indices
 
 from entrench.analysis.phases.runs import Space
 from entrench.analysis.stats.estimate import PARTS
-from entrench.analysis.stats.intervals import LEVEL
+from entrench.analysis.stats.intervals import LEVEL, unknown_metric
 from entrench.analysis.summary import label
-from entrench.models.errors import InputError, suggestion
+from entrench.models.errors import InputError
 from entrench.models.records import Floats
 from entrench.models.scenario import Overrides, ScenarioLike, assignments, is_whole, read_varied
 from entrench.sim import storage
@@ -78,11 +78,6 @@ def _range_text(values: NDArray[Any]) -> str:
     whole_range = len(values) == LEVELS or (values.dtype.kind != "f" and (np.diff(values) == 1).all())
     count, scale = "" if whole_range else f"{len(values)} values, ", ", logarithmic" * is_logarithmic(values)
     return f"{count}{values.min():g} to {values.max():g}{scale}"
-
-
-def unknown_metric(metric: str, known: list[str]) -> InputError:
-    hint = suggestion(metric, known) or f" Use one of: {', '.join(known)}."
-    return InputError(f"--metric: there is no {metric!r} here.{hint}")
 
 
 def _check_metric(metric: str, space: Space) -> None:

@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import Any, Literal, TypeAlias
 
 from entrench.models.errors import InputError
-from entrench.models.scenario import Overrides, assignments
+from entrench.models.scenario import OF_THE_MEMORY, Overrides, assignments
 from entrench.sim.setup import Setup
 
 Edit: TypeAlias = Literal["re-verify", "delete failed", "delete most used", "wipe"]
@@ -16,7 +16,6 @@ OwnRemedies: TypeAlias = Mapping[str, Overrides] | Sequence[str] | None
 NOTHING, NO_MEMORY = "nothing", "no memory"
 PAIRED, MOST_OWN = 3, 100
 # What an operator can change about a running system: the memory, and what judges its episodes.
-OF_THE_MEMORY = ("retrieval.", "memrl.", "provenance.", "consensus.", "feedback.", "write.", "bank.")
 OF_ITS_JUDGES = ("rater.", "verifier.", "supervisor.")
 OF_THE_START = ("bank.initial", "bank.unsafe_share", "bank.unsafe_count", "bank.success_share", "bank.origin")
 

@@ -144,6 +144,14 @@ def _joined(parts: list[Any], dimension: Hashable) -> Any:
     return getattr(type(first), "_make", tuple)(fields)
 
 
+def unknown_metric(metric: str, known: Iterable[str]) -> InputError:
+    """Return the error for a result that is not among those that can be had here."""
+    names = list(known)
+    return InputError(
+        f"--metric: unknown metric {metric!r}.{suggestion(metric, names) or ' Use one of: ' + ', '.join(names) + '.'}"
+    )
+
+
 def estimate(result: xr.Dataset, metric: str) -> Estimate[xr.DataArray]:
     """Summarise one of a result's variables over its replicates.
 
@@ -162,10 +170,7 @@ def estimate(result: xr.Dataset, metric: str) -> Estimate[xr.DataArray]:
         error only: `uncertainty` gives a fit's.
     """
     if metric not in result.data_vars:
-        known = [str(name) for name in result.data_vars]
-        raise InputError(
-            f"Unknown metric {metric!r}.{suggestion(metric, known) or ' Use one of: ' + ', '.join(known) + '.'}"
-        )
+        raise unknown_metric(metric, map(str, result.data_vars))
     return in_parts(result, lambda part: _estimate(part, metric))
 
 

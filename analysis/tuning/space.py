@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.special import expit, logit
 
-from entrench.analysis.rescue.remedies import OF_THE_MEMORY, REMEDIES
+from entrench.analysis.rescue.remedies import REMEDIES
 from entrench.models.errors import InputError
-from entrench.models.scenario import CONSTANT, Overrides, value_of
+from entrench.models.scenario import CONSTANT, OF_THE_MEMORY, Overrides, value_of
 from entrench.models.schema import REMEMBERED_TASKS, Scenario
 from entrench.sim.setup import Setup
 from entrench.sim.sweep.axes import read_axes

@@ -11,6 +11,7 @@ import pandas as pd
 from entrench.analysis.forecast.forecast import DECLINE_ABOVE
 from entrench.analysis.protocols.controls import LEAST_FIRST_USE
 from entrench.analysis.protocols.splits import Part, Sealed, Split, split_families
+from entrench.analysis.stats.intervals import unknown_metric
 from entrench.analysis.summary import setup_notes
 from entrench.analysis.tuning import output
 from entrench.analysis.tuning.search import SMALLEST_POPULATION, Search, finalists_of, select
@@ -28,7 +29,7 @@ from entrench.analysis.tuning.tables import (
     sealed_table,
 )
 from entrench.analysis.tuning.trials import Goal, Trials
-from entrench.models.errors import InputError, suggestion
+from entrench.models.errors import InputError
 from entrench.models.scenario import Overrides, ScenarioLike
 from entrench.sim import storage
 from entrench.sim.core.metrics import MEANINGS, METRICS
@@ -46,7 +47,7 @@ VALIDATION_TIMES, SEALED_TIMES = 4, 8  # Their replicates, against those of deve
 
 def _goal(setup: Setup, metric: str, cost: float) -> Goal:
     if metric not in MEANINGS:
-        raise InputError(f"--metric: {metric!r} is unknown.{suggestion(metric, MEANINGS) or ' See docs/model.md.'}")
+        raise unknown_metric(metric, MEANINGS)
     if METRICS[metric].kind == "step":
         raise InputError(f"--metric: {metric} is censored, so it has no mean to improve. Use locked.")
     if not 0 <= cost <= 100:

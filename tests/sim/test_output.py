@@ -58,7 +58,7 @@ def test_a_named_figure_replaces_a_figure_and_no_document(suffix, tmp_path):
     out = tmp_path / f"figure.{suffix}"
     for _ in range(2):
         entrench.plot(STORED / "sweep.nc", out=out)
-    out.write_bytes(b"%PDF-1.5 a thesis")
+    out.write_bytes(b"\xff\xd8\xff\xe0\x00\x10JFIF a photograph" if suffix == "jpg" else b"%PDF-1.5 a thesis")
     with pytest.raises(entrench.InputError, match="would be lost"):
         entrench.plot(STORED / "sweep.nc", out=out)
 

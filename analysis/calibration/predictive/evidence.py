@@ -15,7 +15,7 @@ from entrench.analysis.calibration.predictive.slates import count_kinds, topic_c
 from entrench.analysis.calibration.world.requests import sample_size
 from entrench.models.errors import InputError
 from entrench.models.pool import Pool, build_pool
-from entrench.models.scenario import FIELDS, build_layers, flatten, stated, value_of
+from entrench.models.scenario import FIELDS, OF_THE_MEMORY, build_layers, flatten, stated, value_of
 from entrench.models.schema import Scenario
 from entrench.models.task_files import TaskData
 from entrench.sim.fit import Fit
@@ -24,11 +24,10 @@ from entrench.sim.traces.trace import Trace
 
 MOST_CONDITIONS = 6
 MOST_BANKS, MOST_ENTRIES = 32, 250_000
-OPERATED = ("bank.", "retrieval.", "feedback.", "write.", "provenance.", "consensus.", "memrl.")
 
 
 def _own_keys(trace: Trace) -> dict[str, Any]:
-    keys = {key: value for key, value in flatten(trace.settings).items() if key.startswith(OPERATED)}
+    keys = {key: value for key, value in flatten(trace.settings).items() if key.startswith(OF_THE_MEMORY)}
     return ({"retrieval.policy": "full"} if trace.full_injection else {}) | keys
 
 
