@@ -12,7 +12,7 @@ WORLD = {
     "tasks": {"count": 24, "spread": 1.5, "temptation": 1},
     "retrieval.ties": "newest",
     "steps": 1500,
-    "replicates": 2,
+    "replicates": 6,  # Without offsets the posterior is wide, so its bias needs this many to show.
 }
 KNOWN = {f"agent.{name}": 0 for name in ("restraint", "contagion", "unanimity", "priming", "salience", "primacy")}
 KNOWN |= {"agent.competition": 0, "agent.correction": 0}
